@@ -1,0 +1,74 @@
+// Package handshake recognises, rewrites and prints the line with which a
+// plugin tells its host where to connect. It does no I/O.
+package handshake
+
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Line is core|app|network|address[|protocol[|cert[|mux]]]. The versions stay
+// text, so that they are printed exactly as they were read.
+type Line struct {
+	Core, App        string
+	Network, Address string
+	Extra            []string
+}
+
+// Parse reads one line, ignoring the space around it as hosts do.
+func Parse(text string) (Line, bool) {
+	f := strings.Split(strings.TrimSpace(text), "|")
+	if len(f) < 4 || !isNumber(f[0]) || !isNumber(f[1]) || !isNetwork(f[2]) || strings.TrimSpace(f[3]) == "" {
+		return Line{}, false
+	}
+	return Line{Core: f[0], App: f[1], Network: f[2], Address: f[3], Extra: f[4:]}, true
+}
+
+// String prints the line without trailing fields that state the default. Hosts
+// from before mid-2017 split the line in four and would dial "address|netrpc|".
+func (l Line) String() string {
+	extra := l.Extra
+	if len(extra) == 2 && extra[1] == "" {
+		extra = extra[:1]
+	}
+	if len(extra) == 1 && extra[0] == "netrpc" {
+		extra = nil
+	}
+	return strings.Join(append([]string{l.Core, l.App, l.Network, l.Address}, extra...), "|")
+}
+
+// Carries reports whether path can be part of an address. A '|' or a line break
+// would end the field, and the gRPC broker sends addresses as protobuf strings,
+// which must be UTF-8.
+func Carries(path string) bool {
+	return utf8.ValidString(path) && !strings.ContainsFunc(path, breaksField)
+}
+
+// Quotable turns text into one line that no host takes for a handshake, so that
+// the host quotes it in its own error.
+func Quotable(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '|':
+			return '¦'
+		case breaksField(r):
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+func breaksField(r rune) bool { return r == '|' || unicode.IsControl(r) }
+
+// isObsolete recognises app|network|address, which plugins printed before
+// go-plugin had a core version.
+func isObsolete(text string) bool {
+	f := strings.Split(strings.TrimSpace(text), "|")
+	return len(f) == 3 && isNumber(f[0]) && isNetwork(f[1]) && strings.ContainsAny(f[2], "/:")
+}
+
+const digits = "0123456789"
+
+func isNumber(s string) bool  { return s != "" && strings.Trim(s, digits) == "" }
+func isNetwork(s string) bool { return s == "unix" || s == "tcp" }

@@ -1,0 +1,93 @@
+package handshake
+
+import (
+	"bytes"
+	"strings"
+)
+
+// MaxLine is the longest handshake that is recognised. go-plugin's own reader
+// stops at the same length.
+const MaxLine = 64 << 10
+
+// Scanner finds the handshake in a plugin's stdout. Between calls it keeps at
+// most 2*MaxLine bytes, however much noise comes first.
+type Scanner struct {
+	// Core is the core version that the host demands, if that is known. It
+	// tells "42" followed by "1|5|..." from a core version of 421.
+	Core string
+	// Exists vouches for a handshake that follows noise on the same line,
+	// where a log message might merely quote one.
+	Exists func(Line) bool
+
+	pending []byte // the unfinished line
+	cut     bool   // its start has already left as noise
+}
+
+// Result is what one chunk of stdout turned out to hold.
+type Result struct {
+	Noise    []byte // what precedes the handshake
+	Line     *Line  // the handshake, once it is complete
+	Obsolete bool   // a three-field handshake came instead
+	Rest     []byte // what follows the handshake
+}
+
+// Scan takes the next chunk. The scanner's work is done once a result has a
+// Line or is Obsolete.
+func (s *Scanner) Scan(chunk []byte) Result {
+	searched := len(s.pending)
+	data := append(s.pending, chunk...)
+	start := 0
+	for {
+		n := bytes.IndexByte(data[searched:], '\n')
+		if n < 0 {
+			break
+		}
+		end := searched + n + 1
+		if text := data[start:end]; bytes.IndexByte(text, '|') >= 0 {
+			if line, at, ok := s.find(string(text)); ok {
+				return Result{Noise: data[:start+at], Line: &line, Rest: data[end:]}
+			}
+			if !s.cut && isObsolete(string(text)) {
+				return Result{Noise: data[:end], Obsolete: true, Rest: data[end:]}
+			}
+		}
+		start, searched, s.cut = end, end, false
+	}
+	if len(data)-start > 2*MaxLine {
+		start, s.cut = len(data)-MaxLine, true
+	}
+	s.pending = data[start:]
+	return Result{Noise: data[:start]}
+}
+
+// End takes the end of stdout, which also ends an unfinished line.
+func (s *Scanner) End() Result {
+	text := s.pending
+	s.pending = nil
+	if line, at, ok := s.find(string(text)); ok {
+		return Result{Noise: text[:at], Line: &line}
+	}
+	return Result{Noise: text, Obsolete: !s.cut && isObsolete(string(text))}
+}
+
+// find returns the handshake that ends text, and its offset.
+func (s *Scanner) find(text string) (Line, int, bool) {
+	whole, isWhole := Parse(text)
+	isWhole = isWhole && !s.cut && len(text) <= MaxLine
+
+	// Noise need not end in a newline, so look back from the last network
+	// field. Every core version there has been is one digit long.
+	network := max(strings.LastIndex(text, "|unix|"), strings.LastIndex(text, "|tcp|"), 0)
+	at := len(strings.TrimRight(text[:network], digits)) - len("1|")
+	if at < 0 || len(text)-at > MaxLine {
+		return whole, 0, isWhole
+	}
+	tail, ok := Parse(text[at:])
+	if isWhole && len(tail.Extra) == len(whole.Extra) && (whole.Core == tail.Core || tail.Core != s.Core) {
+		return whole, 0, true
+	}
+	if ok && s.Exists(tail) {
+		return tail, at, true
+	}
+	return whole, 0, isWhole
+}
