@@ -1,0 +1,88 @@
+// Package sock makes unix stream sockets as bare descriptors. Package net would
+// add half a megabyte to the binary, and a C library to `go install`'s.
+package sock
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// New returns a socket that is not yet bound or connected. flags is 0 or
+// unix.SOCK_NONBLOCK.
+func New(flags int) (int, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|flags, 0)
+	return fd, os.NewSyscallError("socket", err)
+}
+
+// Listen listens on a path, or on an abstract name that starts with '@'.
+func Listen(address string, flags int) (int, error) {
+	fd, err := New(flags)
+	if err != nil {
+		return -1, err
+	}
+	err = os.NewSyscallError("bind", unix.Bind(fd, &unix.SockaddrUnix{Name: address}))
+	if err == nil {
+		// The kernel lowers the backlog to net.core.somaxconn.
+		err = os.NewSyscallError("listen", unix.Listen(fd, math.MaxInt32))
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
+}
+
+// Connect connects fd to a path or an abstract name.
+func Connect(fd int, address string) error {
+	return os.NewSyscallError("connect", unix.Connect(fd, &unix.SockaddrUnix{Name: address}))
+}
+
+// AbstractName returns a name that nobody can guess, and so take first.
+func AbstractName() string {
+	return fmt.Sprintf("@plugin-shim-%016x%016x", rand.Uint64(), rand.Uint64())
+}
+
+// NoGroup makes CheckPeer admit no group.
+const NoGroup = -1
+
+// overflowID is how a user namespace shows every user that it does not map.
+const overflowID = 65534
+
+// CheckPeer stands in for the file permissions that an abstract socket lacks.
+// It admits this user, root, and the members of group.
+func CheckPeer(conn, group int) error {
+	peer, err := unix.GetsockoptUcred(conn, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return os.NewSyscallError("SO_PEERCRED", err)
+	}
+	sameUser := int(peer.Uid) == os.Geteuid()
+	if sameUser && peer.Uid == overflowID {
+		// Signal 0 is never delivered, and is checked against the real ids.
+		sameUser = peer.Pid > 0 && !errors.Is(unix.Kill(int(peer.Pid), 0), unix.EPERM)
+	}
+	if sameUser || peer.Uid == 0 {
+		return nil
+	}
+	if group != NoGroup && (int(peer.Gid) == group || slices.Contains(peerGroups(conn), uint32(group))) {
+		return nil
+	}
+	return fmt.Errorf("refused a connection from uid %d", peer.Uid)
+}
+
+func peerGroups(conn int) []uint32 {
+	groups := make([]uint32, 65536) // NGROUPS_MAX
+	size := uint32(4 * len(groups))
+	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(conn), unix.SOL_SOCKET, unix.SO_PEERGROUPS,
+		uintptr(unsafe.Pointer(&groups[0])), uintptr(unsafe.Pointer(&size)), 0)
+	if errno != 0 {
+		return nil
+	}
+	return groups[:size/4]
+}

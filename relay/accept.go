@@ -1,0 +1,105 @@
+package relay
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+)
+
+// door is the connection being made. When it can't be completed yet, the
+// listener leaves the epoll set and later clients wait in its backlog.
+type door struct {
+	client, server int // -1 when there is none
+	retry          time.Time
+	delay          time.Duration // 0 unless paused
+}
+
+const maxDelay = 500 * time.Millisecond
+
+func (d *door) due() bool { return d.delay > 0 && !time.Now().Before(d.retry) }
+
+// hurry brings a retry forward, because descriptors have been freed.
+func (d *door) hurry() { d.retry = time.Time{} }
+
+// timeout is for epoll_wait.
+func (d *door) timeout() int {
+	if d.delay == 0 {
+		return -1
+	}
+	return int(max(time.Until(d.retry), 0).Milliseconds()) + 1
+}
+
+func (l *loop) accept() {
+	d := &l.door
+	err := l.connect()
+	switch {
+	case err != nil:
+		if !errors.Is(err, unix.EAGAIN) {
+			l.trouble("accept", fmt.Errorf("new connections wait until others close: %w", err))
+			l.pipes.closeIdle() // copying needs no descriptor, a connection does
+		}
+		if d.delay == 0 {
+			_ = l.control(unix.EPOLL_CTL_DEL, l.Listener, 0)
+		}
+	case d.delay == 0:
+		return
+	case l.control(unix.EPOLL_CTL_ADD, l.Listener, unix.EPOLLIN) == nil:
+		d.delay = 0
+		return
+	}
+	d.delay = min(2*d.delay+time.Millisecond, maxDelay)
+	d.retry = time.Now().Add(d.delay)
+}
+
+// connect pairs one client with the server. An error means: try again later.
+func (l *loop) connect() (err error) {
+	d := &l.door
+	if d.server < 0 {
+		if d.server, err = sock.New(unix.SOCK_NONBLOCK); err != nil {
+			return err
+		}
+	}
+	if d.client < 0 {
+		client, _, err := unix.Accept4(l.Listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+		if errors.Is(err, unix.EAGAIN) {
+			return nil
+		} else if err != nil {
+			return os.NewSyscallError("accept", err)
+		}
+		if l.Admit != nil {
+			if err := l.Admit(client); err != nil {
+				l.trouble("admit", err)
+				closeAll(client)
+				return nil
+			}
+		}
+		d.client = client
+	}
+	switch err := l.Connect(d.server); {
+	case errors.Is(err, unix.EAGAIN):
+		return err
+	case err != nil:
+		l.trouble("connect", err)
+		closeAll(d.client, d.server)
+	default:
+		client := &end{fd: d.client}
+		client.peer = &end{fd: d.server, peer: client, server: true}
+		l.ends[int32(d.client)], l.ends[int32(d.server)] = client, client.peer
+		l.settle(client)
+	}
+	d.client, d.server = -1, -1
+	return nil
+}
+
+func (l *loop) closeDoor() {
+	if l.Listener >= 0 {
+		_ = l.control(unix.EPOLL_CTL_DEL, l.Listener, 0)
+		closeAll(l.Listener, l.door.client, l.door.server)
+		l.Listener, l.door = -1, door{client: -1, server: -1}
+	}
+}

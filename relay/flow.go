@@ -1,0 +1,185 @@
+package relay
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// end is one socket of a connection, and the flow of bytes from it to its peer.
+type end struct {
+	fd      int
+	peer    *end
+	server  bool
+	watched uint32 // its events in the epoll set
+
+	pipe     *pipe  // holds bytes that the peer has not taken; nil when there are none
+	held     int    // how many
+	rescued  []byte // what the pipe held when splice was refused
+	blocked  bool   // the peer has no room
+	finished bool
+	wide     bool // the peer's send buffer is enlarged
+}
+
+const (
+	// A splice of bulk bytes or more marks a flow as worth a wide send buffer,
+	// which lets the relay run ahead of the reader. Only maxWide flows get one,
+	// to bound the kernel memory that peers which never read can pin.
+	bulk       = 64 << 10
+	wideBuffer = 2 << 20
+	maxWide    = 8
+
+	copySize = 128 << 10
+)
+
+// move gives the flow from e one turn.
+func (l *loop) move(e *end) {
+	switch {
+	case e.rescued != nil:
+		if e.rescued = e.rescued[l.send(e, e.rescued):]; len(e.rescued) == 0 {
+			e.rescued = nil
+		}
+	case e.pipe != nil || l.fill(e):
+		l.empty(e)
+	}
+}
+
+// fill splices from e into a pipe and reports whether that now holds bytes.
+// The pipe starts empty, so EAGAIN can only mean that the socket is too.
+func (l *loop) fill(e *end) bool {
+	p, err := l.pipes.take()
+	if err != nil {
+		l.trouble("pipe", fmt.Errorf("copying instead of splicing: %w", err))
+	}
+	if p == nil {
+		l.copy(e)
+		return false
+	}
+	n, errno := splice(e.fd, p.w, 1<<30)
+	if errno == 0 && n > 0 {
+		e.pipe, e.held = p, n
+		if n >= bulk {
+			l.widen(e)
+		}
+		return true
+	}
+	l.pipes.put(p)
+	switch errno {
+	case unix.EAGAIN, unix.EINTR:
+		e.blocked = false
+	case 0, unix.ECONNRESET:
+		l.finish(e)
+	default:
+		l.giveUpSplicing(errno)
+	}
+	return false
+}
+
+// empty splices from e's pipe to its peer. The pipe is not empty, so EAGAIN
+// can only mean that the peer is full.
+func (l *loop) empty(e *end) {
+	n, errno := splice(e.pipe.r, e.peer.fd, e.held)
+	switch errno {
+	case 0:
+		l.stats.Spliced += int64(n)
+		e.held -= n
+	case unix.EAGAIN, unix.EINTR:
+	case unix.EPIPE, unix.ECONNRESET:
+		l.finish(e)
+		return
+	default:
+		l.giveUpSplicing(errno)
+		e.rescued = make([]byte, e.held)
+		if n, _ := unix.Read(e.pipe.r, e.rescued); n != e.held {
+			l.finish(e) // never deliver a stream with a hole in it
+			return
+		}
+		e.held = 0
+	}
+	if e.held == 0 {
+		l.releasePipe(e)
+	}
+	e.blocked = e.held > 0 || e.rescued != nil
+}
+
+// copy moves bytes without a pipe. It takes from the socket only what the peer
+// accepted, so a blocked flow holds no memory here.
+func (l *loop) copy(e *end) {
+	if l.buffer == nil {
+		l.buffer = make([]byte, copySize)
+	}
+	n, _, err := unix.Recvfrom(e.fd, l.buffer, unix.MSG_PEEK)
+	switch {
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
+		e.blocked = false
+	case err != nil, n == 0:
+		l.finish(e)
+	default:
+		if sent := l.send(e, l.buffer[:n]); sent > 0 {
+			if taken, _ := unix.Read(e.fd, l.buffer[:sent]); taken != sent {
+				l.finish(e) // never deliver a byte twice
+			}
+		}
+	}
+}
+
+// send writes to e's peer and returns how much it took.
+func (l *loop) send(e *end, data []byte) int {
+	n, err := unix.SendmsgN(e.peer.fd, data, nil, nil, unix.MSG_NOSIGNAL)
+	if err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+		l.finish(e)
+		return 0
+	}
+	l.stats.Copied += int64(n)
+	e.blocked = n < len(data)
+	return n
+}
+
+// finish ends the flow from e: its peer reads end-of-file, and whoever writes
+// to e gets EPIPE. The opposite flow goes on.
+func (l *loop) finish(e *end) {
+	if e.finished {
+		return
+	}
+	if !e.peer.finished && l.ServerClosed != nil && serverLeft(e) {
+		l.ServerClosed()
+	}
+	e.finished, e.blocked = true, false
+	l.releasePipe(e)
+	_ = unix.Shutdown(e.peer.fd, unix.SHUT_WR)
+	_ = unix.Shutdown(e.fd, unix.SHUT_RD)
+}
+
+func serverLeft(e *end) bool {
+	if !e.server {
+		e = e.peer
+	}
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(e.fd)}}, 0) // only a hang-up counts
+	return n > 0
+}
+
+func (l *loop) widen(e *end) {
+	if !e.wide && l.wide < maxWide {
+		e.wide = true
+		l.wide++
+		// The kernel lowers the size to net.core.wmem_max.
+		_ = unix.SetsockoptInt(e.peer.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, wideBuffer)
+	}
+}
+
+func (l *loop) releasePipe(e *end) {
+	switch {
+	case e.pipe == nil:
+	case e.held == 0:
+		l.pipes.put(e.pipe)
+	default:
+		l.pipes.discard(e.pipe)
+	}
+	e.pipe, e.held = nil, 0
+}
+
+func (l *loop) giveUpSplicing(errno unix.Errno) {
+	l.trouble("splice", fmt.Errorf("copying instead of splicing: splice: %w", errno))
+	l.pipes.refused = true
+}

@@ -1,0 +1,68 @@
+package relay
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxPipes bounds a relay's share of its user's pipe quota: at the default 16
+// pages each, 64 relays hold at most a quarter of the default 16,384 pages. A
+// flow keeps a pipe only while its reader lags, and copies when none is free.
+const maxPipes = 4
+
+type pipe struct{ r, w int }
+
+// pipes lends out empty pipes.
+type pipes struct {
+	idle    []*pipe
+	open    int
+	refused bool // splice does not work here
+}
+
+func newPipe() (*pipe, error) {
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return nil, os.NewSyscallError("pipe", err)
+	}
+	return &pipe{r: fds[0], w: fds[1]}, nil
+}
+
+// take returns nil when the caller has to copy.
+func (ps *pipes) take() (*pipe, error) {
+	switch last := len(ps.idle) - 1; {
+	case ps.refused:
+		return nil, nil
+	case last >= 0:
+		p := ps.idle[last]
+		ps.idle = ps.idle[:last]
+		return p, nil
+	case ps.open == maxPipes:
+		return nil, nil
+	}
+	p, err := newPipe()
+	if err == nil {
+		ps.open++
+	}
+	return p, err
+}
+
+func (ps *pipes) put(p *pipe) { ps.idle = append(ps.idle, p) }
+
+func (ps *pipes) discard(p *pipe) {
+	closeAll(p.r, p.w)
+	ps.open--
+}
+
+func (ps *pipes) closeIdle() {
+	for _, p := range ps.idle {
+		ps.discard(p)
+	}
+	ps.idle = nil
+}
+
+// splice never blocks, so the scheduler need not hear of it.
+func splice(from, to, limit int) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_NONBLOCK)
+	return int(n), errno
+}
