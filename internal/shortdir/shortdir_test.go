@@ -1,0 +1,183 @@
+package shortdir
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+)
+
+func scratch(t *testing.T) string {
+	dir, err := os.MkdirTemp("/tmp", "")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func usePlaces(t *testing.T, dirs ...string) {
+	old := places
+	places = dirs
+	t.Cleanup(func() { places = old })
+}
+
+func mkdir(t *testing.T, path string) string {
+	require.NoError(t, os.MkdirAll(path, 0o700))
+	return path
+}
+
+func tmpdir(dir string) Request { return Request{Env: []string{"TMPDIR=" + dir}} }
+
+func bind(t *testing.T, path string) {
+	fd, err := sock.Listen(path, 0)
+	require.NoError(t, err)
+	require.NoError(t, unix.Close(fd))
+}
+
+func requireSame(t *testing.T, a, b string) {
+	infoA, err := os.Stat(a)
+	require.NoError(t, err)
+	infoB, err := os.Stat(b)
+	require.NoError(t, err)
+	require.True(t, os.SameFile(infoA, infoB))
+}
+
+func list(t *testing.T, dir string) []string {
+	f, err := os.Open(dir)
+	require.NoError(t, err)
+	defer func() { _ = f.Close() }()
+	names, err := f.Readdirnames(0)
+	require.NoError(t, err)
+	return names
+}
+
+// Saved plans hold alias names. This test must never need to change.
+func TestAliasFormatVersion1(t *testing.T) {
+	require.Equal(t, []string{"/tmp", "/dev/shm", "/var/tmp"}, places)
+	require.Equal(t, fmt.Sprintf("/tmp/plugin-shim-%d/85944171f73967e8", os.Geteuid()), aliasPath("/tmp", "foobar"))
+}
+
+func TestAnyNameKeepsDataInTheAssignedDirectory(t *testing.T) {
+	usePlaces(t, scratch(t))
+	rng := rand.New(rand.NewPCG(2, 2))
+	pieces := []string{"a", "|", "\n", " ", "\xff", "é", "@", "$(x)", "*", "/" + strings.Repeat("long", rng.IntN(60)+1) + "/", "0123456789"}
+	for range 200 {
+		dir := scratch(t) + "/d"
+		for range rng.IntN(12) {
+			dir += pieces[rng.IntN(len(pieces))]
+		}
+		p, err := Make(tmpdir(mkdir(t, dir)))
+		require.NoError(t, err)
+		require.NoError(t, checkName(p.Path, MaxLen))
+		requireSame(t, dir, p.Base.Path)
+		bind(t, p.Path+"/packer-plugin4294967295")
+		p.Remove()
+		require.Empty(t, list(t, dir))
+	}
+}
+
+func TestChoicesInOrder(t *testing.T) {
+	place, root := scratch(t), scratch(t)
+	usePlaces(t, place)
+	find := func(req Request) *Name {
+		name, err := Find(req)
+		require.NoError(t, err)
+		t.Cleanup(name.Close)
+		return name
+	}
+	longest := mkdir(t, root+"/"+strings.Repeat("a", MaxLen-len(root)-1))
+	long := mkdir(t, longest+"b")
+
+	require.Equal(t, &Name{Path: longest, Choice: AsIs}, find(tmpdir(longest+"//")))
+	alias := find(tmpdir(long))
+	require.Equal(t, Alias, alias.Choice)
+	require.Equal(t, alias.Path, find(tmpdir(longest+"/../"+filepath.Base(long)+"/")).Path, "one directory has one alias")
+	require.Equal(t, place, find(tmpdir(root+"/missing")).Path)
+	require.Equal(t, root, find(Request{Env: []string{"TMPDIR=/missing", "XDG_RUNTIME_DIR=" + root}}).Path)
+	require.Equal(t, alias.Path, find(Request{Env: []string{"TMPDIR=/missing"}, Spare: long}).Path)
+	require.Equal(t, place, find(Request{Env: tmpdir(long).Env, Group: true}).Path)
+	t.Chdir(root)
+	require.Equal(t, root, find(tmpdir(".")).Path)
+
+	usePlaces(t, root+"/missing")
+	proc := find(tmpdir(long))
+	require.Equal(t, ProcAlias, proc.Choice)
+	requireSame(t, long, proc.Path)
+	_, err := Find(Request{Env: tmpdir(long).Env, Isolated: true})
+	require.EqualError(t, err, "no directory can hold a plugin's socket (TMPDIR: 84 bytes long, over the limit of 83; "+
+		"a symlink in "+root+"/missing: no such file or directory; an alias in /proc: closed to an isolated plugin; "+
+		root+"/missing: bind: no such file or directory); point TMPDIR or --dir at a writable directory, or use --tmpfs")
+}
+
+func TestAnExplicitDirHasNoSubstitute(t *testing.T) {
+	_, err := Make(Request{Dir: scratch(t) + "/missing"})
+	require.ErrorContains(t, err, "(--dir: no such file or directory)")
+}
+
+func TestOnlyOldDanglingAliasesArePruned(t *testing.T) {
+	place := scratch(t)
+	dir := mkdir(t, filepath.Dir(aliasPath(place, "")))
+	old := unix.NsecToTimespec(time.Now().Add(-2 * pruneAge).UnixNano())
+	for name, target := range map[string]string{"old-dangling": "/missing", "old-valid": place, "new-dangling": "/missing"} {
+		require.NoError(t, os.Symlink(target, dir+"/"+name))
+		if strings.HasPrefix(name, "old") {
+			require.NoError(t, unix.UtimesNanoAt(unix.AT_FDCWD, dir+"/"+name, []unix.Timespec{old, old}, unix.AT_SYMLINK_NOFOLLOW))
+		}
+	}
+	require.NoError(t, link(dir+"/fresh", place))
+	require.ElementsMatch(t, []string{"old-valid", "new-dangling", "fresh"}, list(t, dir))
+	require.EqualError(t, link(dir+"/fresh", "/another"), "its name is taken")
+}
+
+func TestSweepTakesOnlyDeadSocketsAndEmptyDirectories(t *testing.T) {
+	base, outside := scratch(t), scratch(t)
+	live, err := Make(tmpdir(base))
+	require.NoError(t, err)
+	parent := filepath.Dir(live.Path)
+	for _, path := range []string{
+		live.Path + "/plugin1", outside + "/plugin1", parent + "/proof1~",
+		mkdir(t, parent+"/killed") + "/plugin1", mkdir(t, parent+"/useful") + "/packer-plugin2", parent + "/useful/agent.sock",
+	} {
+		bind(t, path)
+	}
+	require.NoError(t, os.WriteFile(parent+"/useful/plugin3", nil, 0o600))
+	require.NoError(t, os.Symlink(outside+"/plugin1", parent+"/useful/plugin4"))
+	require.NoError(t, os.Symlink(outside, parent+"/linked"))
+
+	require.True(t, Sweep(base))
+	require.ElementsMatch(t, []string{live.name, "useful", "linked"}, list(t, parent))
+	require.ElementsMatch(t, []string{"agent.sock", "plugin3", "plugin4"}, list(t, parent+"/useful"))
+	require.Equal(t, []string{"plugin1"}, list(t, live.Path))
+	require.Equal(t, []string{"plugin1"}, list(t, outside))
+	live.Remove()
+	require.False(t, Sweep(base))
+}
+
+func TestLaunchesAndSweepsRaceSafely(t *testing.T) {
+	base := scratch(t)
+	var wg sync.WaitGroup
+	for range 8 {
+		wg.Go(func() {
+			for range 300 {
+				p, err := Make(Request{Dir: base})
+				if !assert.NoError(t, err) {
+					return
+				}
+				Sweep(base)
+				assert.DirExists(t, p.Path)
+				p.Remove()
+			}
+		})
+	}
+	wg.Wait()
+	require.Empty(t, list(t, base))
+}
