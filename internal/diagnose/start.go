@@ -1,0 +1,106 @@
+package diagnose
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	reinstall    = "delete it and install it again"
+	installBuild = "install its linux_" + runtime.GOARCH + " build"
+)
+
+// CantStart explains the error with which execve refused a file.
+func CantStart(f File, err error) *Finding {
+	found := &Finding{Status: StatusCantRun}
+	what, remedy := whyRefused(f, err)
+	found.Cause, found.Remedy = f.Path+" "+what, remedy
+	if f.Missing {
+		found.Status = StatusNotFound
+	}
+	return found
+}
+
+// Unfit explains why execve is going to refuse a file, or returns nil. A file
+// of a foreign format passes: binfmt_misc may run it.
+func Unfit(f File) *Finding {
+	switch err := unix.Access(f.Path, unix.X_OK); {
+	case err != nil:
+		return CantStart(f, err)
+	case !f.Mode.IsRegular():
+		return CantStart(f, unix.EACCES)
+	case f.LoaderMissing && !f.foreign():
+		return CantStart(f, unix.ENOENT)
+	case f.Format == text:
+		return CantStart(f, unix.ENOEXEC)
+	}
+	return nil
+}
+
+func whyRefused(f File, err error) (what, remedy string) {
+	denied, notFound := errors.Is(err, unix.EACCES), errors.Is(err, unix.ENOENT)
+	switch {
+	case f.Missing && f.LinkTarget != "":
+		return "is a dangling link to " + f.LinkTarget, "install it again"
+	case f.Missing:
+		return "does not exist", "check the path"
+	case errors.Is(err, unix.ETXTBSY):
+		return "is open for writing in another process (text file busy)",
+			"let that finish; parallel init runs must not share a plugin cache"
+	case denied && f.Mode.IsDir():
+		return "is a directory", "name the program in it"
+	case denied && f.NoExec:
+		return "is on a file system mounted noexec",
+			"remount that with exec, or move the file (for providers, set TF_DATA_DIR or TF_PLUGIN_CACHE_DIR)"
+	case denied && f.Mode.IsRegular() && f.Mode&0o111 == 0:
+		return fmt.Sprintf("has no execute bit (mode %04o)", f.Mode.Perm()), "run chmod +x on it"
+	case denied:
+		return "can't be executed by this user (permission denied)", "check the owner and mode of the file and its directories"
+	case f.foreign() && (notFound || errors.Is(err, unix.ENOEXEC)):
+		return builtFor(f), installBuild
+	case notFound && f.LoaderMissing:
+		return missingLoader(f)
+	case errors.Is(err, unix.ENOEXEC) && f.Format != "" && f.Format != ELF && f.Format != Script:
+		return notAProgram(f.Format)
+	}
+	return "could not be started: " + err.Error(), ""
+}
+
+func builtFor(f File) string {
+	return fmt.Sprintf("was built for %s_%s, and this machine is linux_%s", cmp.Or(f.System, "linux"), f.Machine, runtime.GOARCH)
+}
+
+func missingLoader(f File) (what, remedy string) {
+	switch {
+	case strings.HasSuffix(f.Loader, "\r"):
+		return "has Windows (CRLF) line endings, so its #! line names no interpreter", "convert it with dos2unix"
+	case f.Format == Script:
+		return "needs the interpreter " + f.Loader + ", which does not exist here", "install that, or correct the #! line"
+	case strings.HasPrefix(filepath.Base(f.Loader), "ld-musl"):
+		remedy = "install musl, or use a static build"
+	default:
+		remedy = "use a static build, or provide the loader (Alpine: gcompat; Nix: patchelf or nix-ld)"
+	}
+	return "needs the ELF loader " + f.Loader + ", which does not exist here", remedy
+}
+
+func notAProgram(format Format) (what, remedy string) {
+	what, remedy = "is "+string(format)+", which Linux can't run", reinstall
+	switch format {
+	case macOS, windows:
+		remedy = installBuild
+	case zip, gzip:
+		remedy = "unpack it"
+	case lfs:
+		remedy = "run git lfs pull"
+	case text:
+		remedy = "add a #! line if it is a script; otherwise " + reinstall
+	}
+	return what, remedy
+}
