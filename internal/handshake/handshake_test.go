@@ -2,6 +2,7 @@ package handshake
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -93,6 +94,6 @@ func FuzzScanner(f *testing.F) {
 		} else {
 			require.True(t, strings.HasPrefix(strings.TrimSpace(taken), r.Line.String()), "a field changed")
 		}
-		require.True(t, Carries(Quotable(string(stdout))))
+		require.True(t, Carries(strings.TrimSuffix(Failure(errors.New(string(stdout))), "\n")))
 	})
 }

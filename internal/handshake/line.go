@@ -45,14 +45,16 @@ func Carries(path string) bool {
 	return utf8.ValidString(path) && !strings.ContainsFunc(path, breaksField)
 }
 
-// Quotable turns text into one line that no host takes for a handshake, so that
-// the host quotes it in its own error.
-func Quotable(text string) string {
+// Failure is the line to print in place of a handshake. No host takes it for
+// one, so the host quotes it in its own error.
+func Failure(cause error) string {
+	return "shim: " + strings.ReplaceAll(Printable(cause.Error()), "|", "¦") + "\n"
+}
+
+// Printable makes one line of text that a plugin or a user supplied.
+func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
-		switch {
-		case r == '|':
-			return '¦'
-		case breaksField(r):
+		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r

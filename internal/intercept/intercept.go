@@ -1,0 +1,77 @@
+// Package intercept is the watcher: a process that traces a stock host and
+// turns each plugin launch into a launch of the wrapper.
+//
+// A traced program can't gain privilege or be debugged, so the watcher lets go
+// of everything else that a host starts, before its execve.
+package intercept
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+)
+
+// KnownHosts are the programs that are hosts without being named as such.
+var KnownHosts = []string{"terraform", "tofu", "terragrunt", "tflint", "packer"}
+
+// Hosts are the lower-case file names of further hosts.
+type Hosts []string
+
+// Named reports whether path has the file name of a host.
+func (h Hosts) Named(path string) bool {
+	name := fileName(path)
+	return slices.Contains(KnownHosts, name) || slices.Contains(h, name)
+}
+
+// Include reports whether executing path starts a host. A script that has a
+// known host's name belongs to a version manager, and is none.
+func (h Hosts) Include(path string) bool { return h.include(path, path) }
+
+// include is Include for a path that this process can open as file.
+func (h Hosts) include(path, file string) bool {
+	if resolved, err := filepath.EvalSymlinks(file); err == nil && !h.Named(path) {
+		path = resolved
+	}
+	return slices.Contains(h, fileName(path)) || h.Named(path) && diagnose.Inspect(file).Format != diagnose.Script
+}
+
+func fileName(path string) string { return strings.ToLower(filepath.Base(path)) }
+
+// Config tells the watcher what to trace and what to do with a plugin.
+type Config struct {
+	Hosts Hosts
+	// Follow traces other programs too, down to the hosts that they start.
+	Follow bool
+	// Strict kills a plugin that can't be redirected. Otherwise it runs bare.
+	Strict bool
+	// Isolating lets no traced process get out from under the watcher: that
+	// stays until the last has ended, and they die if it is killed.
+	Isolating bool
+	// Redirect says how to start a plugin.
+	Redirect func(Launch) Redirection
+	// Inherited is handed to a `shim run` below this one, which takes over.
+	Inherited []string
+	// Ending is called as the first process exits, before its parent hears of
+	// that. complete says that every plugin launch has passed this watcher.
+	Ending func(sawHost, complete bool)
+	// Warn shows the user a problem.
+	Warn   func(error)
+	Logger hclog.Logger
+}
+
+// Launch is a host's attempt to execute a plugin.
+type Launch struct {
+	Path, Argv0, TmpDir string
+}
+
+// Redirection is what to execute instead. The plugin's path and arguments are
+// appended to Argv.
+type Redirection struct {
+	Path string
+	Argv []string
+	Env  []string // KEY=VALUE entries to set
+}

@@ -1,0 +1,61 @@
+package intercept
+
+import (
+	"bytes"
+	"os"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A process has one tracer, so a `shim run` below another asks that one to let
+// go. It queues a signal to itself that is ignored by default and that a
+// watcher, if there is one, sees first. Both sides may be different releases,
+// so this exchange must not change.
+const (
+	takeOverSignal = unix.SIGWINCH
+	takeOverMagic  = 0x7368696d
+	siQueue        = -1
+)
+
+// siginfo is siginfo_t for a queued signal, on a 64-bit machine.
+type siginfo struct {
+	signo, errno, code, _ int32
+	_, _                  int32 // the sender's pid and uid
+	value                 uint64
+	_                     [96]byte
+}
+
+// inherited receives the outer watcher's settings, each ended by a zero.
+var inherited [64 << 10]byte
+
+// TakeOver frees the calling thread from an enclosing run's watcher, and
+// returns that one's Config.Inherited. Without one it returns nothing.
+func TakeOver() []string {
+	if !supported {
+		return nil
+	}
+	info := siginfo{signo: int32(takeOverSignal), errno: takeOverMagic, code: siQueue, value: uint64(uintptr(unsafe.Pointer(&inherited)))}
+	_, _, _ = unix.Syscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(os.Getpid()), uintptr(unix.Gettid()),
+		uintptr(takeOverSignal), uintptr(unsafe.Pointer(&info)), 0, 0)
+	entries, _, _ := bytes.Cut(inherited[:], []byte{0, 0})
+	return strings.FieldsFunc(string(entries), func(r rune) bool { return r == 0 })
+}
+
+// handOver reports whether t's signal was a call of TakeOver, now answered.
+func (tr *tracer) handOver(t *task) bool {
+	var info siginfo
+	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(t.tid), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
+	entries := []byte(strings.Join(tr.Inherited, "\x00") + "\x00\x00")
+	if errno != 0 || info.code != siQueue || info.errno != takeOverMagic || len(entries) > len(inherited) {
+		return false
+	}
+	if _, err := unix.PtracePokeData(t.tid, uintptr(info.value), entries); err != nil {
+		return false
+	}
+	tr.Logger.Debug("handing over to another shim run", "pid", t.pid)
+	tr.handedOver = true
+	tr.detach(t)
+	return true
+}
