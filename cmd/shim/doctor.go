@@ -1,0 +1,86 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/doctor"
+	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/settings"
+)
+
+func doctorCommand(args []string) (int, error) {
+	set := flag.NewFlagSet("", flag.ContinueOnError)
+	asJSON := set.Bool("json", false, "")
+	var targets []string
+	for len(args) > 0 { // the flag may come after a target
+		if err := parse(set, args); err != nil {
+			return 0, err
+		}
+		if args = set.Args(); len(args) > 0 {
+			targets, args = append(targets, args[0]), args[1:]
+		}
+	}
+
+	s := &settings.Settings{}
+	self, _ := executable()
+	visit := doctor.Visit{Settings: s, Self: self, Targets: targets, TryPtrace: func() error { return tryPtrace(self) }}
+	if visit.SettingsErr = complete(s, settings.All); visit.SettingsErr == nil {
+		visit.Wrapper, visit.SettingsErr = customWrapper(s, self)
+	}
+	visit.Progress = func(done, total int) {
+		switch {
+		case isTerminal(os.Stderr) && done == total:
+			fmt.Fprint(os.Stderr, "\r\x1b[K")
+		case isTerminal(os.Stderr):
+			fmt.Fprintf(os.Stderr, "\rtried %d of %d plugins", done, total)
+		case total >= 5 && done > 0:
+			fmt.Fprintf(os.Stderr, "tried %d of %d plugins\n", done, total)
+		}
+	}
+
+	report := visit.Examine()
+	var err error
+	if *asJSON {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(report)
+	} else {
+		_, err = os.Stdout.WriteString(report.Text(isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"))
+	}
+	if report.Healthy {
+		return 0, err
+	}
+	return 1, err
+}
+
+// probeCommand has a watcher attach to a process that then exits.
+const probeCommand = "internal-probe"
+
+func probe() error {
+	if err := intercept.Attach(os.Getenv(intercept.SelfVar), nil); err != nil {
+		fmt.Print(err)
+	}
+	return nil
+}
+
+func tryPtrace(self string) error {
+	cmd := &exec.Cmd{Path: self, Args: []string{"shim", probeCommand}, Env: []string{intercept.SelfVar + "=" + self}}
+	refusal, err := cmd.Output()
+	if err == nil && len(refusal) > 0 {
+		err = errors.New(strings.TrimSpace(string(refusal)))
+	}
+	return err
+}
+
+func isTerminal(f *os.File) bool {
+	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
+	return err == nil
+}
