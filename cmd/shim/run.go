@@ -34,8 +34,7 @@ func runCommand(args []string) error {
 // run becomes the host, and so returns only on failure. Nothing stays between
 // the host and its terminal or its parent.
 func run(s *settings.Settings, path string, argv, env []string) error {
-	wrapperFlag := len(s.Wrapper) > 0
-	if err := complete(s, func(f settings.Flag) bool { return f.Name != "no-wrap" || !wrapperFlag }); err != nil {
+	if err := complete(s, settings.All); err != nil {
 		return err
 	}
 	if unfit := diagnose.Unfit(diagnose.Inspect(path)); unfit != nil {

@@ -1,0 +1,117 @@
+package goplugin
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-plugin"
+	"github.com/hashicorp/go-plugin/runner"
+
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/launcher"
+)
+
+// launch is what Configure took out of a ClientConfig.
+type launch struct {
+	*config
+	cmd     *exec.Cmd
+	secure  *plugin.SecureConfig // go-plugin can't check one together with a RunnerFunc
+	hostDir *shortdir.Name       // kept, since an alias in /proc ends when it is collected
+}
+
+// newRunner is a RunnerFunc. spec has the environment that go-plugin wants.
+func (l *launch) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir string) (runner.Runner, error) {
+	if err := verify(l.secure, l.cmd); err != nil {
+		_ = os.Remove(socketDir) // go-plugin cleans up only after a start
+		return nil, err
+	}
+	// Kill deletes socketDir with all that is in it, so the plugin is kept out.
+	env := environ.Without(slices.Concat(l.cmd.Env, spec.Env), environ.SocketDir)
+	r := &pluginRunner{socketDir: socketDir, opts: l.Options(env), done: make(chan struct{})}
+	r.opts.Logger, r.opts.Helper, r.opts.Wrapper = logger.Named("shim"), l.shim, l.Wrapper
+	r.stdout, r.stdoutW = io.Pipe()
+	r.stderr, r.stderrW = io.Pipe()
+	r.cmd = &exec.Cmd{
+		Path: l.cmd.Path, Args: l.cmd.Args, Dir: l.cmd.Dir, ExtraFiles: l.cmd.ExtraFiles, SysProcAttr: l.cmd.SysProcAttr,
+		Env: env, Stdin: spec.Stdin, Stdout: r.stdoutW, Stderr: r.stderrW,
+	}
+	return r, nil
+}
+
+// pluginRunner lets go-plugin drive a launcher.Plugin.
+type pluginRunner struct {
+	cmd              *exec.Cmd
+	opts             launcher.Options
+	socketDir        string
+	stdout, stderr   *io.PipeReader
+	stdoutW, stderrW *io.PipeWriter
+
+	plugin *launcher.Plugin
+	done   chan struct{}
+}
+
+func (r *pluginRunner) Start(context.Context) (err error) {
+	if r.plugin, err = launcher.Start(r.cmd, r.opts); err != nil {
+		_ = os.Remove(r.socketDir)
+		return err
+	}
+	go func() {
+		if _, err := r.plugin.Wait(); err != nil {
+			_, _ = io.WriteString(r.stdoutW, handshake.Failure(err))
+		}
+		_, _ = r.stdoutW.Close(), r.stderrW.Close()
+		close(r.done)
+	}()
+	return nil
+}
+
+func (r *pluginRunner) Wait(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-r.done:
+	}
+	if status, _ := r.plugin.Wait(); status != 0 {
+		return fmt.Errorf("exit status %d", status)
+	}
+	return nil
+}
+
+func (r *pluginRunner) Kill(context.Context) error {
+	if r.plugin != nil {
+		r.plugin.Signal(syscall.SIGKILL)
+	}
+	return nil
+}
+
+func (r *pluginRunner) ID() string {
+	if r.plugin == nil {
+		return ""
+	}
+	return strconv.Itoa(r.plugin.Pid())
+}
+
+func (r *pluginRunner) Name() string          { return r.cmd.Path }
+func (r *pluginRunner) Stdout() io.ReadCloser { return r.stdout }
+func (r *pluginRunner) Stderr() io.ReadCloser { return r.stderr }
+
+// Diagnose has nothing to add: the line that go-plugin quotes names the cause.
+func (r *pluginRunner) Diagnose(context.Context) string { return "" }
+
+// Each side's directory has the same name for the other, so addresses stand.
+func (r *pluginRunner) PluginToHost(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+func (r *pluginRunner) HostToPlugin(network, address string) (string, string, error) {
+	return network, address, nil
+}
