@@ -1,0 +1,40 @@
+#compdef shim
+
+local -a subcommands=(
+  'run:run a host, or a script that starts hosts'
+  'wrap:stand between a host and one plugin'
+  'doctor:say why plugins will or will not start here'
+  'version:print the version'
+  'help:print the commands and flags'
+)
+local -a shared=(
+  '--transport=[what the host dials]:transport:(abstract path direct)'
+  '--dir=[make private directories here]:directory:_files -/'
+  '--shared-tmp[give the plugin the TMPDIR of the host under a short name]'
+  '--offline=[give matching plugins no network]:globs:'
+  '--tmpfs[make the private TMPDIR a tmpfs]'
+  '--keep-orphans[execute the plugin in place, with no relay]'
+  '--log=[log each decision]:level:(trace debug info warn error off)'
+  '(-)1:program:_command_names -e'
+  '*::arguments:_normal'
+)
+
+if (( CURRENT == 2 )); then
+  _describe command subcommands
+  return
+fi
+
+shift words
+(( CURRENT-- ))
+case $words[1] in
+  run)
+    _arguments -S -A '-*' \
+      '--wrapper=[put a command before each plugin]:command:_cmdstring' \
+      '--host=[treat these programs as hosts too]:names:' \
+      '--no-wrap[only give the host a usable TMPDIR]' \
+      $shared
+    ;;
+  wrap) _arguments -S -A '-*' $shared ;;
+  doctor) _arguments -S '--json[print the report as JSON]' '*:directory or plugin:_files' ;;
+  */*) _files ;;
+esac

@@ -1,0 +1,11 @@
+// Package packaging tests what users install. All but the check of the flags
+// needs the build tag "packaging".
+package packaging
+
+import (
+	"testing"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
