@@ -1,0 +1,66 @@
+# The .deb and the .rpm. packaging/build runs nfpm on this file, in a directory
+# where it has staged usr/ for one architecture.
+#
+# The name must never be, or provide, "shim": that is the Secure Boot loader.
+name: plugin-shim
+arch: ${GOARCH}
+platform: linux
+version: ${VERSION}
+version_schema: none
+release: "1"
+section: devel
+priority: optional
+maintainer: The plugin-shim authors
+homepage: https://github.com/plugin-shim/plugin-shim
+license: MIT AND BSD-3-Clause AND Apache-2.0 # ours, then those of linked dependencies
+changelog: changelog.yaml
+description: |-
+  Launcher for Terraform providers and other go-plugin plugins
+  A plugin can't start when TMPDIR is too long for a socket path, as it often
+  is under Nix, Bazel and CI runners. The shim command gives each plugin a short
+  private directory and relays its socket to the host. It can also put a wrapper
+  before each plugin, or cut a plugin off from the network.
+
+contents:
+  - src: usr/bin/shim
+    dst: /usr/bin/shim
+  - src: usr/lib/plugin-shim
+    dst: /usr/lib/plugin-shim
+    type: tree
+  - src: usr/share/man/man1/shim.1.gz
+    dst: /usr/share/man/man1/shim.1.gz
+    packager: deb
+  - src: usr/share/man/man1/shim.1.gz
+    dst: /usr/share/man/man1/shim.1.gz
+    type: doc
+    packager: rpm
+
+  - src: usr/share/bash-completion/completions/shim
+    dst: /usr/share/bash-completion/completions/shim
+  - src: usr/share/fish/vendor_completions.d/shim.fish
+    dst: /usr/share/fish/vendor_completions.d/shim.fish
+  - src: usr/share/zsh/site-functions/_shim
+    dst: /usr/share/zsh/vendor-completions/_shim
+    packager: deb
+  - src: usr/share/zsh/site-functions/_shim
+    dst: /usr/share/zsh/site-functions/_shim
+    packager: rpm
+
+  - src: usr/share/doc/plugin-shim/copyright
+    dst: /usr/share/doc/plugin-shim/copyright
+    packager: deb
+  - dst: /usr/share/licenses/plugin-shim
+    type: dir
+    packager: rpm
+  - src: usr/share/doc/plugin-shim/copyright
+    dst: /usr/share/licenses/plugin-shim/LICENSE
+    type: license
+    packager: rpm
+
+  - src: lintian-overrides
+    dst: /usr/share/lintian/overrides/plugin-shim
+    packager: deb
+
+rpm:
+  group: Development/Tools
+  buildhost: reproducible # not the machine's name, which differs between builds
