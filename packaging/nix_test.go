@@ -1,0 +1,118 @@
+//go:build packaging
+
+package packaging
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+// privateNix gives the box a Nix that is offline and has a store of its own.
+func privateNix(t *testing.T, b *harness.Box) {
+	harness.Need(t, "nix-build")
+	//nolint:misspell // "substituters" is the name of a setting
+	b.Write(b.Root+"/conf/nix.conf", `
+		substituters =
+		builders =
+		build-users-group =
+		sandbox-paths =
+		sandbox-fallback = false
+		experimental-features = nix-command flakes
+		flake-registry = `+b.Write(b.Root+"/conf/registry.json", `{"version": 2, "flakes": []}`)+"\n")
+	b.Setenv("NIX_CONF_DIR="+b.Root+"/conf", "NIX_USER_CONF_FILES=", "XDG_CACHE_HOME="+b.Root+"/cache", "NIX_REMOTE=local",
+		"NIX_STORE_DIR="+b.Root+"/store", "NIX_STATE_DIR="+b.Root+"/state", "NIX_LOG_DIR="+b.Root+"/log")
+	t.Cleanup(func() { b.Run("chmod", "-R", "u+w", b.Root+"/store") })
+}
+
+func TestNixBuild(t *testing.T) {
+	t.Parallel()
+	for name, args := range map[string][]string{
+		// The build directory is TMPDIR.
+		"sandbox on": {"--option", "sandbox", "true", "--argstr", "name", "hello",
+			"--option", "sandbox-build-dir", "/" + strings.Repeat("b", longTmp)},
+		// TMPDIR is named after the derivation.
+		"sandbox off": {"--option", "sandbox", "false", "--argstr", "name", strings.Repeat("n", 80)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := harness.New(t, 20)
+			privateNix(t, b)
+			b.Must("cp", harness.Need(t, "busybox"), b.Mkdir("busybox"))
+			argv := append([]string{
+				"nix-build", harness.Root() + "/packaging/testdata/apply.nix",
+				"--arg", "busybox", b.Path("busybox"),
+				"--arg", "shim", unpack(t, b, runtime.GOARCH),
+				"--arg", "terraform", filepath.Join(harness.Terraform(t), "../.."),
+				"--arg", "plugins", harness.LocalProvider(t),
+				"--arg", "config", b.Write("main.tf", harness.LocalFile),
+			}, args...)
+
+			bare := b.Run(append(argv, "-A", "bare")...)
+			require.NotZero(t, bare.Status)
+			require.Contains(t, bare.Text(), unrecognized)
+			for _, attribute := range []string{"wrapped", "isolated"} {
+				r := b.Must(append(argv, "-A", attribute)...)
+				assert.Equal(t, "hello", b.Read("result"))
+				requireRelayed(t, r.Stderr)
+			}
+		})
+	}
+}
+
+// recipe is what package.nix passes to buildGoModule.
+type recipe struct {
+	Version, Src, VendorHash, PostInstall string
+	SubPackages, Ldflags                  []string
+	Env                                   map[string]int
+}
+
+// evalRecipe evaluates the flake's package in a clone, with the stand-in for nixpkgs.
+func evalRecipe(t *testing.T, b *harness.Box) (r recipe) {
+	privateNix(t, b)
+	b.Must("git", "clone", "--quiet", repository(t), "clone")
+	out := b.Must("nix", "eval", "--json", "--no-write-lock-file", "git+file://"+b.Path("clone")+"?dir=packaging/nix#default",
+		"--override-input", "nixpkgs", "path:"+b.Path("clone/packaging/testdata/nixpkgs"))
+	require.NoError(t, json.Unmarshal([]byte(out.Stdout), &r))
+	return r
+}
+
+func TestNixVendorHash(t *testing.T) {
+	t.Parallel()
+	b := developer(t)
+	r := evalRecipe(t, b)
+	b.Must("go", "mod", "vendor", "-C", r.Src, "-o", b.Path("vendor"))
+	want := strings.TrimSpace(b.Must("nix", "hash", "path", "vendor").Stdout)
+	assert.Equal(t, want, strings.TrimSpace(b.Must(b.Path("clone/packaging/nix/update-vendor-hash")).Stdout))
+	assert.Equal(t, want, r.VendorHash, "run packaging/nix/update-vendor-hash")
+}
+
+// TestNixRecipe takes buildGoModule's steps by hand, on the source that Nix stored.
+func TestNixRecipe(t *testing.T) {
+	t.Parallel()
+	b := developer(t)
+	r := evalRecipe(t, b)
+	out := b.Path("out")
+	b.Must("cp", "-R", "--no-preserve=mode", r.Src, "source")
+	b.Dir = b.Path("source")
+	b.Setenv("out="+out, "GOBIN="+out+"/bin", "GOFLAGS=-trimpath")
+	for key, value := range r.Env {
+		b.Setenv(fmt.Sprint(key, "=", value))
+	}
+	b.Must("go", "mod", "vendor")
+	for _, pkg := range r.SubPackages {
+		b.Must("go", "install", "-mod=vendor", "-ldflags="+strings.Join(r.Ldflags, " "), "./"+pkg)
+	}
+	b.Must("sh", "-ec", r.PostInstall)
+
+	assert.Equal(t, "shim "+r.Version+"\n", b.Must(out+"/bin/shim", "version").Stdout)
+	assert.FileExists(t, out+"/share/man/man1/shim.1")
+	apply(t, project(t), "PATH="+out+"/lib/plugin-shim/bin:$PATH terraform")
+}
