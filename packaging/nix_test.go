@@ -76,6 +76,7 @@ type recipe struct {
 
 // evalRecipe evaluates the flake's package in a clone, with the stand-in for nixpkgs.
 func evalRecipe(t *testing.T, b *harness.Box) (r recipe) {
+	b.Setenv("GOCACHE=" + strings.TrimSpace(b.Must("go", "env", "GOCACHE").Stdout)) // privateNix moves XDG_CACHE_HOME
 	privateNix(t, b)
 	b.Must("git", "clone", "--quiet", repository(t), "clone")
 	out := b.Must("nix", "eval", "--json", "--no-write-lock-file", "git+file://"+b.Path("clone")+"?dir=packaging/nix#default",
