@@ -177,7 +177,10 @@ func workspaces(k *take) {
 	assert.Contains(k.T, k.run(0, "plan").Stdout, "No changes")
 
 	k.run(0, "workspace", "select", "old")
-	assert.Contains(k.T, k.run(1, "plan").Text(), "example.test/shim/fixture")
+	// Not recorded: OpenTofu names whichever use of the missing provider it meets first.
+	missing := k.Run(slices.Concat(k.host, []string{"plan"})...)
+	assert.Equal(k.T, 1, missing.Status)
+	assert.Contains(k.T, missing.Text(), "example.test/shim/fixture")
 	k.run(0, "init")
 	assert.Contains(k.T, k.run(0, "plan").Stdout, "fixture_note.one will be destroyed")
 }
