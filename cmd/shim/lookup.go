@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -34,6 +35,9 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
+// defaultPath serves a wrapper whose host has stripped the environment.
+const defaultPath = "/usr/local/bin:/usr/bin:/bin"
+
 // lookUp finds a program as a shell would, but passes over links to shim that
 // stand in for a host, and whatever skip rejects.
 func lookUp(name string, skip func(path string) bool) (string, error) {
@@ -43,7 +47,7 @@ func lookUp(name string, skip func(path string) bool) (string, error) {
 	self, _ := executable()
 	isHost := extraHosts().Named(name)
 	var unfit string
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+	for _, dir := range filepath.SplitList(cmp.Or(os.Getenv("PATH"), defaultPath)) {
 		path := filepath.Join(dir, name)
 		if !strings.Contains(path, "/") {
 			path = "./" + path

@@ -6,7 +6,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -61,12 +60,11 @@ func (w *watcher) configure() (cfg intercept.Config, err error) {
 	for _, dir := range append(shortdir.Others(os.Environ()), shortdir.TempDir(os.Environ()), w.Dir) {
 		w.willSweep(dir)
 	}
-	var ending sync.Once
 	return intercept.Config{
 		Hosts: w.Hosts, Follow: follows(&w.Settings), Strict: w.wrapper != nil || w.Isolating(), Isolating: w.Isolating(),
 		Inherited: w.Environ(func(f settings.Flag) bool { return f.Name != "no-wrap" }),
 		Redirect:  w.redirect,
-		Ending:    func(sawHost, complete bool) { ending.Do(func() { w.end(sawHost, complete) }) },
+		Ending:    w.end,
 		Warn:      w.warn, Logger: newLogger(&w.Settings, false),
 	}, nil
 }

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/google/shlex"
 	"github.com/hashicorp/go-hclog"
@@ -94,7 +93,9 @@ func wrap(args []string) (int, error) {
 		}
 	}()
 	status, err := plugin.Wait()
-	if err != nil {
+	if errors.Is(err, unix.EPIPE) {
+		report(err) // stdout is what failed
+	} else if err != nil {
 		tellHost(err)
 	}
 	return status, nil
@@ -128,15 +129,15 @@ func endWithHost(plugin *launcher.Plugin) {
 	}
 }
 
-// awaitNoReader reports whether the pipe at fd lost its reader in time. Any
-// other kind of file has none to lose.
-func awaitNoReader(fd int32, limit time.Duration) bool {
+// awaitNoReader reports whether the pipe at fd lost its reader in time; -1 is
+// no limit. Any other kind of file has no reader to lose.
+func awaitNoReader(fd int32, milliseconds int) bool {
 	var st unix.Stat_t
 	if unix.Fstat(int(fd), &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFIFO {
 		return false
 	}
 	for {
-		n, err := unix.Poll([]unix.PollFd{{Fd: fd}}, int(max(limit/time.Millisecond, min(limit, 0))))
+		n, err := unix.Poll([]unix.PollFd{{Fd: fd}}, milliseconds)
 		if !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}
@@ -149,6 +150,6 @@ func tellHost(err error) {
 	// A host kills us once it has the line. If we exit first, go-plugin before
 	// 1.5 may report only that.
 	if startedByHost() {
-		awaitNoReader(1, 250*time.Millisecond)
+		awaitNoReader(1, 250)
 	}
 }

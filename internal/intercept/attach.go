@@ -116,8 +116,12 @@ func closeInheritedOnExec() {
 }
 
 func seize(pid int, exitKill bool) syscall.Errno {
-	options := unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT |
+	options := unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC |
 		unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK
+	if pid == 1 {
+		// The watcher dies with the pid namespace, before it could see the end.
+		options |= unix.PTRACE_O_TRACEEXIT
+	}
 	if exitKill {
 		options |= unix.PTRACE_O_EXITKILL
 	}

@@ -19,10 +19,10 @@ const (
 	siQueue        = -1
 )
 
-// siginfo is siginfo_t for a queued signal, on a 64-bit machine.
+// siginfo is siginfo_t for a queued signal or a child's event, on a 64-bit machine.
 type siginfo struct {
 	signo, errno, code, _ int32
-	_, _                  int32 // the sender's pid and uid
+	pid, _                int32
 	value                 uint64
 	_                     [96]byte
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,7 +45,7 @@ type tracer struct {
 	procWorks bool                    // /proc shows our pid namespace
 	warned    map[string]bool
 
-	sawHost, handedOver bool
+	sawHost, handedOver, ended bool
 }
 
 // strayStepLimit bounds the stepping of a child whose parent is no known host.
@@ -59,13 +60,31 @@ func trace(root int, cfg Config) {
 		early: map[int]unix.WaitStatus{}, warned: map[string]bool{},
 	}
 	for !tr.rootGone || tr.Isolating || tr.rewriting() {
-		var status unix.WaitStatus
-		tid, err := unix.Wait4(-1, &status, unix.WALL, nil)
-		if err == nil {
-			tr.handle(tid, status)
-		} else if !errors.Is(err, unix.EINTR) {
+		// Peek first: once we have reaped the root, its parent may go on.
+		var info siginfo
+		_, _, errno := unix.Syscall6(unix.SYS_WAITID, unix.P_ALL, 0, uintptr(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOWAIT|unix.WALL, 0, 0)
+		if errno == unix.EINTR {
+			continue
+		} else if errno != 0 {
 			return // nothing is traced any more
 		}
+		if int(info.pid) == root && info.code <= cldDumped {
+			tr.end()
+		}
+		var status unix.WaitStatus
+		if tid, _ := unix.Wait4(int(info.pid), &status, unix.WALL|unix.WNOHANG, nil); tid > 0 {
+			tr.handle(tid, status)
+		}
+	}
+}
+
+// cldDumped is the last si_code that means a death.
+const cldDumped = 3
+
+func (tr *tracer) end() {
+	if !tr.ended {
+		tr.ended = true
+		tr.Ending(tr.sawHost, !tr.handedOver)
 	}
 }
 
@@ -90,6 +109,12 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 			tr.adoptEarly()
 		}
 		return
+	case int(status>>16) == unix.PTRACE_EVENT_EXIT:
+		if tid == tr.root {
+			tr.end()
+		}
+		_ = ptrace(unix.PTRACE_CONT, tid, 0) // also one that nobody has told of
+		return
 	case t == nil:
 		tr.early[tid] = status
 		return
@@ -103,9 +128,6 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		tr.born(t, event)
 	case event == unix.PTRACE_EVENT_EXEC:
 		tr.executed(t)
-	case event == unix.PTRACE_EVENT_EXIT && tid == tr.root:
-		tr.Ending(tr.sawHost, !tr.handedOver)
-		t.resume(0)
 	case event != 0:
 		t.resume(0)
 	case sig == takeOverSignal && tr.handOver(t):

@@ -46,11 +46,15 @@ func Make(req Request) (*Private, error) {
 func Prove(dir string) error {
 	// Within a private directory's parent, the socket can be swept even if this
 	// process is killed. But a plugin needs no more than the bind.
-	if p, err := makeIn(dir); err == nil {
+	p, err := makeIn(dir)
+	if err == nil {
 		p.Remove()
 		return nil
 	}
-	return bindOnce(dir + "/.shim-" + randomName())
+	if bindErr := bindOnce(dir + "/.shim-" + randomName()); !errors.Is(bindErr, err) {
+		return bindErr
+	}
+	return err // the same fault, which is not one of sockets
 }
 
 // errSwept says that a sweep took a directory before it was locked.

@@ -115,7 +115,7 @@ func TestChoicesInOrder(t *testing.T) {
 	_, err := Find(Request{Env: tmpdir(long).Env, Isolated: true})
 	require.EqualError(t, err, "no directory can hold a plugin's socket (TMPDIR: 84 bytes long, over the limit of 83; "+
 		"a symlink in "+root+"/missing: no such file or directory; an alias in /proc: closed to an isolated plugin; "+
-		root+"/missing: bind: no such file or directory); point TMPDIR or --dir at a writable directory, or use --tmpfs")
+		root+"/missing: no such file or directory); point TMPDIR or --dir at a writable directory, or use --tmpfs")
 }
 
 func TestAnExplicitDirHasNoSubstitute(t *testing.T) {
