@@ -1,0 +1,118 @@
+package e2e
+
+import (
+	"debug/buildinfo"
+	"debug/elf"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/internal/settings"
+)
+
+func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	require.NoError(t, os.Chmod(b.Write("plain", "#!/bin/sh\n"), 0o644))
+	for _, c := range []struct {
+		args   string
+		status int
+		says   string
+	}{
+		{"", 125, "no command given"},
+		{"frobnicate", 125, `unknown command "frobnicate"`},
+		{"terraform plan", 125, "shim run -- terraform plan"},
+		{"/usr/bin/tofu plan", 125, "is a host, not a plugin"},
+		{"--tmpfs run true", 125, "flags follow run"},
+		{"run", 125, "run needs a host"},
+		{"wrap", 125, "wrap needs a plugin"},
+		{"run --nope true", 125, "unknown flag --nope"},
+		{"doctor --nope", 125, "unknown flag --nope"},
+		{"run --dir", 125, "no value given for --dir"},
+		{"run --transport tcp true", 125, `"tcp" is not abstract, path or direct`},
+		{"run --log loud true", 125, `"loud" is not trace`},
+		{"run --tmpfs=maybe true", 125, `"maybe" is not true or false`},
+		{"run --offline [ true", 125, "malformed"},
+		{"run --offline a/b true", 125, "globs match file names"},
+		{"run --wrapper 'x true", 125, "unfinished quote"},
+		{"run --no-wrap --offline x true", 125, "nothing to enforce"},
+		{"run --no-wrap --wrapper env true", 125, "contradicts"},
+		{"run --tmpfs --shared-tmp true", 125, "can't be combined"},
+		{"run --tmpfs --keep-orphans true", 125, "can't be combined"},
+		{"run --dir /missing true", 125, "--dir: no such file or directory"},
+		{"wrap --host x true", 125, "a flag of run, not of wrap"},
+		{"run missing", 127, `"missing" is not on PATH`},
+		{"run --wrapper missing true", 127, `the wrapper "missing" is not on PATH`},
+		{"run --wrapper ~/x true", 127, "no shell expands"},
+		{"./missing", 127, "./missing does not exist"},
+		{"run ./plain", 126, "no execute bit"},
+		{"run --wrapper ./plain true", 126, "no execute bit"},
+		{"./plain", 126, "no execute bit"},
+	} {
+		r := b.Run(append([]string{harness.Shim(t)}, strings.Fields(c.args)...)...)
+		require.Equal(t, c.status, r.Status, c.args)
+		require.Regexp(t, "^shim: .*\nshim: hint: .*\n$", r.Stderr, c.args)
+		require.Contains(t, r.Stderr, c.says)
+	}
+	b.RequireCleanTmp()
+}
+
+func TestFlagsBeatVariablesAndBothForgiveTyping(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	b.Setenv("SHIM_TRANSPORT= Direct\r\n", "SHIM_SHARED_TMP=Yes ", "SHIM_LOG=OFF", "SHIM_DIR="+b.Mkdir("d")+"/\r", "SHIM_OFFLINE= , ")
+	_, plugin := b.Wrap(nil)
+	require.Equal(t, harness.Plugin{Address: plugin.Socket, Pid: plugin.Pid, Tmp: b.Tmp, Socket: plugin.Socket}, plugin)
+
+	b.Setenv("SHIM_TRANSPORT=nonsense")
+	require.Contains(t, b.Run(harness.Shim(t), "run", "true").Stderr, "SHIM_TRANSPORT: ")
+	_, plugin = b.Wrap(flags("--transport=ABSTRACT", "--shared-tmp=false"))
+	require.True(t, strings.HasPrefix(plugin.Address, "@") && strings.HasPrefix(plugin.Tmp, b.Path("d")), plugin)
+}
+
+func TestHelpAndTheReferenceNameEverySetting(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	help, reference := b.Must(harness.Shim(t), "help").Stdout, readFile(t, harness.Root()+"/docs/reference.md")
+	for _, f := range settings.Flags {
+		require.Regexp(t, `--`+f.Name+`\b.*\n.*\[`+f.Env+`\]`, help)
+		require.Regexp(t, "\\| `--"+f.Name+`\b.*`+f.Env, reference)
+	}
+	require.Equal(t, help, b.Must(harness.Shim(t), "run", "--help").Stdout)
+	require.Regexp(t, `^shim \S+\n$`, b.Must(harness.Shim(t), "version").Stdout)
+}
+
+func TestTheBinaryIsSmallStaticAndSelfSufficient(t *testing.T) {
+	t.Parallel()
+	shim, fake := harness.Shim(t), harness.Fake(t)
+	require.LessOrEqual(t, len(readFile(t, shim)), 4<<20)
+	file, err := elf.Open(shim)
+	require.NoError(t, err)
+	require.Nil(t, file.Section(".interp"))
+	require.NoError(t, file.Close())
+	info, err := buildinfo.ReadFile(shim)
+	require.NoError(t, err)
+	require.NotContains(t, info.String(), "go-plugin")
+
+	// No shell, library, HOME, /proc or network; a renamed copy.
+	b := harness.NewAs(t, harness.Unprivileged(), 150)
+	r := b.Must(harness.Need(t, "bwrap"), "--unshare-all", "--clearenv", "--dev", "/dev", "--ro-bind", shim, "/renamed", "--ro-bind", fake, "/fake",
+		"--bind", b.Tmp, b.Tmp, "--setenv", "TMPDIR", b.Tmp, "/renamed", "run", "--host", "fake", "/fake", "host", "/fake")
+	require.Regexp(t, `(?s)\|@plugin-shim-.*\nok\n$`, r.Stdout)
+}
+
+func TestOtherArchitecturesRunAsNoWrap(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	build := b.Command("go", "build", "-o", b.Path("shim"), "./cmd/shim")
+	build.Dir, build.Env = harness.Root(), append(os.Environ(), "GOARCH=riscv64", "CGO_ENABLED=0")
+	out, err := build.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	run := []string{harness.Need(t, "qemu-riscv64"), b.Path("shim"), "run"}
+	r := b.Must(append(run, terraform(b, harness.LocalFile), "validate")...)
+	require.Contains(t, r.Stderr, "going on as --no-wrap: plugins can't be intercepted on riscv64")
+	require.Equal(t, 125, b.Run(append(run, "--offline", "*", "true")...).Status)
+}

@@ -1,0 +1,123 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+func linkDir(b *harness.Box, name, target string) string {
+	dir := b.Mkdir(name)
+	require.NoError(b.T, os.Symlink(target, dir+"/terraform"))
+	return dir
+}
+
+// counting returns a wrapper, and a function that says how often it has run
+// since the last call.
+func counting(b *harness.Box, name string) (string, func() int) {
+	log := b.Path(name + ".log")
+	return b.Script(name, fmt.Sprintf(`echo >>%s; exec "$@"`, log)), func() int {
+		calls, _ := os.ReadFile(log)
+		_ = os.Remove(log)
+		return len(calls)
+	}
+}
+
+func TestEveryWayInWrapsEachLaunchOnce(t *testing.T) {
+	t.Parallel()
+	b := harness.NewAs(t, harness.Unprivileged(), 150)
+	tf, shim := terraform(b, harness.LocalFile), harness.Shim(t)
+	wrapper, calls := counting(b, "wrapper")
+	b.Setenv("TF_PLUGIN_WRAPPER=" + wrapper)
+	b.Must(b.Shim(nil, tf, "validate")...)
+	launches := calls()
+	require.NotZero(t, launches)
+
+	links, realDir := linkDir(b, "links", shim), filepath.Dir(tf)
+	copied := linkDir(b, "copied", b.Write("another-shim", readFile(t, shim)))
+	manager := filepath.Dir(b.Write("tfenv/terraform", "#!/usr/bin/env bash\nv=$(cat /dev/null)\n"+tf+` "$@"`))
+	bouncer := filepath.Dir(b.Script("bounce/terraform", `exec terraform "$@"`))
+	grower := filepath.Dir(b.Script("grow/terraform", `exec terraform "$@" -no-color`))
+	renamed := b.Path("tf-1.3")
+	require.NoError(t, os.Link(b.Write("copy", readFile(t, tf)), renamed))
+	b.Write("Makefile", "all:\n\tcd . && "+tf+" validate\n")
+
+	for name, c := range map[string]struct {
+		path []string
+		argv []string
+	}{
+		"a link":                 {[]string{links, realDir}, []string{"sh", "-c", "terraform validate"}},
+		"a link, listed twice":   {[]string{links, links + "/", realDir}, []string{"env", "terraform", "validate"}},
+		"links to two copies":    {[]string{links, copied, realDir}, []string{"env", "terraform", "validate"}},
+		"a link to a manager":    {[]string{links, manager}, []string{"env", "terraform", "validate"}},
+		"a script that returns":  {[]string{links, bouncer, realDir}, []string{"env", "terraform", "validate"}},
+		"and adds an argument":   {[]string{links, grower, realDir}, []string{"env", "terraform", "validate"}},
+		"run, with a link first": {[]string{links, realDir}, b.Shim(nil, "terraform", "validate")},
+		"a version manager":      {[]string{manager}, b.Shim(nil, "terraform", "validate")},
+		"a symlink by any name":  {nil, b.Shim(nil, linkDir(b, "switch", renamed)+"/terraform", "validate")},
+		"make":                   {nil, b.Shim(nil, harness.Need(t, "make"))},
+		"a script and a link":    {[]string{links, realDir}, b.Shim(nil, "bash", "-c", "(terraform validate) | cat")},
+		"run inside run":         {nil, b.Shim(nil, b.Shim(nil, tf, "validate")...)},
+		"and env -i between":     {nil, b.Shim(nil, append([]string{"env", "-i", "CHECKPOINT_DISABLE=1"}, b.Shim(nil, tf, "validate")...)...)},
+		"--host":                 {nil, b.Shim(flags("--host", " TF-1.3 ,"), renamed, "validate")},
+		"an unnamed Go host":     {nil, b.Shim(nil, renamed, "validate")},
+		"an exported port":       {nil, b.Shim(nil, "sh", "-c", "export PLUGIN_MIN_PORT=10000; ls; "+tf+" validate")},
+	} {
+		b.Setenv("PATH=" + strings.Join(append(c.path, "/usr/bin", "/bin"), ":"))
+		require.Empty(t, b.Must(c.argv...).Stderr, name)
+		require.Equal(t, launches, calls(), name)
+		b.RequireCleanTmp()
+	}
+
+	b.Setenv("PATH=" + strings.Join([]string{links, copied, bouncer}, ":"))
+	r := b.Run(links + "/terraform")
+	require.Equal(t, 127, r.Status)
+	require.Contains(t, r.Stderr, "no real terraform is on PATH")
+}
+
+func TestAnInnerRunsOwnWrapperWins(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	outer, outerCalls := counting(b, "outer")
+	inner, innerCalls := counting(b, "inner")
+	b.Must(b.Shim(flags("--wrapper", outer), fakeHost(b, flags("--wrapper", inner), harness.Fake(t))...)...)
+	require.Equal(t, [2]int{0, 1}, [2]int{outerCalls(), innerCalls()})
+}
+
+func TestAScriptIsNotTracedUnlessThereIsAWrapperToApply(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	script := b.Script("terraform", "grep TracerPid /proc/self/status; "+terraform(b, harness.LocalFile)+" validate")
+	require.Contains(t, b.Must(b.Shim(nil, script)...).Stdout, "TracerPid:\t0\n")
+	require.Contains(t, b.Must(b.Shim(flags("--no-wrap"), script)...).Stdout, "TracerPid:\t0\n")
+	require.NotContains(t, b.Must(b.Shim(flags("--wrapper", harness.Shim(t)), script)...).Stdout, "TracerPid:\t0\n")
+}
+
+func TestUnusualLaunchesAreWrapped(t *testing.T) {
+	t.Parallel()
+	b := harness.NewAs(t, harness.Unprivileged(), 150)
+	fake := harness.Fake(t)
+	sealed := b.Write("execute-only", readFile(t, fake))
+	require.NoError(t, os.Chmod(sealed, 0o111))
+	b.Setenv("BIG=" + strings.Repeat("x", 100<<10))
+	for name, args := range map[string][]string{
+		"its own file": {"/proc/self/exe"}, "a memfd": {"-memfd", fake}, "execute-only": {sealed},
+		"40,000 arguments": append([]string{fake}, strings.Fields(strings.Repeat("a ", 40_000))...),
+	} {
+		require.Contains(t, b.Must(fakeHost(b, nil, args...)...).Stdout, "|@plugin-shim-", name)
+	}
+	_, _, plugin := holdHost(b, nil, "-argv0", "another name", fake, "an argument", "")
+	require.Equal(t, "another name\x00an argument\x00\x00", readFile(t, fmt.Sprintf("/proc/%d/cmdline", plugin.Pid)))
+	require.NotContains(t, readFile(t, fmt.Sprintf("/proc/%d/environ", plugin.Pid)), "SHIM_INTERNAL")
+
+	// A host that is a script, and forks.
+	host := b.Write("host.sh", "#!/bin/bash\nPLUGIN_MIN_PORT=1 "+b.Script("plugin", `echo "$TMPDIR" >tmp`)+"\ntrue")
+	b.Must(b.Shim(flags("--host", "host.sh"), host)...)
+	require.Regexp(t, `/shim-\d+/\w{6}\n`, b.Read("tmp"))
+}
