@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+// Kills at random moments are in stress_test.go.
+func TestKillingAnyOneProcessLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	harness.EachUser(t, func(t *testing.T, uid int) {
+		for _, mode := range [][]string{nil, flags("--shared-tmp", "--transport=path"), flags("--offline=*", "--tmpfs")} {
+			for _, victim := range []string{"host", "wrapper", "plugin"} {
+				b := harness.NewAs(t, uid, 150)
+				host, wrapper, plugin := holdHost(b, mode, harness.Fake(t))
+				pid := map[string]int{"host": host.Process.Pid, "wrapper": wrapper, "plugin": plugin.Pid}[victim]
+				require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+				harness.Eventually(t, victim+": the plugin is orphaned", func() bool { return !harness.Alive(plugin.Pid) && !harness.Alive(wrapper) })
+				release(host)
+				require.NotZero(t, host.Status())
+				b.RequireNoSurvivors()
+				b.RequireCleanTmp()
+			}
+		}
+	})
+}
+
+func TestTheHostRunsOnWithoutItsWatcherAndTheNextLaunchSweeps(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	host, _, _ := holdHost(b, flags("--transport=path"), harness.Fake(t), "-once=false")
+	watcher := harness.Watcher(host.Process.Pid)
+	require.NotZero(t, watcher)
+	require.NoError(t, syscall.Kill(watcher, syscall.SIGKILL))
+	harness.Eventually(t, "the host stays traced", func() bool { return !harness.Alive(watcher) && harness.Watcher(host.Process.Pid) == 0 })
+	release(host)
+	require.Equal(t, "ok", host.Line(), "the first plugin still answers")
+	host.Line()
+	bare := host.Plugin()
+	require.Zero(t, host.Status())
+	b.RequireNoSurvivors()
+	require.NoError(t, syscall.Unlink(bare.Socket))
+
+	require.NotEmpty(t, harness.Tree(b.Tmp))
+	b.Must(harness.Shim(t), "wrap", "true")
+	b.RequireCleanTmp()
+}
+
+func TestAPluginThatIgnoresTermIsKilledAfterItsHost(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	// The script stays between the host and shim, so shim's parent does not die.
+	for _, mode := range [][]string{nil, flags("--wrapper", b.Script("wrapper", harness.Shim(t)+` "$@"; true`))} {
+		host, _, _ := holdHost(b, mode, harness.Fake(t), "-signals")
+		require.NoError(t, host.Process.Kill())
+		b.RequireNoSurvivors()
+		b.RequireCleanTmp()
+	}
+}
+
+func TestAHostsThreadExitingKillsNothing(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	host, wrapper, _ := holdHost(b, nil, "-thread", harness.Fake(t))
+	requireAtRest(t, wrapper)
+	release(host)
+	require.Zero(t, host.Status(), &host.Errors)
+}
+
+func TestKeepOrphansLetsAPluginOutliveItsHost(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	host, child, plugin := holdHost(b, flags("--keep-orphans"), harness.Fake(t))
+	require.Equal(t, child, plugin.Pid, "the host knows the plugin's own pid")
+	require.NoError(t, host.Process.Kill())
+	harness.Eventually(t, "more than the plugin survives", func() bool { return len(b.Survivors()) == 1 })
+	b.Must(harness.Shim(t), "wrap", "true")
+	require.NoError(t, echo(dial(t, plugin.Address), 1, 10))
+	require.NoError(t, syscall.Kill(plugin.Pid, syscall.SIGKILL))
+}

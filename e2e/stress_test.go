@@ -1,0 +1,213 @@
+package e2e
+
+import (
+	"bufio"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+var (
+	fullStress = flag.Bool("stress", false, "run the stress tests at full size")
+	stressSeed = flag.Uint64("seed", 1, "seed of the stress tests")
+)
+
+func scaled(full, short int) int {
+	if *fullStress {
+		return full
+	}
+	return short
+}
+
+// faults counts what must never happen.
+type faults struct{ orphans, leftovers, leakedDescriptors, hangs, corruptStreams, failures atomic.Int64 }
+
+// settle counts what is left once the box is quiet and one more launch has swept.
+func (f *faults) settle(t *testing.T, b *harness.Box) {
+	assert.Eventually(t, func() bool { return len(b.Survivors()) == 0 }, 30*time.Second, 50*time.Millisecond)
+	for _, pid := range b.Survivors() {
+		t.Logf("orphan: %s, state %s", harness.Proc(pid, "Name"), harness.Proc(pid, "State"))
+		f.orphans.Add(1)
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+	b.Must(harness.Shim(t), "wrap", "true")
+	for _, path := range harness.Tree(b.Tmp) {
+		t.Log("left over:", path)
+		f.leftovers.Add(1)
+	}
+	got := fmt.Sprintf("orphans %d, leftovers %d, leaked descriptors %d, hangs %d, corrupt streams %d, other failures %d",
+		f.orphans.Load(), f.leftovers.Load(), f.leakedDescriptors.Load(), f.hangs.Load(), f.corruptStreams.Load(), f.failures.Load())
+	t.Log(got)
+	require.NotRegexp(t, "[1-9]", got)
+}
+
+func inParallel(total, atOnce int, do func(i int)) {
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	for range atOnce {
+		wg.Go(func() {
+			for i := int(next.Add(1)); i <= total; i = int(next.Add(1)) {
+				do(i)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+// Each launch has its own host and watcher. A victim is killed a random time
+// after it is first known, which spans from before the handshake to mid-stream.
+func TestStressLaunchesWithRandomKills(t *testing.T) {
+	b, f := harness.NewAs(t, harness.Unprivileged(), 150), &faults{}
+	var kills [4]atomic.Int64
+	inParallel(scaled(10_000, 300), 64, func(i int) {
+		rng := rand.New(rand.NewPCG(*stressSeed, uint64(i)))
+		victim, mode := rng.IntN(5), [][]string{nil, nil, flags("--transport=path"), flags("--transport=direct")}[rng.IntN(4)]
+		cmd := b.Command(fakeHost(b, mode, fmt.Sprint("-bytes=", rng.IntN(1<<20)), harness.Fake(t))...)
+		var stderr strings.Builder
+		cmd.Stderr = &stderr
+		stdout, err := cmd.StdoutPipe()
+		if !assert.NoError(t, errors.Join(err, cmd.Start())) {
+			return
+		}
+		hang := time.AfterFunc(time.Minute, func() { f.hangs.Add(1); _ = cmd.Process.Kill() })
+		lines, wrapper := bufio.NewReader(stdout), 0
+		if victim != 0 || rng.IntN(4) > 0 {
+			_, _ = fmt.Fscanln(lines, &wrapper)
+		}
+		time.Sleep(time.Duration(rng.Int64N(int64(time.Millisecond) << rng.IntN(9))))
+		if victim < len(kills) && killMember(cmd.Process.Pid, wrapper, victim) {
+			kills[victim].Add(1)
+		}
+		_, _ = io.Copy(io.Discard, lines)
+		err = cmd.Wait()
+		hang.Stop()
+		switch {
+		case strings.Contains(stderr.String(), "corrupt"):
+			f.corruptStreams.Add(1)
+		case errors.Is(err, exec.ErrWaitDelay):
+			f.hangs.Add(1)
+		case err != nil && victim >= 3: // without its watcher too, a host has to finish
+			t.Log(err, &stderr)
+			f.failures.Add(1)
+		}
+	})
+	t.Logf("seed %d; killed %d hosts, %d wrappers, %d plugins, %d watchers", *stressSeed, kills[0].Load(), kills[1].Load(), kills[2].Load(), kills[3].Load())
+	for i := range kills {
+		require.NotZero(t, kills[i].Load())
+	}
+	f.settle(t, b)
+}
+
+// killMember kills the host, its wrapper, the plugin or the watcher. Each is
+// held by a handle and checked for kinship first, as pids are soon reused here.
+func killMember(host, wrapper, victim int) bool {
+	pid, related := host, func() bool { return true }
+	switch victim {
+	case 1:
+		pid, related = wrapper, func() bool { return harness.ProcInt(wrapper, "PPid") == host }
+	case 2:
+		pid = childOf(wrapper)
+		related = func() bool {
+			return harness.ProcInt(pid, "PPid") == wrapper && harness.ProcInt(wrapper, "PPid") == host
+		}
+	case 3:
+		pid = harness.Watcher(host)
+		related = func() bool { return harness.Watcher(host) == pid }
+	}
+	if pid <= 0 {
+		return false
+	}
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = process.Release() }()
+	return related() && process.Kill() == nil
+}
+
+func childOf(pid int) (child int) {
+	tasks, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	for _, task := range tasks {
+		children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/children", pid, task.Name()))
+		if _, err := fmt.Sscan(string(children), &child); err == nil {
+			break
+		}
+	}
+	return child
+}
+
+func TestStressConcurrentConnections(t *testing.T) {
+	b, f := harness.NewAs(t, harness.Unprivileged(), 150), &faults{}
+	wrapper, plugin := b.Wrap(nil)
+	sockets := func() (n int) {
+		fds, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", wrapper.Process.Pid))
+		for _, fd := range fds {
+			if target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", wrapper.Process.Pid, fd.Name())); strings.HasPrefix(target, "socket:") {
+				n++
+			}
+		}
+		return n
+	}
+	requireAtRest(t, wrapper.Process.Pid)
+	before, socketsBefore := descriptors(wrapper.Process.Pid), sockets()
+
+	conns := make([]*net.UnixConn, 1000)
+	for i := range conns {
+		conns[i] = dial(t, plugin.Address)
+	}
+	harness.Eventually(t, "not all are relayed at once", func() bool { return sockets() >= socketsBefore+2*len(conns) })
+	inParallel(len(conns), len(conns), func(i int) {
+		size := rand.New(rand.NewPCG(*stressSeed, uint64(i))).IntN(scaled(2<<20, 100_000))
+		switch err := echo(conns[i-1], uint64(i), size); {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			f.hangs.Add(1)
+		case err != nil:
+			f.corruptStreams.Add(1)
+		}
+	})
+	requireAtRest(t, wrapper.Process.Pid)
+	const idlePipeEnds = 8
+	f.leakedDescriptors.Add(int64(max(sockets()-socketsBefore, descriptors(wrapper.Process.Pid)-before-idlePipeEnds, 0)))
+	require.LessOrEqual(t, harness.ProcInt(wrapper.Process.Pid, "VmHWM"), 8<<10, "KiB")
+	require.NoError(t, wrapper.Process.Signal(syscall.SIGTERM))
+	f.settle(t, b)
+}
+
+func TestStressParallelPlansInOneTmpdir(t *testing.T) {
+	b, f := harness.NewAs(t, harness.Unprivileged(), 150), &faults{}
+	plan := b.Shim(nil, terraform(b, harness.LocalFile), "plan", "-lock=false", "-no-color")
+	n := scaled(50, 8)
+	inParallel(n, n, func(int) {
+		if out, err := b.Command(plan...).CombinedOutput(); err != nil || !strings.Contains(string(out), "1 to add") {
+			t.Logf("%v: %s", err, out)
+			f.failures.Add(1)
+		}
+	})
+	b.RequireCleanTmp()
+	f.settle(t, b)
+}
+
+// BenchmarkCrowdedTmpdir has the time. This shows why: TMPDIR is never listed.
+func TestALaunchNeverListsTmpdir(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	b.Must(harness.Need(t, "strace"), "-fy", "-o", "trace", "-e", "trace=getdents64", harness.Shim(t), "wrap", "true")
+	require.Contains(t, b.Read("trace"), b.Tmp+"/shim-")
+	require.NotContains(t, b.Read("trace"), b.Tmp+">")
+}
