@@ -1,0 +1,178 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+// crossBuilt returns a real program for another platform.
+func crossBuilt(b *harness.Box, goos, goarch string) string {
+	source, program := b.Write("src/main.go", "package main\nfunc main() {}\n"), b.Path("src/program")
+	build := b.Command("go", "build", "-ldflags=-s", "-o", program, source)
+	build.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "CGO_ENABLED=0")
+	out, err := build.CombinedOutput()
+	require.NoError(b.T, err, "%s", out)
+	return b.Read(program)
+}
+
+// patched returns a dynamically linked program with one name in it changed.
+func patched(t testing.TB, old, replacement string) string {
+	program := readFile(t, "/bin/true")
+	require.Contains(t, program, old)
+	return strings.Replace(program, old, replacement, 1)
+}
+
+func literal(content string) func(*harness.Box) string {
+	return func(*harness.Box) string { return content }
+}
+
+// brokenProviders are named by what shim has to say of them, cause and remedy.
+var brokenProviders = map[string]func(*harness.Box) string{
+	`was built for linux_s390x, and this machine is linux_.*; install its linux_`:  func(b *harness.Box) string { return crossBuilt(b, "linux", "s390x") },
+	`is a macOS program.*; install its linux_`:                                     func(b *harness.Box) string { return crossBuilt(b, "darwin", "arm64") },
+	`is a Windows program.*; install its linux_`:                                   func(b *harness.Box) string { return crossBuilt(b, "windows", "amd64") },
+	`needs the ELF loader /\S+/ld-other-\S+, which does not exist here; .*gcompat`: func(b *harness.Box) string { return patched(b.T, "/ld-linux-", "/ld-other-") },
+	`needs the shared library libq.so.6, which is missing; install that`:           func(b *harness.Box) string { return patched(b.T, "libc.so.6", "libq.so.6") },
+	`truncated or damaged ELF file.*; delete it`:                                   func(b *harness.Box) string { return readFile(b.T, realProvider(b.T))[:100_000] },
+	`exited with status 2 before its handshake, saying: panic: strconv.Atoi`: func(b *harness.Box) string {
+		return "#!/bin/sh\nexec " + harness.Fake(b.T) + " panic"
+	},
+	`is an HTML page.*; delete it and install it again`: literal("\n<!DOCTYPE html>\n<title>403 Forbidden</title>"),
+	`is an empty file`: literal(""),
+	`needs the interpreter /no/python, which does not exist here; install`:    literal("#! /no/python -u\n"),
+	`has Windows \(CRLF\) line endings.*; convert it`:                         literal("#!/bin/sh\r\n"),
+	`exited with status 3 before its handshake, saying: no ¦ licence; .*LOG`:  literal("#!/bin/sh\necho 'no | licence' >&2; exit 3"),
+	`was killed by SIGSEGV before its handshake, and printed nothing`:         literal("#!/bin/sh\nulimit -c 0; kill -SEGV $$"),
+	`three-field handshake, so it is too old.*; install a newer`:              literal("#!/bin/sh\necho '2|unix|/tmp/plugin1'; exec sleep 100"),
+	`closed its stdout without printing a handshake`:                          literal("#!/bin/sh\nexec sleep 100 >&-"),
+	`speaks plugin protocol 4, and the host offers only 5 and 6.* use releas`: literal("#!/bin/sh\necho '1|4|unix|/missing|grpc'; exec sleep 100"),
+}
+
+func requireCause(b *harness.Box, cause string, argv ...string) {
+	b.T.Helper()
+	r := b.Run(argv...)
+	require.Equal(b.T, 1, r.Status)
+	require.Regexp(b.T, `shim: \S*terraform-provider-local_v2.3.0 .*`+cause, r.Text())
+	require.NotContains(b.T, r.Stdout, "shim:")
+}
+
+func TestEachBrokenProviderIsNamedOnScreenAndByDoctor(t *testing.T) {
+	t.Parallel()
+	for cause, content := range brokenProviders {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			b := harness.New(t, 150)
+			tf, _ := withProvider(b, content(b))
+			requireCause(b, cause, b.Shim(nil, tf, "plan", "-no-color")...)
+			b.RequireNoSurvivors()
+			b.RequireCleanTmp()
+
+			plugin := doctor(b, 1).Plugins[0]
+			require.Equal(t, "fail", plugin.Status)
+			require.Regexp(t, cause, strings.ReplaceAll(plugin.Detail, "|", "¦")+"; "+plugin.Remedy)
+		})
+	}
+}
+
+func TestASoundProviderThatCantBeExecutedIsNamed(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	tf, provider := withProvider(b, readFile(t, realProvider(t)))
+	for _, mode := range [][]string{nil, flags("--offline=*")} {
+		plan := b.Shim(mode, tf, "plan", "-no-color")
+		noexec := []string{harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount --bind mirror mirror && mount -o remount,bind,noexec mirror && exec "$@"`, "sh"}
+		requireCause(b, `is on a file system mounted noexec; remount`, slices.Concat(noexec, plan)...)
+		requireCause(b, `is open for writing in another process \(text file busy\); let that finish`,
+			slices.Concat([]string{"sh", "-c", `exec "$@" 9>>"$0"`, provider}, plan)...)
+		require.NoError(t, os.Chmod(provider, 0o644))
+		requireCause(b, `has no execute bit \(mode 0644\); run chmod`, plan...)
+		require.NoError(t, os.Chmod(provider, 0o755))
+	}
+}
+
+func TestTheFullStderrStillReachesTheHost(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	plugin := b.Script("plugin", "seq 100000 >&2; printf 'no newline' >&2; exit 1")
+	r := b.Run(harness.Shim(t), plugin)
+	require.True(t, b.Run(plugin).Stderr == r.Stderr)
+	require.Regexp(t, `^shim: plugin exited with status 1 before its handshake, saying: 100000 no newline; [^|\n]*\n$`, r.Stdout)
+}
+
+func TestASilentProviderIsNamedBeforeTheHostGivesUp(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	tf, _ := withProvider(b, "#!/bin/sh\necho waiting for a token >&2; exec sleep 170")
+	host := b.Start(b.Shim(nil, tf, "plan", "-no-color")...)
+	require.Contains(t, doctor(b, 1).Plugins[0].Detail, "no handshake after 10 s")
+	require.Equal(t, 1, host.Status())
+	require.Regexp(t, `(?s)^shim: \S+ has printed no handshake after 55 s .* last said: waiting for a token\nshim: hint: .*timeout\s+while`, host.Errors.String())
+}
+
+// doomed initialises a provider that runs prelude first, and then waits in
+// mid-run to read the named pipe "input".
+func doomed(b *harness.Box, prelude string) (tf string) {
+	tf, _ = withProvider(b, "#!/bin/sh\n"+prelude+"\necho $$ >pid\nexec "+realProvider(b.T))
+	b.Write("main.tf", `data "local_file" "input" { filename = "input" }`)
+	b.Must("mkfifo", "input")
+	return tf
+}
+
+func TestADeathInMidRunIsReportedBesideIntactJSON(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	host := b.Start(b.Shim(nil, doomed(b, ""), "plan", "-json")...)
+	b.Must("sh", "-c", "exec 3>input; kill -KILL $(cat pid)")
+	for line := ""; !strings.Contains(line, "did not respond"); {
+		line = host.Line()
+		require.True(t, json.Valid([]byte(line)), line)
+	}
+	require.Equal(t, 1, host.Status())
+	require.Regexp(t, `^shim: terraform-provider-local_v2.3.0 was killed by SIGKILL while in use\nshim: hint: .*\n$`, host.Errors.String())
+}
+
+// memoryCgroup makes a small cgroup below the test's own.
+func memoryCgroup(t *testing.T) string {
+	for line := range strings.Lines(readFile(t, "/proc/self/cgroup")) {
+		_, entry, _ := strings.Cut(strings.TrimSpace(line), ":")
+		controller, path, _ := strings.Cut(entry, ":")
+		limit, ok := map[string]string{"memory": "memory.limit_in_bytes", "": "memory.max"}[controller]
+		dir := filepath.Join("/sys/fs/cgroup", controller, path, fmt.Sprint("shim-test-", os.Getpid()))
+		if ok && os.Mkdir(dir, 0o755) == nil {
+			t.Cleanup(func() { harness.Eventually(t, "the cgroup stays busy", func() bool { return os.Remove(dir) == nil }) })
+			if exists(dir+"/"+limit)() && os.WriteFile(dir+"/"+limit, []byte("400M"), 0) == nil {
+				return dir
+			}
+		}
+	}
+	harness.Skip(t, "%s", "can't make a memory cgroup")
+	return ""
+}
+
+func TestTheOutOfMemoryKillerIsNamed(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	plan := b.Shim(nil, doomed(b, "echo 1000 >/proc/self/oom_score_adj"), "plan")
+	host := b.Start(append([]string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, memoryCgroup(t)}, plan...)...)
+	b.Run("sh", "-c", "head -c 4G /dev/zero >input")
+	require.Equal(t, 1, host.Status())
+	require.Regexp(t, `^shim: \S+ was killed by the out-of-memory killer .*\nshim: hint: raise the memory limit`, host.Errors.String())
+}
+
+func TestAllIsSilentWhenAllIsWell(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	tf := terraform(b, harness.LocalFile+`output "o" { value = local_file.hello.content }`)
+	require.Empty(t, b.Must(b.Shim(nil, append([]string{tf}, apply...)...)...).Stderr)
+	require.Equal(t, harness.Result{Stdout: "hello"}, b.Must(b.Shim(nil, tf, "output", "-raw", "o")...))
+	require.Empty(t, b.Must(fakeHost(b, nil, harness.Fake(t))...).Stderr, "the fake host ends its plugin with SIGKILL")
+}
