@@ -26,6 +26,8 @@ const (
 	StrangerID = 40002
 )
 
+const boxPrefix = "box"
+
 // Box is a scratch directory, and the user and environment of the commands
 // that run in it.
 type Box struct {
@@ -46,7 +48,7 @@ func NewAs(t testing.TB, uid, tmpLen int) *Box {
 	if uid != os.Geteuid() {
 		NeedRoot(t)
 	}
-	root, err := os.MkdirTemp("/tmp", "b")
+	root, err := os.MkdirTemp("/tmp", boxPrefix)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	b := &Box{T: t, Root: root, UID: uid}

@@ -30,7 +30,20 @@ func Main(m *testing.M) {
 	}
 	status := m.Run()
 	_ = os.RemoveAll(stage)
+	removeAliases()
 	os.Exit(status)
+}
+
+// removeAliases takes away the links to boxes that are gone, which shim itself
+// keeps for a month.
+func removeAliases() {
+	links, _ := filepath.Glob("/tmp/plugin-shim-*/*")
+	for _, link := range links {
+		target, _ := os.Readlink(link)
+		if _, err := os.Stat(link); err != nil && strings.HasPrefix(target, "/tmp/"+boxPrefix) {
+			_ = os.Remove(link)
+		}
+	}
 }
 
 // Root is the top of the repository.

@@ -1,0 +1,43 @@
+VERSION ?= $(shell packaging/version)
+SEED    ?= 1
+ROUNDS  ?= 9
+BENCH   ?= .
+FUZZ    ?= 30s
+
+.PHONY: build demo test test-packaging stress bench fuzz lint packages clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$(VERSION)" -o bin/shim ./cmd/shim
+
+demo: build
+	scripts/demo
+
+# The race detector needs a C compiler. The end-to-end tests build what they run,
+# so Go's test cache can't tell when they are stale.
+test:
+	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race,$(warning no C compiler, so no race detector)) -count=1 $$(go list ./... | grep -v /e2e)
+	go test -count=1 -p 1 -parallel 4 -timeout 40m ./e2e/...
+
+test-packaging:
+	go test -count=1 -tags packaging -timeout 30m ./packaging
+
+stress:
+	go test -count=1 -timeout 30m -v -run '^TestStress' ./e2e -stress -seed $(SEED)
+
+bench:
+	go test -count=1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 1x ./e2e/bench -rounds $(ROUNDS)
+
+fuzz:
+	go test -run '^$$' -fuzz FuzzScanner -fuzztime $(FUZZ) ./internal/handshake
+	go test -run '^$$' -fuzz FuzzLastWords -fuzztime $(FUZZ) ./internal/diagnose
+	go test -run '^$$' -fuzz FuzzInspect -fuzztime $(FUZZ) ./internal/diagnose
+	go test -run '^$$' -fuzz FuzzEnviron -fuzztime $(FUZZ) ./internal/settings
+
+lint:
+	scripts/lint
+
+packages:
+	packaging/build
+
+clean:
+	rm -rf bin dist
