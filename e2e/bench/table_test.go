@@ -1,0 +1,55 @@
+// Package bench measures the shim beside its alternatives. Each benchmark takes
+// its contestants in turn, round after round, and prints medians and ratios.
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+	"text/tabwriter"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+var rounds = flag.Int("rounds", 9, "how often each contestant is measured")
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+// samples are the measurements of one quantity, by contestant.
+type samples map[string][]float64
+
+// interleave measures each contestant n times, in a new order each round, so
+// that a busy moment of the machine falls on all alike.
+func interleave(n int, names []string, measure func(name string)) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range n {
+		for _, i := range rng.Perm(len(names)) {
+			measure(names[i])
+		}
+	}
+}
+
+func (s samples) add(name string, value float64) { s[name] = append(s[name], value) }
+
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)-1)+0.5)]
+}
+
+// print shows each median, the middle half of the samples, and the ratio of
+// subject's median to it.
+func (s samples) print(title string, names []string, subject string) {
+	fmt.Printf("\n%s\n", title)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintf(table, "  \tmedian\tquartiles\t%s ÷ this\n", subject)
+	for _, name := range names {
+		if values := s[name]; len(values) > 0 {
+			median := quantile(values, 0.5)
+			_, _ = fmt.Fprintf(table, "  %s\t%.4g\t%.4g–%.4g\t%.3f\n",
+				name, median, quantile(values, 0.25), quantile(values, 0.75), quantile(s[subject], 0.5)/median)
+		}
+	}
+	_ = table.Flush()
+}
