@@ -22,16 +22,7 @@ type end struct {
 	wide     bool // the peer's send buffer is enlarged
 }
 
-const (
-	// A splice of bulk bytes or more marks a flow as worth a wide send buffer,
-	// which lets the relay run ahead of the reader. Only maxWide flows get one,
-	// to bound the kernel memory that peers which never read can pin.
-	bulk       = 64 << 10
-	wideBuffer = 2 << 20
-	maxWide    = 8
-
-	copySize = 128 << 10
-)
+const copySize = 128 << 10
 
 // move gives the flow from e one turn.
 func (l *loop) move(e *end) {
@@ -59,9 +50,7 @@ func (l *loop) fill(e *end) bool {
 	n, errno := splice(e.fd, p.w, 1<<30)
 	if errno == 0 && n > 0 {
 		e.pipe, e.held = p, n
-		if n >= bulk {
-			l.widen(e)
-		}
+		l.pace(e, n)
 		return true
 	}
 	l.pipes.put(p)
@@ -157,15 +146,6 @@ func serverLeft(e *end) bool {
 	}
 	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(e.fd)}}, 0) // only a hang-up counts
 	return n > 0
-}
-
-func (l *loop) widen(e *end) {
-	if !e.wide && l.wide < maxWide {
-		e.wide = true
-		l.wide++
-		// The kernel lowers the size to net.core.wmem_max.
-		_ = unix.SetsockoptInt(e.peer.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, wideBuffer)
-	}
 }
 
 func (l *loop) releasePipe(e *end) {

@@ -18,6 +18,8 @@ type loop struct {
 	pipes       pipes
 	buffer      []byte // for copying; made on first need
 	wide        int    // sockets with an enlarged send buffer
+	streak      int    // bytes since the last small message
+	batch       bool   // the goroutine holds a thread with the policy SCHED_BATCH
 	reported    map[string]bool
 	stats       Stats
 }
@@ -87,6 +89,7 @@ func (l *loop) wait(events []unix.EpollEvent, busy bool) (n int, err error) {
 			return int(r), nil
 		}
 	}
+	l.rest()
 	n, err = unix.EpollWait(l.epoll, events, l.door.timeout())
 	if errors.Is(err, unix.EINTR) {
 		return 0, nil
@@ -171,6 +174,7 @@ func (l *loop) close() {
 		l.drop(e)
 	}
 	l.closeDoor()
+	l.rest()
 	l.pipes.closeIdle()
 	closeAll(l.epoll, l.wake)
 }

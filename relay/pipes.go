@@ -2,14 +2,19 @@ package relay
 
 import (
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
-// maxPipes bounds a relay's share of its user's pipe quota: at the default 16
-// pages each, 64 relays hold at most a quarter of the default 16,384 pages. A
-// flow keeps a pipe only while its reader lags, and copies when none is free.
-const maxPipes = 4
+// These bound a relay's share of its user's pipe quota. With one pipe grown and
+// the others at the default 16 pages, 64 relays hold 7,168 of the default 16,384.
+// A flow keeps a pipe only while its reader lags, and copies when none is free.
+const (
+	maxPipes    = 4
+	defaultSize = 64 << 10
+	grownSize   = 256 << 10
+)
 
 type pipe struct{ r, w int }
 
@@ -17,6 +22,7 @@ type pipe struct{ r, w int }
 type pipes struct {
 	idle    []*pipe
 	open    int
+	grown   *pipe
 	refused bool // splice does not work here
 }
 
@@ -52,6 +58,24 @@ func (ps *pipes) put(p *pipe) { ps.idle = append(ps.idle, p) }
 func (ps *pipes) discard(p *pipe) {
 	closeAll(p.r, p.w)
 	ps.open--
+	if p == ps.grown {
+		ps.grown = nil
+	}
+}
+
+// grow enlarges p, unless another is. Over the quota it stays as it is.
+func (ps *pipes) grow(p *pipe) {
+	if ps.grown == nil {
+		ps.grown = p
+		_, _ = unix.FcntlInt(uintptr(p.r), unix.F_SETPIPE_SZ, grownSize)
+	}
+}
+
+func (ps *pipes) shrink() {
+	if slices.Contains(ps.idle, ps.grown) {
+		_, _ = unix.FcntlInt(uintptr(ps.grown.r), unix.F_SETPIPE_SZ, defaultSize)
+		ps.grown = nil
+	}
 }
 
 func (ps *pipes) closeIdle() {
