@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"github.com/google/shlex"
@@ -59,7 +60,7 @@ func wrap(args []string) (int, error) {
 	}
 	argv[0] = cmp.Or(os.Getenv(settings.Argv0Var), argv[0])
 	cmd := &exec.Cmd{
-		Path: path, Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		Path: path, Args: argv, Stdin: os.Stdin, Stderr: os.Stderr,
 		Env: environ.Without(os.Environ(), settings.Argv0Var, settings.NoticeVar, settings.WrapperVar),
 	}
 	opts := s.Options(cmd.Env)
@@ -76,14 +77,18 @@ func wrap(args []string) (int, error) {
 		return notStarted(launcher.Exec(cmd, opts)), nil
 	}
 
-	signals := catchSignals()
+	// Installing handlers takes a tenth of a launch, so it runs beside the
+	// plugin's start. Only the handshake waits for it.
+	signals := sync.OnceValue(catchSignals)
+	cmd.Stdout = writerFunc(func(chunk []byte) (int, error) { signals(); return os.Stdout.Write(chunk) })
 	plugin, err := launcher.Start(cmd, opts)
+	signals()
 	if err != nil {
 		return notStarted(err), nil
 	}
 	go endWithHost(plugin)
 	go func() {
-		for sig := range signals {
+		for sig := range signals() {
 			if os.Getppid() != host {
 				plugin.Stop()
 			}
@@ -100,6 +105,10 @@ func wrap(args []string) (int, error) {
 	}
 	return status, nil
 }
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(chunk []byte) (int, error) { return f(chunk) }
 
 // hostSignal arrives when the thread that started us exits. Only a changed
 // parent pid shows that the whole host has.
