@@ -89,6 +89,7 @@ func (p *Plugin) startRelay(e *endpoint, transport Transport) error {
 	}
 	e.relay, err = relay.Start(relay.Config{
 		Listener:     listener,
+		Dedicated:    p.opts.Dedicated,
 		Admit:        func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:      e.connect,
 		ServerClosed: p.awaitExplanation,

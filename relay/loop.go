@@ -75,22 +75,26 @@ func (l *loop) run(r *Relay) {
 	}
 }
 
-// lull is how long a relay must be quiet before the Go scheduler is told.
-const lull = 2 * time.Millisecond
+// lull is how long a relay must be quiet to count as idle. A timeout shorter
+// than a clock tick would reprogram the hardware timer for every message.
+const lull = 10 * time.Millisecond
 
-// wait sleeps until a socket is ready. While traffic flows it sleeps without
-// telling the scheduler, which would otherwise wake its monitor thread and
-// hand the processor over and back for every message.
-func (l *loop) wait(events []unix.EpollEvent, busy bool) (n int, err error) {
-	if busy {
-		r, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(l.epoll),
-			uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(lull.Milliseconds()), 0, 0)
+// wait sleeps until a socket is ready. While traffic flows, a dedicated relay
+// does so without telling the scheduler, which would otherwise wake its monitor
+// thread and hand the processor over and back for every message.
+func (l *loop) wait(events []unix.EpollEvent, busy bool) (int, error) {
+	timeout := int(lull.Milliseconds())
+	if !busy {
+		l.rest()
+		timeout = l.door.timeout()
+	} else if l.Dedicated {
+		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(l.epoll),
+			uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(timeout), 0, 0)
 		if errno == 0 {
-			return int(r), nil
+			return int(n), nil
 		}
 	}
-	l.rest()
-	n, err = unix.EpollWait(l.epoll, events, l.door.timeout())
+	n, err := unix.EpollWait(l.epoll, events, timeout)
 	if errors.Is(err, unix.EINTR) {
 		return 0, nil
 	}

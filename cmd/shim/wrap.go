@@ -64,7 +64,7 @@ func wrap(args []string) (int, error) {
 		Env: environ.Without(os.Environ(), settings.Argv0Var, settings.NoticeVar, settings.WrapperVar),
 	}
 	opts := s.Options(cmd.Env)
-	opts.Logger = newLogger(s, true)
+	opts.Logger, opts.Dedicated = newLogger(s, true), true
 	opts.Notify = func(err error) {
 		if s.Log != hclog.Off && notice.Send(os.Getenv(settings.NoticeVar), render("", err)) != nil {
 			opts.Logger.Error(err.Error())
