@@ -1,6 +1,6 @@
 VERSION ?= $(shell packaging/version)
 SEED    ?= 1
-ROUNDS  ?= 9
+ROUNDS  ?= 41
 BENCH   ?= .
 FUZZ    ?= 30s
 

@@ -42,7 +42,7 @@ func BenchmarkLaunch(t *testing.B) {
 	} {
 		argv := map[string][]string{"bare": {plugin[1]}, "shim": {harness.Shim(t), "wrap", plugin[1]}}
 		times := samples{}
-		interleave(40**rounds, names, func(name string) { times.add(name, toHandshake(b, argv[name]...)) })
+		interleave(10**rounds, names, func(name string) { times.add(name, toHandshake(b, argv[name]...)) })
 		times.print("Launch to handshake of "+plugin[0]+", ms", names, "shim")
 	}
 }
@@ -54,7 +54,7 @@ func BenchmarkCrowdedTmpdir(t *testing.B) {
 	}
 	syscall.Sync()
 	names, times := []string{"empty", "crowded"}, samples{}
-	interleave(40**rounds, names, func(name string) {
+	interleave(10**rounds, names, func(name string) {
 		times.add(name, toHandshake(boxes[name], harness.Shim(t), "wrap", harness.Fake(t)))
 	})
 	times.print("Launch to handshake with 100,000 other files in TMPDIR, ms", names, "crowded")
@@ -65,7 +65,7 @@ func BenchmarkTerraformPlan(t *testing.B) {
 	b.Init(tf, strings.Replace(harness.LocalFile, `"hello.txt"`, "\"${count.index}.txt\"\n  count = 500", 1), harness.LocalProvider(t))
 	argv := map[string][]string{"bare": {tf, "plan"}, "shim": b.Shim(nil, tf, "plan"), "direct": b.Shim([]string{"--transport=direct"}, tf, "plan")}
 	names, times := []string{"bare", "shim", "direct"}, samples{}
-	interleave(3**rounds, names, func(name string) {
+	interleave(*rounds, names, func(name string) {
 		start := time.Now()
 		require.Contains(t, b.Must(argv[name]...).Stdout, "500 to add")
 		times.add(name, time.Since(start).Seconds())

@@ -6,15 +6,13 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strings"
-	"sync"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/harness"
 )
@@ -85,43 +83,71 @@ func finish(t testing.TB, conn *net.UnixConn) {
 	assert.NoError(t, conn.Close())
 }
 
-// relayCPU is the time that all but the plugin have run.
-func relayCPU(pids []int, plugin harness.Plugin) (total time.Duration) {
-	for _, pid := range pids {
-		if cpu, _ := harness.SchedStat(pid); pid != plugin.Pid {
-			total += cpu
-		}
+// contestant is a connection through one relay. All are open at once, so that
+// turns can be short.
+type contestant struct {
+	conn  *net.UnixConn
+	relay []int // its processes
+}
+
+func connect(t *testing.B, uid int, name string, pluginArgs ...string) contestant {
+	b := harness.NewAs(t, uid, 40)
+	p := b.Start(append([]string{wrappers(b)[name], harness.Fake(t)}, pluginArgs...)...)
+	plugin := p.Plugin()
+	conn := dial(t, plugin.Address)
+	t.Cleanup(func() { finish(t, conn); stop(b, p, plugin) })
+	exchange(t, conn, []byte{1})
+	return contestant{conn, slices.DeleteFunc(b.Survivors(), func(pid int) bool { return pid == plugin.Pid })}
+}
+
+func (c contestant) cpu() (total time.Duration) {
+	for _, pid := range c.relay {
+		cpu, _ := harness.SchedStat(pid)
+		total += cpu
 	}
 	return total
+}
+
+// exchange writes a message and reads a reply of the same size.
+func exchange(t *testing.B, conn *net.UnixConn, message []byte) {
+	_, err := conn.Write(message)
+	if err == nil {
+		_, err = io.ReadFull(conn, message)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 // users are root, whom no pipe quota binds, and another.
 func users() []int { return slices.Compact([]int{os.Geteuid(), harness.Unprivileged()}) }
 
 func BenchmarkRelay(t *testing.B) {
+	const size, gib = 256 << 20, 0.25
 	for _, uid := range users() {
-		b := harness.NewAs(t, uid, 40)
-		programs := wrappers(b)
+		sinks, echoes := map[string]contestant{}, map[string]contestant{}
+		for _, name := range relays {
+			sinks[name], echoes[name] = connect(t, uid, name, "-sink"), connect(t, uid, name)
+		}
 		throughput, cpu, roundTrip := samples{}, samples{}, samples{}
 		interleave(*rounds, relays, func(name string) {
-			p := b.Start(programs[name], harness.Fake(t), "-sink")
-			plugin := p.Plugin()
-			conn := dial(t, plugin.Address)
-			pour(t, conn, 16<<20)
-			pids := b.Survivors()
-			before, start := relayCPU(pids, plugin), time.Now()
-			pour(t, conn, 1<<30)
+			c := sinks[name]
+			before, start := c.cpu(), time.Now()
+			pour(t, c.conn, size)
+			exchange(t, c.conn, []byte{1})
+			throughput.add(name, gib/time.Since(start).Seconds())
 			if name != noRelay {
-				cpu.add(name, (relayCPU(pids, plugin) - before).Seconds())
+				cpu.add(name, (c.cpu()-before).Seconds()/gib)
 			}
-			finish(t, conn)
-			throughput.add(name, 1/time.Since(start).Seconds())
-			stop(b, p, plugin)
-
-			p = b.Start(programs[name], harness.Fake(t))
-			plugin = p.Plugin()
-			roundTrip.add(name, medianRoundTrip(t, dial(t, plugin.Address)))
-			stop(b, p, plugin)
+		})
+		interleave(3**rounds, relays, func(name string) {
+			message, times := make([]byte, 128), make([]float64, 300)
+			for i := range times {
+				start := time.Now()
+				exchange(t, echoes[name].conn, message)
+				times[i] = float64(time.Since(start)) / 1e3
+			}
+			roundTrip.add(name, quantile(times, 0.5))
 		})
 		who := fmt.Sprintf(", uid %d", uid)
 		throughput.print("Bulk throughput in 256 KiB writes, GiB/s"+who, relays, "shim")
@@ -130,112 +156,27 @@ func BenchmarkRelay(t *testing.B) {
 	}
 }
 
-func medianRoundTrip(t testing.TB, conn *net.UnixConn) float64 {
-	defer finish(t, conn)
-	message, times := make([]byte, 128), make([]float64, 5000)
-	for i := range times {
-		start := time.Now()
-		_, err := conn.Write(message)
-		if err == nil {
-			_, err = io.ReadFull(conn, message)
-		}
-		times[i] = float64(time.Since(start)) / 1e3
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	return quantile(times, 0.5)
-}
-
 func BenchmarkGRPC(t *testing.B) {
-	b := harness.NewAs(t, harness.Unprivileged(), 40)
 	host, plugin := harness.Build(t, "host", "e2e/fixtures/pair", "./host"), harness.Build(t, "plugin", "e2e/fixtures/pair", "./plugin")
-	programs, small, large := wrappers(b), samples{}, samples{}
-	interleave(*rounds, relays, func(name string) {
-		out := b.Must(host, "-bench", b.Script("wrapped", fmt.Sprintf("exec '%s' %s", programs[name], plugin))).Stdout
-		var smallNs, largeNs float64
-		_, err := fmt.Sscanf(out, "small %f\nlarge %f", &smallNs, &largeNs)
-		require.NoError(t, err, out)
-		small.add(name, smallNs/1e3)
-		large.add(name, largeNs/1e6)
-	})
-	small.print("gRPC with mTLS through go-plugin, small call, µs", relays, "shim")
-	large.print("gRPC with mTLS through go-plugin, 32 MiB reply, ms", relays, "shim")
-}
-
-func BenchmarkConnections(t *testing.B) {
-	b := harness.NewAs(t, harness.Unprivileged(), 40)
-	counts := []string{"1", "10", "100", "1000"}
-	seconds, memory, idle := samples{}, samples{}, 0
-	interleave(*rounds, counts, func(count string) {
-		n := 0
-		_, _ = fmt.Sscan(count, &n)
-		p, plugin := b.Wrap(nil, "-sink")
-		conns := make([]*net.UnixConn, n)
-		start := time.Now()
-		for i := range conns {
-			conns[i] = dial(t, plugin.Address)
-		}
-		var wg sync.WaitGroup
-		for _, conn := range conns {
-			wg.Go(func() { pour(t, conn, 1<<30/n); finish(t, conn) })
-		}
-		wg.Wait()
-		seconds.add(count, time.Since(start).Seconds())
-		memory.add(count, float64(harness.ProcInt(p.Process.Pid, "VmHWM"))/1024)
-		if n == 1 {
-			time.Sleep(100 * time.Millisecond)
-			_, before := harness.SchedStat(p.Process.Pid)
-			time.Sleep(time.Second)
-			_, after := harness.SchedStat(p.Process.Pid)
-			idle += after - before
-		}
-		stop(b, p, plugin)
-	})
-	seconds.print("1 GiB over so many connections, s", counts, "1")
-	memory.print("The wrapper's peak memory afterwards, MiB", counts, "1")
-	fmt.Printf("\nTimes that an idle wrapper ran, in %d s: %d\n", *rounds, idle)
-}
-
-// BenchmarkPipeQuota stalls more connections than a wrapper has pipes, which is
-// the most that it can hold.
-func BenchmarkPipeQuota(t *testing.B) {
-	b := harness.NewAs(t, harness.Unprivileged(), 40)
-	var wg sync.WaitGroup
-	var pids []int
-	for range 64 {
-		p, plugin := b.Wrap(nil)
-		pids = append(pids, p.Process.Pid)
-		for range 6 {
-			conn := dial(t, plugin.Address)
-			t.Cleanup(func() { _ = conn.Close() })
-			wg.Go(func() {
-				_ = conn.SetWriteDeadline(time.Now().Add(5 * time.Second))
-				for chunk := make([]byte, 256<<10); ; {
-					if _, err := conn.Write(chunk); err != nil {
-						return
-					}
-				}
-			})
-		}
+	hosts := map[string]*harness.Process{}
+	for _, name := range relays {
+		b := harness.NewAs(t, harness.Unprivileged(), 40)
+		p := b.Start(host, "-bench", wrappers(b)[name], plugin)
+		t.Cleanup(func() { _ = p.Input.Close(); p.Status() })
+		hosts[name] = p
 	}
-	wg.Wait()
-	pages := 0
-	for _, pid := range pids {
-		sizes := map[string]int{}
-		for fd := 3; fd < 64; fd++ { // above those that the host made
-			path := fmt.Sprintf("/proc/%d/fd/%d", pid, fd)
-			if name, _ := os.Readlink(path); strings.HasPrefix(name, "pipe:") {
-				pipe, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_NONBLOCK, 0)
-				require.NoError(t, err)
-				size, _ := unix.FcntlInt(uintptr(pipe), unix.F_GETPIPE_SZ, 0)
-				sizes[name] = size / os.Getpagesize()
-				require.NoError(t, syscall.Close(pipe))
-			}
-		}
-		for _, size := range sizes {
-			pages += size
-		}
+	for _, c := range []struct {
+		title, request string
+		rounds         int
+		unit           float64
+	}{{"small call, µs", "100 16", 3 * *rounds, 1e3}, {"32 MiB reply, ms", "1 33554432", *rounds, 1e6}} {
+		times := samples{}
+		interleave(c.rounds, relays, func(name string) {
+			_, _ = fmt.Fprintln(hosts[name].Input, c.request)
+			ns, err := strconv.ParseFloat(hosts[name].Line(), 64)
+			require.NoError(t, err)
+			times.add(name, ns/c.unit)
+		})
+		times.print("gRPC with mTLS through go-plugin, "+c.title, relays, "shim")
 	}
-	fmt.Printf("\nPipe pages held by 64 saturated wrappers: %d of a default quota of 16384\n", pages)
 }

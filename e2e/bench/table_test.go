@@ -14,7 +14,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/harness"
 )
 
-var rounds = flag.Int("rounds", 9, "how often each contestant is measured")
+var rounds = flag.Int("rounds", 41, "how often each contestant is measured")
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
@@ -38,18 +38,24 @@ func quantile(values []float64, q float64) float64 {
 	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)-1)+0.5)]
 }
 
-// print shows each median, the middle half of the samples, and the ratio of
-// subject's median to it.
+// print shows each median and the middle half of the samples, and the same of
+// the ratios to subject. A ratio is taken within a round, so drift cancels.
 func (s samples) print(title string, names []string, subject string) {
 	fmt.Printf("\n%s\n", title)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintf(table, "  \tmedian\tquartiles\t%s ÷ this\n", subject)
+	_, _ = fmt.Fprintf(table, "  \tmedian\tquartiles\t%s ÷ this\tquartiles\n", subject)
 	for _, name := range names {
 		if values := s[name]; len(values) > 0 {
-			median := quantile(values, 0.5)
-			_, _ = fmt.Fprintf(table, "  %s\t%.4g\t%.4g–%.4g\t%.3f\n",
-				name, median, quantile(values, 0.25), quantile(values, 0.75), quantile(s[subject], 0.5)/median)
+			ratios := make([]float64, len(values))
+			for round, value := range values {
+				ratios[round] = s[subject][round] / value
+			}
+			_, _ = fmt.Fprintf(table, "  %s\t%s\t%s\n", name, spread("%.4g", values), spread("%.3f", ratios))
 		}
 	}
 	_ = table.Flush()
+}
+
+func spread(format string, values []float64) string {
+	return fmt.Sprintf(format+"\t"+format+"–"+format, quantile(values, 0.5), quantile(values, 0.25), quantile(values, 0.75))
 }
