@@ -14,14 +14,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/harness"
 )
 
-// crossBuilt returns a real program for another platform.
-func crossBuilt(b *harness.Box, goos, goarch string) string {
-	source, program := b.Write("src/main.go", "package main\nfunc main() {}\n"), b.Path("src/program")
-	build := b.Command("go", "build", "-ldflags=-s", "-o", program, source)
-	build.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "CGO_ENABLED=0")
-	out, err := build.CombinedOutput()
-	require.NoError(b.T, err, "%s", out)
-	return b.Read(program)
+// foreign returns a real program for another platform.
+func foreign(b *harness.Box, goos, goarch string) string {
+	return b.Read(crossBuild(b, goos, goarch, b.Write("src/main.go", "package main\nfunc main() {}\n")))
 }
 
 // patched returns a dynamically linked program with one name in it changed.
@@ -37,9 +32,9 @@ func literal(content string) func(*harness.Box) string {
 
 // brokenProviders are named by what shim has to say of them, cause and remedy.
 var brokenProviders = map[string]func(*harness.Box) string{
-	`was built for linux_s390x, and this machine is linux_.*; install its linux_`:  func(b *harness.Box) string { return crossBuilt(b, "linux", "s390x") },
-	`is a macOS program.*; install its linux_`:                                     func(b *harness.Box) string { return crossBuilt(b, "darwin", "arm64") },
-	`is a Windows program.*; install its linux_`:                                   func(b *harness.Box) string { return crossBuilt(b, "windows", "amd64") },
+	`was built for linux_s390x, and this machine is linux_.*; install its linux_`:  func(b *harness.Box) string { return foreign(b, "linux", "s390x") },
+	`is a macOS program.*; install its linux_`:                                     func(b *harness.Box) string { return foreign(b, "darwin", "arm64") },
+	`is a Windows program.*; install its linux_`:                                   func(b *harness.Box) string { return foreign(b, "windows", "amd64") },
 	`needs the ELF loader /\S+/ld-other-\S+, which does not exist here; .*gcompat`: func(b *harness.Box) string { return patched(b.T, "/ld-linux-", "/ld-other-") },
 	`needs the shared library libq.so.6, which is missing; install that`:           func(b *harness.Box) string { return patched(b.T, "libc.so.6", "libq.so.6") },
 	`truncated or damaged ELF file.*; delete it`:                                   func(b *harness.Box) string { return readFile(b.T, realProvider(b.T))[:100_000] },

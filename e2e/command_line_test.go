@@ -107,11 +107,7 @@ func TestTheBinaryIsSmallStaticAndSelfSufficient(t *testing.T) {
 func TestOtherArchitecturesRunAsNoWrap(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	build := b.Command("go", "build", "-o", b.Path("shim"), "./cmd/shim")
-	build.Dir, build.Env = harness.Root(), append(os.Environ(), "GOARCH=riscv64", "CGO_ENABLED=0")
-	out, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	run := []string{harness.Need(t, "qemu-riscv64"), b.Path("shim"), "run"}
+	run := []string{harness.Need(t, "qemu-riscv64"), crossBuild(b, "linux", "riscv64", "./cmd/shim"), "run"}
 	r := b.Must(append(run, terraform(b, harness.LocalFile), "validate")...)
 	require.Contains(t, r.Stderr, "going on as --no-wrap: plugins can't be intercepted on riscv64")
 	require.Equal(t, 125, b.Run(append(run, "--offline", "*", "true")...).Status)

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strconv"
@@ -44,6 +45,16 @@ func withProvider(b *harness.Box, content string) (tf, provider string) {
 
 func realProvider(t testing.TB) string {
 	return harness.LocalProvider(t) + providerFile
+}
+
+// crossBuild builds a file, or a package of this repository, for another platform.
+func crossBuild(b *harness.Box, goos, goarch, source string) string {
+	program := b.Path(goos + "-" + goarch)
+	build := exec.Command("go", "build", "-ldflags=-s", "-o", program, source)
+	build.Dir, build.Env = harness.Root(), append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "CGO_ENABLED=0")
+	out, err := build.CombinedOutput()
+	require.NoError(b.T, err, "%s", out)
+	return program
 }
 
 // provisioner is a configuration that runs a command during apply.

@@ -43,6 +43,16 @@ func TestProvisionersAreNotTraced(t *testing.T) {
 	}
 }
 
+func TestAnIsolatedScriptsDaemonHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	var daemon int
+	_, err := fmt.Sscan(b.Must(b.Shim(flags("--tmpfs"), "sh", "-c", "sleep 170 >/dev/null 2>&1 & echo $!")...).Stdout, &daemon)
+	require.NoError(t, err)
+	require.NoError(t, syscall.Kill(daemon, syscall.SIGKILL))
+	b.RequireNoSurvivors()
+}
+
 func TestAFollowedScriptsDaemonIsLetGo(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)

@@ -121,3 +121,14 @@ func TestUnusualLaunchesAreWrapped(t *testing.T) {
 	b.Must(b.Shim(flags("--host", "host.sh"), host)...)
 	require.Regexp(t, `/shim-\d+/\w{6}\n`, b.Read("tmp"))
 }
+
+func TestA32BitPluginIsWrappedAndSuchAHostIsNot(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	fake32 := crossBuild(b, "linux", "386", "./e2e/fixtures/fake")
+	if b.Command(fake32, "wait-all").Run() != nil {
+		harness.Skip(t, "%s", "this kernel runs no 386 programs")
+	}
+	require.Contains(t, b.Must(fakeHost(b, nil, fake32)...).Stdout, "|@plugin-shim-")
+	require.Contains(t, b.Must(b.Shim(flags("--host", fake32), fake32, "host", fake32)...).Stderr, "is a 32-bit or execute-only host")
+}

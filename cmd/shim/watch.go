@@ -36,8 +36,6 @@ func watch(args []string) error {
 	w := &watcher{tmpDirs: map[string]bool{}}
 	traced, err := intercept.Serve(args, w.configure)
 	if traced {
-		// Whoever reads the host's stderr must not wait for us.
-		_ = unix.Dup3(0, 2, 0)
 		// Wrappers that were killed along with the host may still be dying.
 		for delay := 10 * time.Millisecond; sweep(w.bases) && delay < 3*time.Second; delay *= 4 {
 			time.Sleep(delay)
@@ -114,6 +112,8 @@ func (w *watcher) end(sawHost, complete bool) {
 			})
 		}
 	}
+	// We may stay for a daemon. Whoever reads the host's stderr must not wait.
+	_ = unix.Dup3(0, 2, 0)
 	bases := slices.Clone(w.bases)
 	briefly(func() { sweep(bases) })
 }

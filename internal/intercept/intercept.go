@@ -55,8 +55,9 @@ type Config struct {
 	Redirect func(Launch) Redirection
 	// Inherited is handed to a `shim run` below this one, which takes over.
 	Inherited []string
-	// Ending is called as the first process exits, before its parent hears of
-	// that. complete says that every plugin launch has passed this watcher.
+	// Ending is called once: when the first process is let go, or as it exits and
+	// before its parent hears of that. complete says that every plugin launch has
+	// passed this watcher.
 	Ending func(sawHost, complete bool)
 	// Warn shows the user a problem.
 	Warn   func(error)

@@ -198,7 +198,10 @@ func (tr *tracer) detach(t *task) {
 func (tr *tracer) forget(tid int) {
 	delete(tr.tasks, tid)
 	delete(tr.early, tid)
-	tr.rootGone = tr.rootGone || tid == tr.root
+	if tid == tr.root {
+		tr.rootGone = true
+		tr.end()
+	}
 }
 
 func (tr *tracer) warnOnce(err error) {

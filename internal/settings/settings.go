@@ -82,7 +82,7 @@ func (s *Settings) Set(f Flag, value string) error {
 // Fill takes from env what is not yet given, of the flags that wanted accepts.
 func (s *Settings) Fill(env []string, wanted func(Flag) bool) error {
 	// A flag also beats a variable that contradicts it.
-	beaten := map[string]bool{"no-wrap": len(s.Wrapper) > 0, "shared-tmp": s.Tmpfs}
+	beaten := map[string]bool{"no-wrap": len(s.Wrapper) > 0 || s.Isolating(), "shared-tmp": s.Tmpfs}
 	for _, f := range Flags {
 		value := environ.Get(env, f.Env)
 		if strings.TrimSpace(value) != "" && !s.Given(f.Name) && !beaten[f.Name] && wanted(f) {
