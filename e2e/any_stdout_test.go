@@ -39,6 +39,13 @@ func TestWhatFollowsTheHandshakePassesThrough(t *testing.T) {
 	require.Equal(t, 9, r.Status)
 }
 
+func TestPackerBefore17KeepsItsThreeFields(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	b.Setenv("PACKER_PLUGIN_MIN_PORT=10000")
+	require.Regexp(t, `^4\|unix\|@plugin-shim-\w+\n$`, b.Must(harness.Shim(t), b.Script("plugin", `echo "4|unix|$TMPDIR/packer-plugin1"`)).Stdout)
+}
+
 func TestAScriptMayLeaveThePluginInTheBackground(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)

@@ -54,11 +54,11 @@ func (p *Plugin) takeStdout(chunk []byte) {
 		p.mu.Unlock()
 		p.writeStderr(noise)
 	}
-	if result.Line == nil && !result.Obsolete {
+	if result.Line == nil {
 		return
 	}
 	p.scanner = handshake.Scanner{}
-	line, err := p.rewrite(result)
+	line, err := p.rewrite(*result.Line)
 	if err == nil {
 		p.passing = true
 		if _, err = io.WriteString(p.out, line+"\n"+string(result.Rest)); err != nil {
@@ -90,11 +90,10 @@ func (p *Plugin) hostIsGoPlugin() bool {
 }
 
 // rewrite returns the handshake that tells the host where to connect.
-func (p *Plugin) rewrite(result handshake.Result) (string, error) {
-	if result.Obsolete {
+func (p *Plugin) rewrite(line handshake.Line) (string, error) {
+	if line.Core == "" && environ.Get(p.env, environ.PackerMinPort) == "" {
 		return "", diagnose.Obsolete(p.name())
 	}
-	line := *result.Line
 	isPath := line.Network == "unix" && !strings.HasPrefix(line.Address, "@")
 	if p.offline && !isPath {
 		return "", &diagnose.Finding{

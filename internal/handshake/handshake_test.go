@@ -28,7 +28,7 @@ func TestOnlyDefaultTrailingFieldsAreDropped(t *testing.T) {
 }
 
 func TestLookalikesAreNoHandshake(t *testing.T) {
-	for _, in := range []string{"", "a|b|c|d", "1|5|udp|x", "1|5|unix|", "1||unix|/s", "-1|5|unix|/s", "1|unix|/s"} {
+	for _, in := range []string{"", "a|b|c|d", "1|5|udp|x", "1|5|unix|", "1||unix|/s", "-1|5|unix|/s", "1|unix|word"} {
 		_, ok := Parse(in)
 		require.False(t, ok, in)
 	}
@@ -47,8 +47,8 @@ func scan(t *testing.T, stdout []byte, next func() int) (all Result) {
 		}
 		require.LessOrEqual(t, len(s.pending), 2*MaxLine)
 		all.Noise = append(all.Noise, r.Noise...)
-		if n == 0 || r.Line != nil || r.Obsolete {
-			return Result{all.Noise, r.Line, r.Obsolete, slices.Concat(r.Rest, stdout)}
+		if n == 0 || r.Line != nil {
+			return Result{all.Noise, r.Line, slices.Concat(r.Rest, stdout)}
 		}
 	}
 }
@@ -76,7 +76,7 @@ func TestScannerEdges(t *testing.T) {
 	bytewise := func() int { return 1 }
 	require.Equal(t, "12|34|unix|/real", scan(t, []byte("12|34|unix|/real\n"), bytewise).Line.String())
 	require.Equal(t, "1|5|unix|/later", scan(t, []byte("1|5|unix|/later"), bytewise).Line.String())
-	require.True(t, scan(t, []byte("2|unix|/tmp/plugin1\n"), bytewise).Obsolete)
+	require.Equal(t, "2|unix|/tmp/plugin1", scan(t, []byte("2|unix|/tmp/plugin1\n"), bytewise).Line.String())
 	require.Nil(t, scan(t, []byte("1|5|unix|/real|grpc|"+strings.Repeat("c", MaxLine)+"\n"), bytewise).Line)
 }
 

@@ -9,7 +9,8 @@ import (
 )
 
 // Line is core|app|network|address[|protocol[|cert[|mux]]]. The versions stay
-// text, so that they are printed exactly as they were read.
+// text, so that they are printed exactly as they were read. Core is empty in the
+// three-field line of Packer before 1.7, and of plugins older than go-plugin.
 type Line struct {
 	Core, App        string
 	Network, Address string
@@ -19,6 +20,9 @@ type Line struct {
 // Parse reads one line, ignoring the space around it as hosts do.
 func Parse(text string) (Line, bool) {
 	f := strings.Split(strings.TrimSpace(text), "|")
+	if len(f) == 3 && isNumber(f[0]) && isNetwork(f[1]) && strings.ContainsAny(f[2], "/:") {
+		return Line{App: f[0], Network: f[1], Address: f[2]}, true
+	}
 	if len(f) < 4 || !isNumber(f[0]) || !isNumber(f[1]) || !isNetwork(f[2]) || strings.TrimSpace(f[3]) == "" {
 		return Line{}, false
 	}
@@ -35,7 +39,7 @@ func (l Line) String() string {
 	if len(extra) == 1 && extra[0] == "netrpc" {
 		extra = nil
 	}
-	return strings.Join(append([]string{l.Core, l.App, l.Network, l.Address}, extra...), "|")
+	return strings.TrimPrefix(strings.Join(append([]string{l.Core, l.App, l.Network, l.Address}, extra...), "|"), "|")
 }
 
 // Carries reports whether path can be part of an address. A '|' or a line break
@@ -62,13 +66,6 @@ func Printable(text string) string {
 }
 
 func breaksField(r rune) bool { return r == '|' || unicode.IsControl(r) }
-
-// isObsolete recognises app|network|address, which plugins printed before
-// go-plugin had a core version.
-func isObsolete(text string) bool {
-	f := strings.Split(strings.TrimSpace(text), "|")
-	return len(f) == 3 && isNumber(f[0]) && isNetwork(f[1]) && strings.ContainsAny(f[2], "/:")
-}
 
 const digits = "0123456789"
 

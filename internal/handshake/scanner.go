@@ -25,14 +25,12 @@ type Scanner struct {
 
 // Result is what one chunk of stdout turned out to hold.
 type Result struct {
-	Noise    []byte // what precedes the handshake
-	Line     *Line  // the handshake, once it is complete
-	Obsolete bool   // a three-field handshake came instead
-	Rest     []byte // what follows the handshake
+	Noise []byte // what precedes the handshake
+	Line  *Line  // the handshake, once it is complete
+	Rest  []byte // what follows the handshake
 }
 
-// Scan takes the next chunk. The scanner's work is done once a result has a
-// Line or is Obsolete.
+// Scan takes the next chunk. The scanner's work is done once a result has a Line.
 func (s *Scanner) Scan(chunk []byte) Result {
 	searched := len(s.pending)
 	data := append(s.pending, chunk...)
@@ -46,9 +44,6 @@ func (s *Scanner) Scan(chunk []byte) Result {
 		if text := data[start:end]; bytes.IndexByte(text, '|') >= 0 {
 			if line, at, ok := s.find(string(text)); ok {
 				return Result{Noise: data[:start+at], Line: &line, Rest: data[end:]}
-			}
-			if !s.cut && isObsolete(string(text)) {
-				return Result{Noise: data[:end], Obsolete: true, Rest: data[end:]}
 			}
 		}
 		start, searched, s.cut = end, end, false
@@ -67,7 +62,7 @@ func (s *Scanner) End() Result {
 	if line, at, ok := s.find(string(text)); ok {
 		return Result{Noise: text[:at], Line: &line}
 	}
-	return Result{Noise: text, Obsolete: !s.cut && isObsolete(string(text))}
+	return Result{Noise: text}
 }
 
 // find returns the handshake that ends text, and its offset.
