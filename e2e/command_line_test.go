@@ -35,6 +35,7 @@ func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
 		{"run --transport tcp true", 125, `"tcp" is not abstract, path or direct`},
 		{"run --log loud true", 125, `"loud" is not trace`},
 		{"run --tmpfs=maybe true", 125, `"maybe" is not true or false`},
+		{"run --tmpfs true -- terraform apply", 125, "write --tmpfs=true"},
 		{"run --offline [ true", 125, "malformed"},
 		{"run --offline a/b true", 125, "globs match file names"},
 		{"run --wrapper 'x true", 125, "unfinished quote"},

@@ -120,18 +120,21 @@ func TestGlobsMatchThePluginWhateverStandsBeforeIt(t *testing.T) {
 			require.Contains(t, r.Stderr, `shim: warning: --offline "bash" matched no plugin`)
 		}
 
-		b.Setenv("TF_PLUGIN_WRAPPER=" + shim + " wrap --offline spy*")
-		b.Must(fakeHost(b, nil, plugin)...)
-		require.False(t, reached(), "flags in the wrapper")
+		for _, args := range []string{"--offline spy*", "--offline [!a-r]py* -- env A=b"} {
+			b.Setenv("TF_PLUGIN_WRAPPER=" + shim + " wrap " + args)
+			b.Must(fakeHost(b, nil, plugin)...)
+			require.False(t, reached(), args)
+		}
 
 		b.Setenv("TF_PLUGIN_WRAPPER=")
 		for name, inner := range map[string][]string{
 			"an inner run can't lift it": append([]string{"env", "-i"}, fakeHost(b, flags("--offline=other", "--log=off"), plugin)...),
 			"nor --no-wrap":              append([]string{"env", "-i"}, fakeHost(b, flags("--no-wrap"), plugin)...),
+			"nor one in a provisioner":   append([]string{b.Write("provisioner", readFile(t, "/bin/bash")), "-c", `"$@"; true`, "-", "env"}, fakeHost(b, flags("--offline=other"), plugin)...),
 			"an unnamed host":            {harness.Fake(t), "host", plugin},
 			"a host that outlives run":   {"sh", "-c", `{ while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "$@"; } &`, "sh", harness.Fake(t), "host", plugin},
 		} {
-			b.Must(b.Shim(flags("--offline=spy*"), inner...)...)
+			b.Must(b.Shim(flags("--offline=spy*", "--host=provisioner"), inner...)...)
 			require.False(t, reached(), name)
 		}
 	})

@@ -42,6 +42,8 @@ func TestEveryWayInWrapsEachLaunchOnce(t *testing.T) {
 	links, realDir := linkDir(b, "links", shim), filepath.Dir(tf)
 	copied := linkDir(b, "copied", b.Write("another-shim", readFile(t, shim)))
 	manager := filepath.Dir(b.Write("tfenv/terraform", "#!/usr/bin/env bash\nv=$(cat /dev/null)\n"+tf+` "$@"`))
+	compiled := filepath.Dir(b.Write("tenv/terraform", readFile(t, harness.Fake(t))))
+	b.Setenv("FAKE_MANAGER=" + b.Script("tenv/tenv", tf+` "$@"`))
 	bouncer := filepath.Dir(b.Script("bounce/terraform", `exec terraform "$@"`))
 	grower := filepath.Dir(b.Script("grow/terraform", `exec terraform "$@" -no-color`))
 	renamed := b.Path("tf-1.3")
@@ -60,6 +62,7 @@ func TestEveryWayInWrapsEachLaunchOnce(t *testing.T) {
 		"and adds an argument":   {[]string{links, grower, realDir}, []string{"env", "terraform", "validate"}},
 		"run, with a link first": {[]string{links, realDir}, b.Shim(nil, "terraform", "validate")},
 		"a version manager":      {[]string{manager}, b.Shim(nil, "terraform", "validate")},
+		"a compiled manager":     {[]string{compiled}, b.Shim(nil, "terraform", "validate")},
 		"a symlink by any name":  {nil, b.Shim(nil, linkDir(b, "switch", renamed)+"/terraform", "validate")},
 		"make":                   {nil, b.Shim(nil, harness.Need(t, "make"))},
 		"a script and a link":    {[]string{links, realDir}, b.Shim(nil, "bash", "-c", "(terraform validate) | cat")},
@@ -97,6 +100,14 @@ func TestAScriptIsNotTracedUnlessThereIsAWrapperToApply(t *testing.T) {
 	require.Contains(t, b.Must(b.Shim(nil, script)...).Stdout, "TracerPid:\t0\n")
 	require.Contains(t, b.Must(b.Shim(flags("--no-wrap"), script)...).Stdout, "TracerPid:\t0\n")
 	require.NotContains(t, b.Must(b.Shim(flags("--wrapper", harness.Shim(t)), script)...).Stdout, "TracerPid:\t0\n")
+}
+
+// Snap's terraform is a link to snap, which executes a setuid program.
+func TestALinkToAProgramOfManyNamesIsNotTraced(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	link := linkDir(b, "snap", "/bin/bash") + "/terraform"
+	require.Equal(t, "TracerPid:\t0\n", b.Must(b.Shim(nil, link, "-c", "grep TracerPid /proc/$$/status; true")...).Stdout)
 }
 
 func TestUnusualLaunchesAreWrapped(t *testing.T) {

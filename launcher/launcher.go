@@ -66,7 +66,7 @@ func Start(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 		return nil, cmd.Err
 	}
 	p := &Plugin{
-		opts: opts, path: inDir(cmd.Dir, cmd.Path), env: cmd.Environ(), offline: opts.offline(cmd.Path),
+		opts: opts, path: inDir(cmd.Dir, cmd.Path), env: cmd.Environ(), offline: opts.offline(cmd),
 		out: orDiscard(cmd.Stdout), errOut: orDiscard(cmd.Stderr),
 		announced: make(chan struct{}), abandoned: make(chan struct{}),
 		explained: make(chan struct{}), done: make(chan struct{}),

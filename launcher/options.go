@@ -3,7 +3,9 @@ package launcher
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -74,6 +76,15 @@ func (o *Options) complete() error {
 	return nil
 }
 
-func (o *Options) offline(path string) bool {
-	return len(glob.Matching(o.Offline, filepath.Base(path))) > 0
+// offline also looks at programs among the arguments, since the command may be
+// a sandbox that starts the plugin.
+func (o *Options) offline(cmd *exec.Cmd) bool {
+	matches := func(path string) bool { return len(glob.Matching(o.Offline, filepath.Base(path))) > 0 }
+	return matches(cmd.Path) || slices.ContainsFunc(cmd.Args[min(1, len(cmd.Args)):], func(arg string) bool {
+		if !matches(arg) {
+			return false
+		}
+		_, err := exec.LookPath(inDir(cmd.Dir, arg))
+		return err == nil
+	})
 }

@@ -121,7 +121,7 @@ func Exec(cmd *exec.Cmd, opts Options) error {
 	if err := opts.complete(); err != nil {
 		return err
 	}
-	if opts.Tmpfs || opts.offline(cmd.Path) {
+	if opts.Tmpfs || opts.offline(cmd) {
 		return errors.New("a plugin that outlives its host can't be isolated")
 	}
 	env := cmd.Environ()

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
 )
 
 // Config says what a process is cut off from.
@@ -48,7 +49,7 @@ type Process struct {
 // A Go host may use a shim of another release, so a changed protocol needs a
 // new command beside this one.
 const (
-	helperCommand = "internal-netns-1"
+	helperCommand = environ.HelperCommand
 	stepExec      = "exec"
 )
 

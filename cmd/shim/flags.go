@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -35,10 +36,12 @@ func parseFlags(s *settings.Settings, args []string, wanted func(settings.Flag) 
 		}
 	}
 	err := parse(set, args)
-	if invalid != nil {
-		err = invalid
+	// "--tmpfs true -- terraform apply" would run true, and seem to succeed.
+	if rest, n := set.Args(), len(args)-set.NArg(); err == nil && n > 0 && len(rest) > 1 && (rest[0] == "true" || rest[0] == "false") &&
+		slices.ContainsFunc(settings.Flags, func(f settings.Flag) bool { return f.Value == "" && "--"+f.Name == args[n-1] }) {
+		err = misuse(args[n-1]+" takes no separate value", "write "+args[n-1]+"="+rest[0])
 	}
-	return set.Args(), err
+	return set.Args(), cmp.Or(invalid, err)
 }
 
 // parse is FlagSet.Parse with errors in our own words.

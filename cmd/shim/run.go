@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"syscall"
@@ -42,17 +43,14 @@ func run(s *settings.Settings, path string, argv, env []string) error {
 	}
 	var wrapper []string
 	self, selfErr := executable()
-	if !s.NoWrap {
-		err := s.Inherit(intercept.TakeOver())
-		if err == nil {
+	err := s.InheritIsolation(env)
+	if err == nil && !s.NoWrap {
+		if err = s.Inherit(intercept.TakeOver()); err == nil {
 			wrapper, err = customWrapper(s, self)
 		}
-		if err == nil {
-			err = s.Check()
-		}
-		if err != nil {
-			return err
-		}
+	}
+	if err = cmp.Or(err, s.Check()); err != nil {
+		return err
 	}
 	log := newLogger(s, false)
 
@@ -60,6 +58,9 @@ func run(s *settings.Settings, path string, argv, env []string) error {
 	// on to all that it starts.
 	env = environ.Without(env, environ.MinPort, environ.PackerMinPort, environ.Versions)
 	env = environ.With(env, s.Environ(settings.All)...)
+	if s.Isolating() {
+		env = environ.With(env, s.Isolation())
+	}
 	name, err := hostTmpDir(s, env)
 	if err != nil {
 		return err

@@ -15,6 +15,10 @@ const (
 	SocketGroup   = "PLUGIN_UNIX_SOCKET_GROUP"
 )
 
+// HelperCommand is the first argument of netns's helper, which has a plugin's
+// environment but is none.
+const HelperCommand = "internal-netns-1"
+
 // Key is the name in a KEY=VALUE entry.
 func Key(entry string) string {
 	key, _, _ := strings.Cut(entry, "=")

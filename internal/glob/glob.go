@@ -12,7 +12,7 @@ func Check(pattern string) error {
 	if strings.Contains(pattern, "/") {
 		return fmt.Errorf("the glob %q has a slash, but globs match file names", pattern)
 	}
-	if _, err := path.Match(pattern, ""); err != nil {
+	if _, err := path.Match(translate(pattern), ""); err != nil {
 		return fmt.Errorf("the glob %q is malformed", pattern)
 	}
 	return nil
@@ -21,9 +21,14 @@ func Check(pattern string) error {
 // Matching returns the patterns that name matches, ignoring letter case.
 func Matching(patterns []string, name string) (matching []string) {
 	for _, pattern := range patterns {
-		if ok, _ := path.Match(strings.ToLower(pattern), strings.ToLower(name)); ok {
+		if ok, _ := path.Match(translate(pattern), strings.ToLower(name)); ok {
 			matching = append(matching, pattern)
 		}
 	}
 	return matching
+}
+
+// translate gives path.Match the shell's [!...] in its own spelling.
+func translate(pattern string) string {
+	return strings.ReplaceAll(strings.ToLower(pattern), "[!", "[^")
 }

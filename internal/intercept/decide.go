@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -41,14 +39,16 @@ func (tr *tracer) syscallStop(t *task) {
 	}
 	switch {
 	case errors.Is(err, unix.ESRCH):
-	case err != nil && t.program.host:
+	case err != nil && t.program.host != noHost:
 		tr.giveUp(t, fmt.Errorf("what %s starts can't be read: %w", t.program.path, err))
 	case err != nil:
 		t.steps = 0
 		t.resume(0)
+	case c.argv1 == environ.HelperCommand:
+		tr.detach(t) // a Go host is isolating the plugin itself
 	case isPlugin(c.marks(), t.program.marks):
 		tr.redirect(t, r, c)
-	case t.program.follow || tr.Hosts.Named(c.path) || tr.runsHost(t, c.path):
+	case t.program.follow || tr.Hosts.Named(c.path) || tr.judge(t, c.path) != noHost:
 		t.next, t.steps = c.path, 0
 		t.resume(0)
 	default:
@@ -66,14 +66,14 @@ func isPlugin(marks, parents []string) bool {
 		slices.ContainsFunc(marks, func(m string) bool { return !slices.Contains(parents, m) })
 }
 
-// runsHost reports whether t starts a host by executing path. A host that
-// executes its own file, as Terraform 0.11 and Packer do, is one by any name.
-func (tr *tracer) runsHost(t *task, path string) bool {
+// judge says whether t starts a host by executing path. A host that executes
+// its own file, as Terraform 0.11 and Packer do, is one by any name.
+func (tr *tracer) judge(t *task, path string) verdict {
 	file := tr.view(t, path)
-	if info, err := os.Stat(file); err == nil && t.program.host && os.SameFile(info, t.program.file) {
-		return true
+	if info, err := os.Stat(file); err == nil && t.program.host != noHost && os.SameFile(info, t.program.file) {
+		return t.program.host
 	}
-	return tr.Hosts.include(path, file)
+	return tr.Hosts.judge(path, file)
 }
 
 // executed sorts out a process that has just become another program.
@@ -91,32 +91,32 @@ func (tr *tracer) executed(leader *task) {
 	} else if err != nil {
 		path = tr.guessPath(t)
 	}
-	host := tr.runsHost(t, path)
-	p := &program{path: path, marks: marks, host: host, follow: !host}
+	p := &program{path: path, marks: marks, host: tr.judge(t, path)}
 	p.file, _ = os.Stat(tr.view(t, path))
 	// Terragrunt may reach Terraform through any script.
-	p.follow = p.follow || tr.Isolating && fileName(path) == "terragrunt"
+	p.follow = tr.Follow && p.host != sureHost || tr.Isolating && fileName(path) == "terragrunt"
 	fresh := &task{tid: t.tid, pid: t.tid, program: p}
 	tr.tasks[t.tid] = fresh
 
 	switch {
 	case t.isPlugin:
 		tr.giveUp(fresh, fmt.Errorf("%s appeared as it was being started", path))
-	case host && err != nil:
+	case p.host != noHost && err != nil:
 		tr.giveUp(fresh, fmt.Errorf("%s is a 32-bit or execute-only host, whose plugins can't be intercepted", path))
-	case host:
+	case p.host != noHost:
 		tr.Logger.Debug("tracing a host", "path", path, "pid", t.tid)
-		tr.sawHost = true
+		tr.sawHost = tr.sawHost || p.host == sureHost
 		fresh.resume(0)
 	case tr.Follow:
 		tr.checkPrivilege(fresh, err != nil)
 		fresh.resume(0)
 	default:
+		tr.checkPrivilege(fresh, err != nil)
 		tr.detach(fresh)
 	}
 }
 
-// checkPrivilege warns of a followed program that has just been denied its
+// checkPrivilege warns of a traced program that has just been denied its
 // setuid or setgid bit.
 func (tr *tracer) checkPrivilege(t *task, unreadable bool) {
 	p, what := t.program, ""
@@ -125,6 +125,8 @@ func (tr *tracer) checkPrivilege(t *task, unreadable bool) {
 		return
 	case p.file != nil && p.file.Mode()&(os.ModeSetuid|os.ModeSetgid) != 0:
 		what = " is setuid or setgid, and"
+	case hasCapabilities(tr.view(t, p.path)):
+		what = " has file capabilities, and"
 	case unreadable && (p.file == nil || !filepath.IsAbs(p.path)):
 		what = " can't be read; if it is setuid, it"
 	default:
@@ -134,6 +136,11 @@ func (tr *tracer) checkPrivilege(t *task, unreadable bool) {
 		Cause:  p.path + what + " runs without its privileges while shim follows the script",
 		Remedy: "put shim run inside the script, directly before the host",
 	})
+}
+
+func hasCapabilities(file string) bool {
+	_, err := unix.Getxattr(file, "security.capability", nil)
+	return err == nil
 }
 
 // giveUp deals with a process whose plugins can't be wrapped.
@@ -146,44 +153,3 @@ func (tr *tracer) giveUp(t *task, why error) {
 	tr.warnOnce(fmt.Errorf("%w, so it runs unwrapped", why))
 	tr.detach(t)
 }
-
-// guessPath names a program whose memory is closed to us.
-func (tr *tracer) guessPath(t *task) string {
-	if t.next != "" || !tr.procWorks {
-		return t.next
-	}
-	if path, err := os.Readlink(procDir(t.tid) + "/exe"); err == nil {
-		return path
-	}
-	name, _ := os.ReadFile(procDir(t.tid) + "/comm")
-	return strings.TrimSpace(string(name))
-}
-
-// view returns the name by which the watcher finds what t calls path.
-func (tr *tracer) view(t *task, path string) string {
-	if !tr.procWorks {
-		return path
-	}
-	if rest, ok := ownPath(path); ok {
-		return procDir(t.tid) + rest
-	}
-	dir := procDir(t.tid) + "/root"
-	if !filepath.IsAbs(path) {
-		dir = procDir(t.tid) + "/cwd/"
-	}
-	if unix.Access(dir, unix.F_OK) != nil {
-		return path // the process is not dumpable
-	}
-	return dir + path
-}
-
-// ownPath returns the part after /proc/self of a path that means something
-// else to each process.
-func ownPath(path string) (rest string, ok bool) {
-	if strings.HasPrefix(path, "/dev/fd/") {
-		return strings.TrimPrefix(path, "/dev"), true
-	}
-	return strings.TrimPrefix(path, "/proc/self"), strings.HasPrefix(path, "/proc/self/")
-}
-
-func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }

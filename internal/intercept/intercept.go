@@ -5,41 +5,7 @@
 // of everything else that a host starts, before its execve.
 package intercept
 
-import (
-	"path/filepath"
-	"slices"
-	"strings"
-
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-)
-
-// KnownHosts are the programs that are hosts without being named as such.
-var KnownHosts = []string{"terraform", "tofu", "terragrunt", "tflint", "packer"}
-
-// Hosts are the lower-case file names of further hosts.
-type Hosts []string
-
-// Named reports whether path has the file name of a host.
-func (h Hosts) Named(path string) bool {
-	name := fileName(path)
-	return slices.Contains(KnownHosts, name) || slices.Contains(h, name)
-}
-
-// Include reports whether executing path starts a host. A script that has a
-// known host's name belongs to a version manager, and is none.
-func (h Hosts) Include(path string) bool { return h.include(path, path) }
-
-// include is Include for a path that this process can open as file.
-func (h Hosts) include(path, file string) bool {
-	if resolved, err := filepath.EvalSymlinks(file); err == nil && !h.Named(path) {
-		path = resolved
-	}
-	return slices.Contains(h, fileName(path)) || h.Named(path) && diagnose.Inspect(file).Format != diagnose.Script
-}
-
-func fileName(path string) string { return strings.ToLower(filepath.Base(path)) }
+import "github.com/hashicorp/go-hclog"
 
 // Config tells the watcher what to trace and what to do with a plugin.
 type Config struct {

@@ -86,6 +86,7 @@ func (e environment) marks() []string {
 // call is the arguments of an execve or execveat.
 type call struct {
 	path, argv0 string
+	argv1       string // its start
 	argv        []uint64
 	environment
 }
@@ -101,6 +102,9 @@ func readCall(tid int, r *registers) (c call, err error) {
 	}
 	if c.argv = m.list(r.argument(first + 1)); len(c.argv) > 0 {
 		c.argv0 = m.text(c.argv[0], unix.PathMax)
+	}
+	if len(c.argv) > 1 {
+		c.argv1 = m.text(c.argv[1], entryPrefix)
 	}
 	c.environment = m.environment(r.argument(first + 2))
 	return c, m.err

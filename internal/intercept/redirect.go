@@ -136,18 +136,3 @@ func (w *rewrite) encode(at uint64) (data []byte, args [3]uint64) {
 	}
 	return data, args
 }
-
-// stablePath returns a name of the plugin that the wrapper will understand.
-// /proc/self/exe would name the wrapper, and a memfd is closed by then.
-func (tr *tracer) stablePath(t *task, path string) string {
-	if rest, ok := ownPath(path); ok && tr.procWorks && t.parent != nil {
-		mine, _ := os.Stat(procDir(t.tid) + rest)
-		if parents, err := os.Stat(procDir(t.parent.pid) + rest); err == nil && os.SameFile(mine, parents) {
-			return procDir(t.parent.pid) + rest
-		}
-	}
-	if !strings.Contains(path, "/") || strings.HasPrefix(path, "-") {
-		return "./" + path // neither a name to look up nor a flag
-	}
-	return path
-}

@@ -14,7 +14,7 @@ import (
 type program struct {
 	path     string
 	file     os.FileInfo // nil if it can't be found
-	host     bool
+	host     verdict
 	follow   bool     // what it starts stays traced
 	threaded bool     // so it is no shell or make, and may be a host that nobody named
 	marks    []string // the entries of its environment that mark a plugin
@@ -155,7 +155,7 @@ func (tr *tracer) born(parent *task, event int) {
 		parent.program.threaded = true
 	} else {
 		child.pid, child.parent, child.shared = child.tid, parent, event == unix.PTRACE_EVENT_VFORK
-		if parent.program.host {
+		if parent.program.host != noHost {
 			child.steps = -1
 		} else if parent.program.threaded {
 			child.steps = strayStepLimit

@@ -20,6 +20,10 @@ const (
 	WrapperVar = "SHIM_INTERNAL_WRAPPER" // a wrapper to run inside the isolation
 )
 
+// IsolationVar repeats a run's isolation for the runs and Go hosts below it,
+// whose own flags would beat the ordinary variables.
+const IsolationVar = "SHIM_INTERNAL_ISOLATION"
+
 // Settings are the flags and variables, checked and made independent of the
 // working directory.
 type Settings struct {
@@ -112,6 +116,18 @@ func (s *Settings) Inherit(env []string) error {
 		}
 	}
 	return s.Fill(env, All)
+}
+
+func isIsolation(f Flag) bool { return f.Name == "offline" || f.Name == "tmpfs" }
+
+// Isolation returns the entry for IsolationVar.
+func (s *Settings) Isolation() string {
+	return IsolationVar + "=" + strings.Join(s.Environ(isIsolation), "\n")
+}
+
+// InheritIsolation adds that of IsolationVar in env.
+func (s *Settings) InheritIsolation(env []string) error {
+	return s.Inherit(strings.Split(environ.Get(env, IsolationVar), "\n"))
 }
 
 // Environ returns the variables that repeat what was given, of the flags that

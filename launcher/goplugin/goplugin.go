@@ -4,6 +4,7 @@
 package goplugin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -114,10 +115,11 @@ func resolve(options []Option) (*config, error) {
 			return nil, err
 		}
 	}
-	err := c.Fill(os.Environ(), func(f settings.Flag) bool { return !f.RunOnly || f.Name == "wrapper" })
-	if err == nil {
-		err = c.Check()
-	}
+	err := cmp.Or(
+		c.Fill(os.Environ(), func(f settings.Flag) bool { return !f.RunOnly || f.Name == "wrapper" }),
+		c.InheritIsolation(os.Environ()),
+		c.Check(),
+	)
 	if err == nil && len(c.Wrapper) > 0 {
 		_, err = exec.LookPath(c.Wrapper[0])
 	}

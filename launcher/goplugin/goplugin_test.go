@@ -135,6 +135,7 @@ func TestInSandboxesAsEachUser(t *testing.T) {
 		sandbox := []string{harness.Need(t, "bwrap"), "--ro-bind", "/", "/", "--dev", "/dev", "--remount-ro", "/dev", "--proc", "/proc"}
 		for name, argv := range map[string][]string{
 			"isolated":            {"env", "PROBE_BROKER=1", "SHIM_OFFLINE=host", "SHIM_TMPFS=1", host},
+			"under shim run":      b.Shim([]string{"--tmpfs"}, "env", "PROBE_BROKER=1", host),
 			"nothing is writable": append(sandbox[:len(sandbox):len(sandbox)], "env", "SHIM_TMPFS=1", host),
 			"only TMPDIR is":      append(sandbox[:len(sandbox):len(sandbox)], "--bind", b.Tmp, b.Tmp, "env", "PROBE_BROKER=1", host),
 		} {
