@@ -62,6 +62,20 @@ func TestAPluginThatIgnoresTermIsKilledAfterItsHost(t *testing.T) {
 	}
 }
 
+func TestAHostKilledAsItLaunchesLeavesNoBarePlugin(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	for range 20 {
+		host := b.Start(fakeHost(b, nil, "-hold", harness.Fake(t))...)
+		for pid := host.Process.Pid; harness.Proc(pid, "Name") != "fake" || childOf(pid) == 0; {
+			require.True(t, harness.Alive(pid))
+		}
+		require.NoError(t, host.Process.Kill())
+	}
+	// A process in mid-execve shows no environment, so one look may miss it.
+	harness.Eventually(t, "something is left", func() bool { return len(b.Survivors())+len(harness.Tree(b.Tmp)) == 0 })
+}
+
 func TestAHostsThreadExitingKillsNothing(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)

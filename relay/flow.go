@@ -1,8 +1,8 @@
 package relay
 
 import (
-	"errors"
 	"fmt"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -98,15 +98,14 @@ func (l *loop) copy(e *end) {
 	if l.buffer == nil {
 		l.buffer = make([]byte, copySize)
 	}
-	n, _, err := unix.Recvfrom(e.fd, l.buffer, unix.MSG_PEEK)
-	switch {
-	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
+	switch n, errno := sendOrRecv(unix.SYS_RECVFROM, e.fd, l.buffer, unix.MSG_PEEK); {
+	case errno == unix.EAGAIN, errno == unix.EINTR:
 		e.blocked = false
-	case err != nil, n == 0:
+	case errno != 0, n == 0:
 		l.finish(e)
 	default:
 		if sent := l.send(e, l.buffer[:n]); sent > 0 {
-			if taken, _ := unix.Read(e.fd, l.buffer[:sent]); taken != sent {
+			if taken, _ := sendOrRecv(unix.SYS_RECVFROM, e.fd, l.buffer[:sent], 0); taken != sent {
 				l.finish(e) // never deliver a byte twice
 			}
 		}
@@ -115,14 +114,20 @@ func (l *loop) copy(e *end) {
 
 // send writes to e's peer and returns how much it took.
 func (l *loop) send(e *end, data []byte) int {
-	n, err := unix.SendmsgN(e.peer.fd, data, nil, nil, unix.MSG_NOSIGNAL)
-	if err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+	n, errno := sendOrRecv(unix.SYS_SENDTO, e.peer.fd, data, unix.MSG_NOSIGNAL)
+	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
 		l.finish(e)
 		return 0
 	}
 	l.stats.Copied += int64(n)
 	e.blocked = n < len(data)
 	return n
+}
+
+// sendOrRecv makes no garbage, unlike the functions of package unix.
+func sendOrRecv(call uintptr, fd int, data []byte, flags uintptr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), flags, 0, 0)
+	return max(int(n), 0), errno
 }
 
 // finish ends the flow from e: its peer reads end-of-file, and whoever writes

@@ -64,11 +64,10 @@ func doctorCommand(args []string) (int, error) {
 // probeCommand has a watcher attach to a process that then exits.
 const probeCommand = "internal-probe"
 
-func probe() error {
+func probe() {
 	if err := intercept.Attach(os.Getenv(intercept.SelfVar), nil); err != nil {
 		fmt.Print(err)
 	}
-	return nil
 }
 
 func tryPtrace(self string) error {

@@ -66,7 +66,8 @@ func dispatch(args []string) (status int, err error) {
 	case name == intercept.Command:
 		return 0, watch(args[1:])
 	case name == probeCommand:
-		return 0, probe()
+		probe()
+		return 0, nil
 	case strings.HasPrefix(name, "-"):
 		return 0, misuse(fmt.Sprintf("expected a command, not the flag %q", args[0]), "flags follow run, wrap or doctor; "+seeHelp)
 	case strings.Contains(name, "/"):

@@ -60,7 +60,7 @@ func (b *Box) Start(argv ...string) *Process {
 	p.Input, err = p.StdinPipe()
 	require.NoError(b.T, err)
 	p.Stdout, p.Stderr = theirs, &p.Errors
-	require.NoError(b.T, p.Cmd.Start())
+	require.NoError(b.T, p.Start())
 	require.NoError(b.T, theirs.Close())
 	p.wait = sync.OnceValue(func() int {
 		_ = p.Wait()
@@ -111,7 +111,7 @@ func (b *Box) Wrap(flags []string, args ...string) (*Process, Plugin) {
 // Proc returns a field of /proc/PID/status, or "" if the process is gone.
 func Proc(pid int, field string) string {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "\n"+field+":")
+	_, rest, _ := strings.Cut("\n"+string(status), "\n"+field+":")
 	value, _, _ := strings.Cut(rest, "\n")
 	return strings.TrimSpace(value)
 }

@@ -59,7 +59,7 @@ func trace(root int, cfg Config) {
 		tasks: map[int]*task{root: {tid: root, pid: root, program: &program{}}},
 		early: map[int]unix.WaitStatus{}, warned: map[string]bool{},
 	}
-	for !tr.rootGone || tr.Isolating || tr.rewriting() {
+	for !tr.rootGone || tr.Isolating || tr.launching() {
 		// Peek first: once we have reaped the root, its parent may go on.
 		var info siginfo
 		_, _, errno := unix.Syscall6(unix.SYS_WAITID, unix.P_ALL, 0, uintptr(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOWAIT|unix.WALL, 0, 0)
@@ -88,14 +88,16 @@ func (tr *tracer) end() {
 	}
 }
 
-// rewriting reports whether letting go now would leave a launch half changed.
-func (tr *tracer) rewriting() bool {
+// launching reports whether a host may have died with a child on its way to
+// execve, which would become an orphan if it were let go now. With no task
+// known, any tracee that remains is such a child.
+func (tr *tracer) launching() bool {
 	for _, t := range tr.tasks {
-		if t.rewrite != nil {
+		if t.rewrite != nil || t.steps != 0 && (t.shared || t.parent == nil) {
 			return true
 		}
 	}
-	return false
+	return len(tr.tasks) == 0
 }
 
 // handle acts on one event. Any request may fail because its tracee was just
@@ -116,7 +118,9 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		_ = ptrace(unix.PTRACE_CONT, tid, 0) // also one that nobody has told of
 		return
 	case t == nil:
-		tr.early[tid] = status
+		if tr.early[tid] = status; len(tr.tasks) == 0 {
+			tr.adoptEarly()
+		}
 		return
 	}
 	switch sig, event := status.StopSignal(), int(status>>16); {
