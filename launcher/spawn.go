@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mattn/go-isatty"
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
@@ -66,7 +67,7 @@ func (p *Plugin) spawn(cmd *exec.Cmd) (err error) {
 	// A plugin's last words can only be had by standing in their way. On a
 	// terminal the user has seen them anyway.
 	stderr, _ := cmd.Stderr.(*os.File)
-	if stderr == nil || !isTerminal(stderr) {
+	if stderr == nil || !isatty.IsTerminal(stderr.Fd()) {
 		if p.stderr, stderr, err = newPump(p.takeStderr); err != nil {
 			return err
 		}
@@ -106,11 +107,6 @@ func (p *Plugin) forkExec(path string, argv []string, attr *syscall.ProcAttr) (i
 		return 0, &os.PathError{Op: "exec", Path: path, Err: err}
 	}
 	return pid, nil
-}
-
-func isTerminal(f *os.File) bool {
-	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
-	return err == nil
 }
 
 // Exec replaces this process with the plugin, for hosts that let a plugin

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/mattn/go-isatty"
 
 	"github.com/plugin-shim/plugin-shim/internal/doctor"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
@@ -37,9 +37,9 @@ func doctorCommand(args []string) (int, error) {
 	}
 	visit.Progress = func(done, total int) {
 		switch {
-		case isTerminal(os.Stderr) && done == total:
+		case isatty.IsTerminal(os.Stderr.Fd()) && done == total:
 			fmt.Fprint(os.Stderr, "\r\x1b[K")
-		case isTerminal(os.Stderr):
+		case isatty.IsTerminal(os.Stderr.Fd()):
 			fmt.Fprintf(os.Stderr, "\rtried %d of %d plugins", done, total)
 		case total >= 5 && done > 0:
 			fmt.Fprintf(os.Stderr, "tried %d of %d plugins\n", done, total)
@@ -53,7 +53,7 @@ func doctorCommand(args []string) (int, error) {
 		encoder.SetIndent("", "  ")
 		err = encoder.Encode(report)
 	} else {
-		_, err = os.Stdout.WriteString(report.Text(isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"))
+		_, err = os.Stdout.WriteString(report.Text(isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"))
 	}
 	if report.Healthy {
 		return 0, err
@@ -77,9 +77,4 @@ func tryPtrace(self string) error {
 		err = errors.New(strings.TrimSpace(string(refusal)))
 	}
 	return err
-}
-
-func isTerminal(f *os.File) bool {
-	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
-	return err == nil
 }
