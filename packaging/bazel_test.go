@@ -19,11 +19,12 @@ import (
 
 // offlineBazel writes a bazelrc under which Bazel needs no registry: each module
 // that Bazel itself depends on becomes a stub.
-func offlineBazel(b *harness.Box) string {
+func offlineBazel(b *harness.Box, home string) string {
 	stubs := b.Root + "/stubs/"
 	rc := "common --registry=file://" + b.Mkdir(b.Root+"/registry") +
 		" --repository_disable_download --lockfile_mode=off --incompatible_autoload_externally=" +
-		" --host_platform=@@platforms//host\n"
+		" --host_platform=@@platforms//host\n" +
+		"build --sandbox_add_mount_pair=" + home + "\n" // the sandbox hides /tmp, where a checkout may be
 	for _, name := range strings.Fields(
 		"rules_license buildozer platforms zlib protobuf rules_java rules_cc rules_python rules_shell apple_support") {
 		b.Write(stubs+name+"/MODULE.bazel", fmt.Sprintf("module(name = %q)", name))
@@ -64,7 +65,7 @@ func TestBazelExample(t *testing.T) {
 	// An output base as long as the default one in a home directory.
 	base := b.Root + "/home/.cache/bazel/_bazel_user/" + strings.Repeat("0", 32)
 	t.Cleanup(func() { b.Run("chmod", "-R", "u+w", base) })
-	start := []string{home + "/bin/bazel", "--output_base=" + base, "--bazelrc=" + offlineBazel(b)}
+	start := []string{home + "/bin/bazel", "--output_base=" + base, "--bazelrc=" + offlineBazel(b, home)}
 	bazel := func(args ...string) []string { return append(start[:len(start):len(start)], args...) }
 
 	// The probe shows that the example's settings give an action no network.
