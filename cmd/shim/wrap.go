@@ -130,8 +130,8 @@ func catchSignals() <-chan os.Signal {
 	return signals
 }
 
-// endWithHost stops the plugin once nobody reads our stdout or our stderr. That
-// shows a host's death when it is not our parent, or died before we looked.
+// endWithHost stops the plugin once both stdout and stderr have lost their reader.
+// That shows a host's death when it is not our parent, or died before we looked.
 func endWithHost(plugin *launcher.Plugin) {
 	if awaitNoReader(1, -1) && awaitNoReader(2, -1) {
 		plugin.Stop()

@@ -107,12 +107,13 @@ func (tr *tracer) executed(leader *task) {
 		tr.Logger.Debug("tracing a host", "path", path, "pid", t.tid)
 		tr.sawHost = tr.sawHost || p.host == sureHost
 		fresh.resume(0)
-	case tr.Follow:
-		tr.checkPrivilege(fresh, err != nil)
-		fresh.resume(0)
 	default:
 		tr.checkPrivilege(fresh, err != nil)
-		tr.detach(fresh)
+		if tr.Follow {
+			fresh.resume(0)
+		} else {
+			tr.detach(fresh)
+		}
 	}
 }
 

@@ -103,7 +103,7 @@ func (tr *tracer) launching() bool {
 // handle acts on one event. Any request may fail because its tracee was just
 // killed; the death then comes as an event of its own.
 func (tr *tracer) handle(tid int, status unix.WaitStatus) {
-	t := tr.tasks[tid]
+	t, event := tr.tasks[tid], int(status>>16)
 	switch {
 	case !status.Stopped():
 		tr.forget(tid)
@@ -111,7 +111,7 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 			tr.adoptEarly()
 		}
 		return
-	case int(status>>16) == unix.PTRACE_EVENT_EXIT:
+	case event == unix.PTRACE_EVENT_EXIT:
 		if tid == tr.root {
 			tr.end()
 		}
@@ -123,7 +123,7 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		}
 		return
 	}
-	switch sig, event := status.StopSignal(), int(status>>16); {
+	switch sig := status.StopSignal(); {
 	case sig == unix.SIGTRAP|0x80:
 		tr.syscallStop(t)
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:

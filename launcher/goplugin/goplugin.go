@@ -84,6 +84,10 @@ func Configure(cfg *plugin.ClientConfig, options ...Option) error {
 		return fmt.Errorf("goplugin: %w", err)
 	}
 
+	if c.KeepOrphans {
+		return c.throughBinary(cfg)
+	}
+
 	sockets := plugin.UnixSocketConfig{}
 	if cfg.UnixSocketConfig != nil {
 		sockets = *cfg.UnixSocketConfig
@@ -91,9 +95,6 @@ func Configure(cfg *plugin.ClientConfig, options ...Option) error {
 	req := shortdir.Request{Env: os.Environ(), Spare: c.Dir, Reserve: len(socketDirName), Isolated: c.Isolating(), Group: sockets.Group != ""}
 	if sockets.TempDir != "" {
 		req.Env = environ.With(req.Env, "TMPDIR="+sockets.TempDir)
-	}
-	if c.KeepOrphans {
-		return c.throughBinary(cfg)
 	}
 	name, err := shortdir.Find(req)
 	if err != nil && c.Tmpfs {
@@ -138,10 +139,10 @@ func (c *config) throughBinary(cfg *plugin.ClientConfig) error {
 	if err := verify(cfg.SecureConfig, cmd); err != nil {
 		return err
 	}
-	args := []string{"shim", "wrap"}
+	args, given := []string{"shim", "wrap"}, c.Environ(settings.ForWrap)
 	for _, f := range settings.Flags {
 		if !f.RunOnly && c.Given(f.Name) {
-			args = append(args, "--"+f.Name+"="+environ.Get(c.Environ(settings.All), f.Env))
+			args = append(args, "--"+f.Name+"="+environ.Get(given, f.Env))
 		}
 	}
 	path := cmd.Path
