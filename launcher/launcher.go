@@ -1,56 +1,33 @@
 // Package launcher runs one plugin's life: it gives the plugin a short private
 // TMPDIR, starts it, rewrites its handshake, relays its socket, and cleans up.
+//
+// If your host uses go-plugin, start with package goplugin, which needs one call.
+// Otherwise call [Start] in place of [exec.Cmd.Start], read the handshake from
+// the command's Stdout, and end with [Plugin.Stop] and [Plugin.Wait].
+//
+// Inside `shim run`, that run's isolation applies as well as [Options].
 package launcher
 
 import (
-	"io"
 	"os/exec"
-	"path/filepath"
-	"sync"
-	"sync/atomic"
 	"syscall"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/lifecycle"
 )
 
-// grace is the time between Stop's TERM and its KILL. go-plugin allows the same.
-const grace = 2 * time.Second
-
 // Plugin is a running plugin. Its methods may be called from any goroutine.
-type Plugin struct {
-	opts    Options
-	path    string // of the plugin itself, whatever wraps it
-	env     []string
-	offline bool
-
-	tmp            *tempDirs
-	process        *process
-	stdout, stderr *pump // stderr is nil if the plugin has the caller's own
-	out, errOut    io.Writer
-
-	scanner   handshake.Scanner // belongs to stdout's pump
-	passing   bool              // likewise: the host has its handshake
-	announced chan struct{}     // closed once the handshake is dealt with
-
-	errMu sync.Mutex // orders writes to errOut
-
-	mu           sync.Mutex
-	words, noise diagnose.LastWords // of stderr, and of stdout before the handshake
-	endpoint     *endpoint
-	failure      error
-
-	signalled atomic.Uint64 // the set of signals that were asked for
-	stop      func()
-	abandoned chan struct{} // closed when output need no longer be delivered
-	abandon   func()
-	explained chan struct{} // closed once the plugin's end is reported
-	done      chan struct{}
-	status    int
-}
+//
+//	starting ── prints its handshake ──▶ serving
+//	   │                                    │ exits, or is stopped
+//	   │ exits, or is stopped               ▼
+//	   └────────────────────────────────▶ draining ── the host has read all ──▶ ended
+//
+// Wait returns in the last state, with an error if the plugin never served.
+// Signal(SIGKILL) cuts draining short.
+//
+// Keep the Plugin for as long as the host may dial its address. Until it is
+// collected, no other user can take that name.
+type Plugin struct{ plugin *lifecycle.Plugin }
 
 // Start launches the plugin that cmd describes; cmd itself is only read. Its
 // Stdin must be nil or an *os.File.
@@ -59,107 +36,45 @@ type Plugin struct {
 // cmd.Stderr receives the plugin's stderr, and what it printed to stdout before
 // the handshake. The plugin is killed if this process dies.
 func Start(cmd *exec.Cmd, opts Options) (*Plugin, error) {
-	if err := opts.complete(); err != nil {
+	decision, settings, err := opts.decide(cmd, false)
+	if err != nil {
 		return nil, err
 	}
-	if cmd.Err != nil {
-		return nil, cmd.Err
+	plugin, err := lifecycle.Start(decision, cmd, settings)
+	if err != nil {
+		return nil, public(err)
 	}
-	p := &Plugin{
-		opts: opts, path: inDir(cmd.Dir, cmd.Path), env: cmd.Environ(), offline: opts.offline(cmd),
-		out: orDiscard(cmd.Stdout), errOut: orDiscard(cmd.Stderr),
-		announced: make(chan struct{}), abandoned: make(chan struct{}),
-		explained: make(chan struct{}), done: make(chan struct{}),
-	}
-	p.abandon = sync.OnceFunc(func() { close(p.abandoned) })
-	p.stop = sync.OnceFunc(func() { go p.terminate() })
+	return &Plugin{plugin}, nil
+}
 
-	p.scanner = p.newScanner()
-
-	var err error
-	if p.tmp, err = prepareTempDirs(p.env, &p.opts, p.offline); err != nil {
-		return nil, err
+// Exec replaces this process with the plugin, for hosts that let a plugin
+// outlive them and reattach by its pid. The plugin gets TMPDIR, or opts.Dir,
+// under a short name that lasts, and no relay. It can't be isolated. Of cmd,
+// only Path, Args and Env count. Exec returns only on failure.
+func Exec(cmd *exec.Cmd, opts Options) error {
+	decision, settings, err := opts.decide(cmd, true)
+	if err != nil {
+		return err
 	}
-	if err := p.spawn(cmd); err != nil {
-		p.tmp.remove()
-		return nil, err
-	}
-	go p.supervise()
-	return p, nil
+	return public(lifecycle.Exec(decision, settings))
 }
 
 // Pid is the plugin's process id.
-func (p *Plugin) Pid() int { return p.process.pid }
+func (p *Plugin) Pid() int { return p.plugin.Pid() }
 
 // Signal sends sig to the plugin. A death by a signal that was asked for is not
 // reported. If the plugin has already exited, a signal that would have ended it
 // ends the wait for the host to read its last bytes.
-func (p *Plugin) Signal(sig syscall.Signal) {
-	p.signalled.Or(1 << sig)
-	sent := p.process.signal(sig)
-	if sig == unix.SIGKILL || !sent && (sig == unix.SIGTERM || sig == unix.SIGHUP || sig == unix.SIGQUIT) {
-		p.abandon()
-	}
-}
+func (p *Plugin) Signal(sig syscall.Signal) { p.plugin.Signal(sig) }
 
 // Stop ends the plugin: TERM now, and KILL if it still runs two seconds later.
 // It does not wait.
-func (p *Plugin) Stop() { p.stop() }
+func (p *Plugin) Stop() { p.plugin.Stop() }
 
 // Wait returns once the plugin has ended, its output is delivered and its
 // directory is cleaned. The status is the plugin's, or 128+n for a signal. The
 // error says why the plugin never came to serve, and is nil if it did.
 func (p *Plugin) Wait() (status int, err error) {
-	<-p.done
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.status, p.failure
-}
-
-func (p *Plugin) terminate() {
-	p.Signal(unix.SIGTERM)
-	if !within(grace, p.done) {
-		p.Signal(unix.SIGKILL)
-	}
-}
-
-func (p *Plugin) name() string { return filepath.Base(p.path) }
-
-func inDir(dir, path string) string {
-	if dir == "" || filepath.IsAbs(path) {
-		return path
-	}
-	return dir + "/" + path
-}
-
-func orDiscard(w io.Writer) io.Writer {
-	if w == nil {
-		return io.Discard
-	}
-	return w
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-func within(limit time.Duration, c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	case <-time.After(limit):
-		return false
-	}
-}
-
-// background runs f, and closes the channel when it has returned.
-func background(f func()) <-chan struct{} {
-	done := make(chan struct{})
-	go func() { defer close(done); f() }()
-	return done
+	status, err = p.plugin.Wait()
+	return status, public(err)
 }

@@ -1,15 +1,16 @@
 package launcher
 
 import (
-	"errors"
 	"fmt"
+	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/plugin-shim/plugin-shim/internal/glob"
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/lifecycle"
+	"github.com/plugin-shim/plugin-shim/internal/policy"
 )
 
 // Transport is what a host dials.
@@ -30,13 +31,16 @@ type Options struct {
 	Dir string
 	// SharedTmp makes the plugin's TMPDIR the host's, under a short name.
 	SharedTmp bool
-	// Offline holds globs. A plugin whose file name matches one, in any letter
-	// case, gets loopback and no other network.
+	// Offline holds patterns, as for --offline. A plugin that matches one has no
+	// network.
 	Offline []string
 	// Tmpfs makes the plugin's TMPDIR a tmpfs that ends with it.
 	Tmpfs bool
-	// Helper is the path of the shim binary that sets up Offline and Tmpfs. If
-	// it is empty, the running program must call netns.Init.
+	// Policy is the path of a policy file. A process reads each file once, so that
+	// no plugin can loosen it for the next.
+	Policy string
+	// Helper is the path of the shim binary that sets up Offline, Tmpfs and Policy.
+	// If it is empty, the running program must call netns.Init.
 	Helper string
 	// Wrapper is a path and arguments to put before the plugin.
 	Wrapper []string
@@ -51,40 +55,52 @@ type Options struct {
 	Notify func(error)
 }
 
-func (o *Options) complete() error {
-	if o.Logger == nil {
-		o.Logger = hclog.NewNullLogger()
+func (o Options) decide(cmd *exec.Cmd, inPlace bool) (policy.Decision, lifecycle.Options, error) {
+	settings := lifecycle.Options{Shim: o.Helper, Dedicated: o.Dedicated, Logger: o.Logger}
+	if o.Notify != nil {
+		settings.Notify = func(err error) { o.Notify(public(err)) }
 	}
-	if o.Notify == nil {
-		o.Notify = func(err error) { o.Logger.Error(err.Error()) }
+	c, err := o.config()
+	if err == nil {
+		err = cmd.Err
 	}
-	switch o.Transport {
-	case "":
-		o.Transport = Abstract
-	case Abstract, Path, Direct:
-	default:
-		return fmt.Errorf("unknown transport %q", o.Transport)
+	ownIsolation := c.Isolating()
+	if err == nil {
+		err = c.InheritIsolation(os.Environ())
 	}
-	if o.Tmpfs && o.SharedTmp {
-		return errors.New("a tmpfs can't be the shared TMPDIR")
+	if err == nil {
+		err = c.Check()
 	}
-	for _, pattern := range o.Offline {
-		if err := glob.Check(pattern); err != nil {
-			return err
-		}
+	if err != nil {
+		return policy.Decision{}, settings, err
 	}
-	return nil
+	if o.Helper == "" && !ownIsolation && c.Isolating() { // this program has no reason to call netns.Init
+		settings.Shim = c.OuterShim()
+	}
+	c.KeepOrphans = inPlace
+	return lifecycle.Decide(c, &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Environ()}, false), settings, nil
 }
 
-// offline also looks at programs among the arguments, since the command may be
-// a sandbox that starts the plugin.
-func (o *Options) offline(cmd *exec.Cmd) bool {
-	matches := func(path string) bool { return len(glob.Matching(o.Offline, filepath.Base(path))) > 0 }
-	return matches(cmd.Path) || slices.ContainsFunc(cmd.Args[min(1, len(cmd.Args)):], func(arg string) bool {
-		if !matches(arg) {
-			return false
+func (o Options) config() (config.Config, error) {
+	// Only Terraform and OpenTofu are known to throw logs away.
+	c := config.Config{Transport: string(o.Transport), Dir: o.Dir, SharedTmp: config.No, Tmpfs: o.Tmpfs, Wrapper: o.Wrapper, KeepLogs: true}
+	if o.SharedTmp {
+		c.SharedTmp = config.Yes
+	}
+	if !slices.Contains([]Transport{"", Abstract, Path, Direct}, o.Transport) {
+		return c, fmt.Errorf("unknown transport %q", o.Transport)
+	}
+	for _, text := range o.Offline {
+		pattern, err := config.ParsePattern(text)
+		if err != nil {
+			return c, err
 		}
-		_, err := exec.LookPath(inDir(cmd.Dir, arg))
-		return err == nil
-	})
+		c.Offline = append(c.Offline, pattern)
+	}
+	if o.Policy != "" {
+		rules, err := config.LoadPolicy(o.Policy)
+		c.Policies = []config.Policy{rules}
+		return c, err
+	}
+	return c, nil
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
-// door is the connection being made. When it can't be completed yet, the
+// pendingConn is the connection being made. When it can't be completed yet, the
 // listener leaves the epoll set and later clients wait in its backlog.
-type door struct {
+type pendingConn struct {
 	client, server int // -1 when there is none
 	retry          time.Time
 	delay          time.Duration // 0 unless paused
@@ -21,13 +21,13 @@ type door struct {
 
 const maxDelay = 500 * time.Millisecond
 
-func (d *door) due() bool { return d.delay > 0 && !time.Now().Before(d.retry) }
+func (d *pendingConn) due() bool { return d.delay > 0 && !time.Now().Before(d.retry) }
 
-// hurry brings a retry forward, because descriptors have been freed.
-func (d *door) hurry() { d.retry = time.Time{} }
+// retryNow brings a retry forward, because descriptors have been freed.
+func (d *pendingConn) retryNow() { d.retry = time.Time{} }
 
 // timeout is for epoll_wait.
-func (d *door) timeout() int {
+func (d *pendingConn) timeout() int {
 	if d.delay == 0 {
 		return -1
 	}
@@ -35,7 +35,7 @@ func (d *door) timeout() int {
 }
 
 func (l *loop) accept() {
-	d := &l.door
+	d := &l.pending
 	err := l.connect()
 	switch {
 	case err != nil:
@@ -58,7 +58,7 @@ func (l *loop) accept() {
 
 // connect pairs one client with the server. An error means: try again later.
 func (l *loop) connect() (err error) {
-	d := &l.door
+	d := &l.pending
 	if d.server < 0 {
 		if d.server, err = sock.New(unix.SOCK_NONBLOCK); err != nil {
 			return err
@@ -96,10 +96,10 @@ func (l *loop) connect() (err error) {
 	return nil
 }
 
-func (l *loop) closeDoor() {
+func (l *loop) stopAccepting() {
 	if l.Listener >= 0 {
 		_ = l.control(unix.EPOLL_CTL_DEL, l.Listener, 0)
-		closeAll(l.Listener, l.door.client, l.door.server)
-		l.Listener, l.door = -1, door{client: -1, server: -1}
+		closeAll(l.Listener, l.pending.client, l.pending.server)
+		l.Listener, l.pending = -1, pendingConn{client: -1, server: -1}
 	}
 }

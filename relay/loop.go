@@ -14,18 +14,19 @@ type loop struct {
 	Config
 	epoll, wake int
 	ends        map[int32]*end
-	door        door
+	pending     pendingConn
 	pipes       pipes
 	buffer      []byte // for copying; made on first need
 	wide        int    // sockets with an enlarged send buffer
 	streak      int    // bytes since the last small message
 	batch       bool   // the goroutine holds a thread with the policy SCHED_BATCH
+	lastRequest time.Time
 	reported    map[string]bool
 	stats       Stats
 }
 
 func newLoop(cfg Config) (*loop, error) {
-	l := &loop{Config: cfg, ends: map[int32]*end{}, reported: map[string]bool{}, door: door{client: -1, server: -1}}
+	l := &loop{Config: cfg, ends: map[int32]*end{}, reported: map[string]bool{}, pending: pendingConn{client: -1, server: -1}}
 	var errs [4]error
 	var room [2]int
 	l.epoll, errs[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -46,7 +47,7 @@ func (l *loop) run(r *Relay) {
 	var events [64]unix.EpollEvent
 	for busy := false; !r.closed.Load(); {
 		if r.draining.Load() {
-			l.closeDoor()
+			l.stopAccepting()
 			if len(l.ends) == 0 {
 				return
 			}
@@ -57,7 +58,7 @@ func (l *loop) run(r *Relay) {
 			return
 		}
 		busy = n > 0
-		knock := l.door.due()
+		shouldAccept := l.pending.due()
 		for _, event := range events[:n] {
 			switch e := l.ends[event.Fd]; {
 			case e != nil:
@@ -65,11 +66,11 @@ func (l *loop) run(r *Relay) {
 			case int(event.Fd) == l.wake:
 				_, _ = unix.Read(l.wake, make([]byte, 8))
 			case int(event.Fd) == l.Listener:
-				knock = true
+				shouldAccept = true
 			}
 		}
 		// Accept last: a new socket may reuse a number that the batch mentions.
-		if knock {
+		if shouldAccept {
 			l.accept()
 		}
 	}
@@ -86,7 +87,9 @@ func (l *loop) wait(events []unix.EpollEvent, busy bool) (int, error) {
 	timeout := int(lull.Milliseconds())
 	if !busy {
 		l.rest()
-		timeout = l.door.timeout()
+		if timeout = l.pending.timeout(); l.Idle != nil {
+			l.Idle(l.stats)
+		}
 	} else if l.Dedicated {
 		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(l.epoll),
 			uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(timeout), 0, 0)
@@ -110,9 +113,25 @@ func (l *loop) serve(e *end, events uint32) {
 		l.move(e.peer)
 	}
 	if events&^unix.EPOLLOUT != 0 && !e.finished && !e.blocked {
+		l.announce(e)
 		l.move(e)
 	}
 	l.settle(e)
+}
+
+// announce makes the calls that come before bytes from e.
+func (l *loop) announce(e *end) {
+	switch {
+	case e.server && l.Greeting != nil:
+		start := make([]byte, 16)
+		if n, _ := sendOrRecv(unix.SYS_RECVFROM, e.fd, start, unix.MSG_PEEK); n > 0 {
+			l.Greeting(start[:n])
+			l.Greeting = nil
+		}
+	case !e.server && l.BeforeRequest != nil && time.Since(l.lastRequest) >= time.Millisecond:
+		l.lastRequest = time.Now()
+		l.BeforeRequest()
+	}
 }
 
 // settle closes a connection whose directions have both finished, and
@@ -127,7 +146,7 @@ func (l *loop) settle(e *end) {
 	}
 	l.drop(e)
 	l.drop(e.peer)
-	l.door.hurry()
+	l.pending.retryNow()
 }
 
 // watch keeps e's place in the epoll set up to date. The set is
@@ -177,7 +196,7 @@ func (l *loop) close() {
 	for _, e := range l.ends {
 		l.drop(e)
 	}
-	l.closeDoor()
+	l.stopAccepting()
 	l.rest()
 	l.pipes.closeIdle()
 	closeAll(l.epoll, l.wake)

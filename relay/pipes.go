@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These bound a relay's share of its user's pipe quota. With one pipe grown and
-// the others at the default 16 pages, 64 relays hold 7,168 of the default 16,384.
+// These bound a relay's share of its user's pipe quota. docs/performance.md has
+// the figure for a whole wrapper.
 // A flow keeps a pipe only while its reader lags, and copies when none is free.
 const (
 	maxPipes    = 4

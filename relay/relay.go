@@ -1,6 +1,9 @@
 // Package relay moves bytes between pairs of unix stream sockets with
 // splice(2), so that they never enter this process's memory.
 //
+// Call [Start] with a listening socket and a function that connects to the
+// server, and end with [Relay.Drain] or [Relay.Close].
+//
 // One goroutine serves all connections from one epoll set. A connection costs
 // two descriptors and no thread or buffer. Half-closes are passed on; ancillary
 // data such as descriptors is not.
@@ -28,6 +31,13 @@ type Config struct {
 	// ServerClosed is called before a client is told that the server closed a
 	// connection that the client was still using.
 	ServerClosed func()
+	// BeforeRequest is called before a client's bytes are passed on, at most once
+	// in a millisecond.
+	BeforeRequest func()
+	// Greeting is shown the start of the first bytes that the server sends.
+	Greeting func(start []byte)
+	// Idle is called when traffic has stopped for a moment.
+	Idle func(Stats)
 	// Trouble is told of what the relay works around or refuses, once for each
 	// kind of trouble.
 	Trouble func(error)

@@ -15,7 +15,13 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
+	"github.com/plugin-shim/plugin-shim/internal/command/run"
+	"github.com/plugin-shim/plugin-shim/internal/command/watch"
+	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/lifecycle"
 	"github.com/plugin-shim/plugin-shim/netns"
 )
 
@@ -25,7 +31,7 @@ var version string
 // The watcher traces the first thread, so main has to stay on it to execute the
 // host. A wrapper spares itself the thread that locking one costs.
 func init() {
-	if len(os.Args) < 2 || os.Args[1] != "wrap" || isLink() {
+	if len(os.Args) < 2 || os.Args[1] != "wrap" || run.IsLink() {
 		runtime.LockOSThread()
 	}
 }
@@ -36,14 +42,15 @@ func main() {
 	if errors.Is(err, flag.ErrHelp) {
 		printHelp()
 	} else if err != nil {
-		status = report(err)
+		fmt.Fprint(os.Stderr, diagnose.Render(err))
+		_, _, status = diagnose.Split(err)
 	}
 	os.Exit(status)
 }
 
 func dispatch(args []string) (status int, err error) {
-	if isLink() {
-		return 0, runLink(args)
+	if run.IsLink() {
+		return 0, run.Link(args)
 	}
 	if len(args) == 0 {
 		return 0, misuse("no command given", "try 'shim run -- terraform plan', or see 'shim help'")
@@ -63,19 +70,78 @@ func dispatch(args []string) (status int, err error) {
 		}
 		fmt.Println("shim", buildVersion())
 		return 0, nil
-	case name == intercept.Command:
-		return 0, watch(args[1:])
-	case name == probeCommand:
-		probe()
+	case name == watch.Command:
+		return 0, watch.Main(args[1:])
+	case name == lifecycle.KeeperCommand:
+		return 0, lifecycle.Keep(args[1:])
+	case name == doctor.ProbeCommand:
+		doctor.Probe()
 		return 0, nil
 	case strings.HasPrefix(name, "-"):
 		return 0, misuse(fmt.Sprintf("expected a command, not the flag %q", args[0]), "flags follow run, wrap or doctor; "+seeHelp)
 	case strings.Contains(name, "/"):
 		return wrapCommand(append([]string{"--"}, args...))
-	case extraHosts().Named(name):
+	case run.IsHostName(name):
 		return 0, hostNotPlugin(args)
 	}
 	return 0, misuse(fmt.Sprintf("unknown command %q", args[0]), "the commands are run, wrap, doctor, version and help; a plugin's path needs a slash")
+}
+
+func runCommand(args []string) error {
+	flags, argv, err := config.ParseFlags(args, config.ForRun)
+	switch {
+	case err != nil:
+		return badFlags(err)
+	case len(argv) == 0:
+		return misuse("run needs a host to run", "for example: shim run -- terraform plan")
+	}
+	return run.Main(flags, argv)
+}
+
+func wrapCommand(args []string) (int, error) {
+	if len(args) > 2 && args[0] == config.MessageFlag {
+		return wrap.Redirected(args[2:]), nil
+	}
+	flags, argv, err := config.ParseFlags(args, config.ForWrap)
+	switch {
+	case err != nil:
+		err = badFlags(err)
+	case len(argv) == 0:
+		err = misuse("wrap needs a plugin to start", "for example: shim wrap -- ./terraform-provider-local")
+	case !wrap.StartedByHost() && run.IsHostName(argv[0]):
+		err = hostNotPlugin(argv)
+	default:
+		return wrap.Main(flags, argv), nil
+	}
+	if wrap.StartedByHost() && !errors.Is(err, flag.ErrHelp) {
+		return wrap.NotStarted(err), nil
+	}
+	return 0, err
+}
+
+func doctorCommand(args []string) (int, error) {
+	var visit doctor.Visit
+	set := flag.NewFlagSet("", flag.ContinueOnError)
+	set.BoolVar(&visit.JSON, "json", false, "")
+	for _, name := range []string{"policy", "offline"} {
+		set.Func(name, "", func(value string) error {
+			visit.Flags = append(visit.Flags, config.Setting{Name: name, Value: value})
+			return nil
+		})
+	}
+	for len(args) > 0 { // a flag may come after a target
+		if err := config.Parse(set, args); err != nil {
+			return 0, badFlags(err)
+		}
+		if args = set.Args(); len(args) > 0 {
+			visit.Targets, args = append(visit.Targets, args[0]), args[1:]
+		}
+	}
+	healthy, err := doctor.Main(visit)
+	if healthy {
+		return 0, err
+	}
+	return 1, err
 }
 
 func buildVersion() string {

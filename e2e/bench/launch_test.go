@@ -35,12 +35,13 @@ func toHandshake(b *harness.Box, argv ...string) float64 {
 func BenchmarkLaunch(t *testing.B) {
 	b := harness.New(t, 40)
 	b.Setenv("PAIR_COOKIE=pair")
-	names := []string{"bare", "shim"}
+	names, policy := []string{"bare", "shim", "shim --policy"}, b.Write("policy.toml", benchPolicy+"env = [\"PAIR_COOKIE\"]\n")
 	for _, plugin := range [][2]string{
 		{"a Go program that only listens", harness.Fake(t)},
 		{"a trivial go-plugin plugin", harness.Build(t, "plugin", "e2e/fixtures/pair", "./plugin")},
 	} {
 		argv := map[string][]string{"bare": {plugin[1]}, "shim": {harness.Shim(t), "wrap", plugin[1]}}
+		argv["shim --policy"] = []string{harness.Shim(t), "wrap", "--policy", policy, plugin[1]}
 		times := samples{}
 		interleave(10**rounds, names, func(name string) { times.add(name, toHandshake(b, argv[name]...)) })
 		times.print("Launch to handshake of "+plugin[0]+", ms", names, "shim")
@@ -60,17 +61,31 @@ func BenchmarkCrowdedTmpdir(t *testing.B) {
 	times.print("Launch to handshake with 100,000 other files in TMPDIR, ms", names, "crowded")
 }
 
-func BenchmarkTerraformPlan(t *testing.B) {
-	b, tf := harness.New(t, 40), harness.Terraform(t)
-	b.Init(tf, strings.Replace(harness.LocalFile, `"hello.txt"`, "\"${count.index}.txt\"\n  count = 500", 1), harness.LocalProvider(t))
-	argv := map[string][]string{"bare": {tf, "plan"}, "shim": b.Shim(nil, tf, "plan"), "direct": b.Shim([]string{"--transport=direct"}, tf, "plan")}
-	names, times := []string{"bare", "shim", "direct"}, samples{}
-	interleave(*rounds, names, func(name string) {
-		start := time.Now()
-		require.Contains(t, b.Must(argv[name]...).Stdout, "500 to add")
-		times.add(name, time.Since(start).Seconds())
-	})
-	times.print("Terraform 1.3.9, plan of 500 resources, s", names, "shim")
+// BenchmarkFootprint looks at shim's processes in the middle of a real apply.
+func BenchmarkFootprint(t *testing.B) {
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.InitWith(tf, localFiles(300, "")+`resource "local_file" "last" {
+  filename   = "last"
+  content    = ""
+  depends_on = [local_file.f]
+  provisioner "local-exec" { command = "touch started; until [ -e go ]; do sleep 0.05; done" }
+}`, "local")
+	for i := range 5000 {
+		b.Env = append(b.Env, fmt.Sprintf("SERVICE_%d_PORT=tcp://192.0.2.1:%[1]d", i))
+	}
+	b.Setenv("TF_LOG=trace", "TF_LOG_PATH=trace.log")
+	host := b.Command(b.Shim(nil, tf, "apply", "-auto-approve")...)
+	require.NoError(t, host.Start())
+	harness.Eventually(t, "the provisioner never starts", func() bool { _, err := os.Stat(b.Path("started")); return err == nil })
+	fmt.Println("\nAfter 300 resources with TF_LOG=trace and 5,000 variables")
+	for _, pid := range b.Survivors() {
+		if name := harness.Proc(pid, "Name"); strings.HasPrefix(name, "shim") {
+			args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+			fmt.Printf("  %-12s %-20s peak %.1f MiB, %s threads\n", name, strings.Split(string(args), "\x00")[1], float64(harness.ProcInt(pid, "VmHWM"))/1024, harness.Proc(pid, "Threads"))
+		}
+	}
+	b.Write("go", "")
+	require.NoError(t, host.Wait())
 }
 
 func BenchmarkSize(t *testing.B) {

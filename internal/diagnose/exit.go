@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,7 +16,18 @@ type Exit struct {
 	File      File
 	Status    syscall.WaitStatus
 	LastWords string
-	OOMKills  int // in its cgroup, while it ran
+	OOMKills  int    // in its cgroup, while it ran
+	Through   string // the wrapper or sandbox that started it, if any
+	Tasks     TaskLimit
+}
+
+// name is the plugin's. A wrapper shares its status and output with the plugin,
+// so either may be the one that failed.
+func (e Exit) name() string {
+	if e.Through != "" {
+		return filepath.Base(e.File.Path) + " (started through " + e.Through + ")"
+	}
+	return filepath.Base(e.File.Path)
 }
 
 // ExitStatus is a process's status as a shell reports it.
@@ -30,16 +40,20 @@ func ExitStatus(status syscall.WaitStatus) int {
 
 // EndedEarly explains an end that came before the handshake.
 func EndedEarly(e Exit) *Finding {
-	name := filepath.Base(e.File.Path)
-	found := &Finding{Cause: name + " " + e.how() + " before its handshake", Status: ExitStatus(e.Status)}
-	switch library := missingLibrary(e.LastWords); {
+	name := e.name()
+	found := &Finding{Kind: ErrNoHandshake, Cause: name + " " + e.how() + " before its handshake", Status: ExitStatus(e.Status)}
+	switch library, unfit := missingLibrary(e.LastWords), Unfit(e.File); {
+	case e.Through != "" && unfit != nil && (found.Status == StatusCantRun || found.Status == StatusNotFound):
+		found.Cause, found.Remedy = unfit.Cause, unfit.Remedy
+	case outOfThreads(e.LastWords):
+		found.Cause, found.Remedy = name+" could not start a thread or process"+e.Tasks.describe(), moreTasks
 	case e.outOfMemory():
 		found.Remedy = moreMemory
 	case library != "":
 		found.Cause = name + " needs the shared library " + library + ", which is missing"
 		found.Remedy = "install that, add its directory to LD_LIBRARY_PATH, or use a static build"
-	case e.Status.Signaled() && e.File.Format == damagedELF:
-		found.Cause += ", and is " + string(damagedELF)
+	case e.Status.Signaled() && e.File.Format == DamagedELF:
+		found.Cause += ", and is " + string(DamagedELF)
 		found.Remedy = reinstall
 	case e.File.System != "":
 		found.Cause += "; it " + builtFor(e.File)
@@ -53,9 +67,29 @@ func EndedEarly(e Exit) *Finding {
 	return found
 }
 
+// NoDescription explains why a plugin did not answer Packer's describe.
+func NoDescription(why error) error {
+	return fmt.Errorf("Packer will call this plugin not installed: %w", why) //nolint:staticcheck // a name
+}
+
+// RefusedTLS explains a TLS alert from a plugin, in answer to its host's first message.
+func RefusedTLS(name string, alert byte, fipsOnly bool) *Finding {
+	found := &Finding{Cause: fmt.Sprintf("%s refused its host's TLS handshake (alert %d)", name, alert)}
+	if fipsOnly {
+		found.Cause, found.Remedy = found.Cause+", and "+FIPSCause, FIPSRemedy
+	}
+	return found
+}
+
+// What is known of Go's FIPS-only mode.
+const (
+	FIPSCause  = "GODEBUG=fips140=only forbids the key exchange that Go's TLS prefers"
+	FIPSRemedy = "set GODEBUG=fips140=only,tlsmlkem=0"
+)
+
 // Killed explains a death by signal in mid-run.
 func Killed(e Exit) *Finding {
-	found := &Finding{Cause: filepath.Base(e.File.Path) + " " + e.how() + " while in use"}
+	found := &Finding{Cause: e.name() + " " + e.how() + " while in use"}
 	if e.outOfMemory() {
 		found.Remedy = moreMemory
 	} else {
@@ -107,19 +141,8 @@ func WrongVersion(name, version, offered string) *Finding {
 // Obsolete explains a three-field handshake.
 func Obsolete(name string) *Finding {
 	return &Finding{
+		Kind:   ErrNoHandshake,
 		Cause:  name + " printed a three-field handshake, so it is too old for any go-plugin host",
 		Remedy: "install a newer release of it",
 	}
-}
-
-// Silent explains a plugin that runs but has not printed its handshake.
-func Silent(name string, after time.Duration, lastWords string) *Finding {
-	found := &Finding{
-		Cause:  fmt.Sprintf("%s has printed no handshake after %.0f s (hosts give up at 60 s)", name, after.Seconds()),
-		Remedy: "check that it is a plugin, and what it is waiting for",
-	}
-	if lastWords != "" {
-		found.Cause += ", and last said: " + lastWords
-	}
-	return found
 }

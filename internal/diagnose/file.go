@@ -1,15 +1,9 @@
 package diagnose
 
 import (
-	"bytes"
-	"debug/elf"
-	"errors"
-	"io"
 	"os"
 	"runtime"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // File is what can be learnt of a program without running it.
@@ -18,7 +12,8 @@ type File struct {
 	Missing    bool
 	LinkTarget string // of a dangling link
 	Mode       os.FileMode
-	NoExec     bool // it lies on a noexec mount
+	NoExec     bool  // it lies on a noexec mount
+	Denied     error // why this user may not execute it
 
 	Format  Format
 	Machine string // of an ELF file, by Go's name where there is one
@@ -37,113 +32,17 @@ const (
 	Script Format = "a script"
 )
 
+// Formats that turn up in place of a program.
 const (
-	damagedELF Format = "a truncated or damaged ELF file"
-	elfObject  Format = "an ELF file that is no program"
-	macOS      Format = "a macOS program"
-	windows    Format = "a Windows program"
-	text       Format = "a text file with no #! line"
-	zip        Format = "a zip archive"
-	gzip       Format = "a gzip archive"
-	lfs        Format = "a Git LFS pointer"
+	DamagedELF Format = "a truncated or damaged ELF file"
+	ELFObject  Format = "an ELF file that is no program"
+	MacOS      Format = "a macOS program"
+	Windows    Format = "a Windows program"
+	Text       Format = "a text file with no #! line"
+	Zip        Format = "a zip archive"
+	Gzip       Format = "a gzip archive"
+	LFS        Format = "a Git LFS pointer"
 )
-
-// signatures start the files that turn up in place of a program.
-var signatures = []struct {
-	prefix string
-	format Format
-}{
-	{"#!", Script}, {elf.ELFMAG, ELF}, {"MZ", windows},
-	{"\xcf\xfa\xed\xfe", macOS}, {"\xce\xfa\xed\xfe", macOS}, {"\xca\xfe\xba\xbe", macOS},
-	{"PK\x03\x04", zip}, {"\x1f\x8b", gzip}, {"version https://git-lfs", lfs},
-	{"\xef\xbb\xbf#!", "a script with a byte order mark before its #! line"},
-}
-
-var machines = map[elf.Machine]string{
-	elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_386: "386", elf.EM_ARM: "arm",
-	elf.EM_RISCV: "riscv64", elf.EM_S390: "s390x", elf.EM_LOONGARCH: "loong64",
-}
-
-// Inspect gathers the evidence about the file at path.
-func Inspect(path string) File {
-	f := File{Path: path}
-	info, err := os.Stat(path)
-	if err != nil {
-		f.Missing = errors.Is(err, os.ErrNotExist)
-		f.LinkTarget, _ = os.Readlink(path)
-		return f
-	}
-	f.Mode = info.Mode()
-	var fs unix.Statfs_t
-	f.NoExec = unix.Statfs(path, &fs) == nil && fs.Flags&unix.ST_NOEXEC != 0
-	if !f.Mode.IsRegular() {
-		return f
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return f
-	}
-	defer func() { _ = file.Close() }()
-
-	head := make([]byte, 256) // as much as the kernel reads
-	n, _ := io.ReadFull(file, head)
-	switch f.Format = formatOf(head[:n]); f.Format {
-	case ELF:
-		f.readELF(file)
-	case Script:
-		line, _, _ := strings.Cut(string(head[len("#!"):n]), "\n")
-		f.Loader, _, _ = strings.Cut(strings.TrimLeft(strings.ReplaceAll(line, "\t", " "), " "), " ")
-	}
-	if f.Loader != "" {
-		_, err := os.Stat(f.Loader)
-		f.LoaderMissing = errors.Is(err, os.ErrNotExist)
-	}
-	return f
-}
-
-func formatOf(head []byte) Format {
-	for _, s := range signatures {
-		if bytes.HasPrefix(head, []byte(s.prefix)) {
-			return s.format
-		}
-	}
-	switch lower := strings.ToLower(string(head)); {
-	case len(head) == 0:
-		return "an empty file"
-	case strings.Contains(lower, "\x00"):
-		return "a binary file of an unknown kind"
-	case strings.Contains(lower, "<html"), strings.Contains(lower, "<!doctype html"):
-		return "an HTML page"
-	case strings.HasPrefix(lower, "<?xml"):
-		return "an XML document"
-	case strings.HasPrefix(lower, "{"):
-		return "JSON text"
-	}
-	return text
-}
-
-func (f *File) readELF(r io.ReaderAt) {
-	file, err := elf.NewFile(r)
-	if err != nil {
-		f.Format = damagedELF
-		return
-	}
-	if file.Type != elf.ET_EXEC && file.Type != elf.ET_DYN {
-		f.Format = elfObject
-	}
-	if f.Machine = machines[file.Machine]; f.Machine == "" {
-		f.Machine = strings.ToLower(strings.TrimPrefix(file.Machine.String(), "EM_"))
-	}
-	if file.OSABI != elf.ELFOSABI_NONE && file.OSABI != elf.ELFOSABI_LINUX {
-		f.System = strings.ToLower(strings.TrimPrefix(file.OSABI.String(), "ELFOSABI_"))
-	}
-	for _, prog := range file.Progs {
-		if prog.Type == elf.PT_INTERP {
-			loader, _ := io.ReadAll(io.LimitReader(prog.Open(), unix.PathMax))
-			f.Loader = strings.TrimRight(string(loader), "\x00")
-		}
-	}
-}
 
 // foreign reports whether an ELF file was built for another kind of machine.
 func (f File) foreign() bool {

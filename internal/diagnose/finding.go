@@ -2,6 +2,14 @@
 // Where the evidence names no cause, a finding states only the facts.
 package diagnose
 
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/handshake"
+)
+
 // The exit statuses that are shim's own, as in env(1) and timeout(1).
 const (
 	StatusFailed     = 125
@@ -10,11 +18,23 @@ const (
 	StatusSignalBase = 128
 )
 
+// The kinds of finding that callers of the public packages can test for.
+var (
+	ErrNotFound     = errors.New("the program does not exist")
+	ErrCantExecute  = errors.New("the program can't be executed")
+	ErrNoTempDir    = errors.New("no directory can hold a plugin's socket")
+	ErrNoHandshake  = errors.New("the plugin gave no usable handshake")
+	ErrNotAllowed   = errors.New("the policy does not admit the plugin")
+	ErrNotIsolated  = errors.New("the plugin can't be isolated")
+	ErrNoNamespaces = errors.New("namespaces are refused")
+)
+
 // Finding is an error that also says what to do.
 type Finding struct {
 	Cause  string
 	Remedy string // may be empty
 	Status int    // for the process to exit with; 0 stands for StatusFailed
+	Kind   error  // for errors.Is; may be nil
 }
 
 func (f *Finding) Error() string {
@@ -23,3 +43,30 @@ func (f *Finding) Error() string {
 	}
 	return f.Cause + "; " + f.Remedy
 }
+
+func (f *Finding) Unwrap() error { return f.Kind }
+
+// Misuse is a mistake in a command line or a variable.
+func Misuse(cause string) error { return &Finding{Cause: cause, Remedy: "see 'shim help'"} }
+
+// Split takes any error apart.
+func Split(err error) (cause, remedy string, status int) {
+	if found, ok := errors.AsType[*Finding](err); ok {
+		return strings.TrimSuffix(err.Error(), "; "+found.Remedy), found.Remedy, cmp.Or(found.Status, StatusFailed)
+	}
+	return err.Error(), "", StatusFailed
+}
+
+// Render lays out an error for a terminal: a lower-case line that states the
+// cause, then perhaps a hint that says what to do.
+func Render(err error) string {
+	cause, remedy, _ := Split(err)
+	text := "shim: " + handshake.Printable(cause) + "\n"
+	if remedy != "" {
+		text += "shim: hint: " + handshake.Printable(remedy) + "\n"
+	}
+	return text
+}
+
+// Warning is Render for a problem that does not stop the run.
+func Warning(err error) string { return "shim: warning: " + strings.TrimPrefix(Render(err), "shim: ") }

@@ -2,55 +2,46 @@ package diagnose
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// Policy is the evidence of what this system forbids.
-type Policy struct {
+// System is the evidence of what this system forbids.
+type System struct {
 	NoProc, Seccomp, Traced bool
+	AppArmor                string // the profile that confines this process
 	// The sysctls of these names; "" where the kernel has none.
 	MaxUserNamespaces, MaxNetNamespaces, UnprivilegedUsernsClone, AppArmorRestrictUserns, PtraceScope string
 }
 
-// ReadPolicy gathers the evidence for this process.
-func ReadPolicy() Policy {
-	sysctl := func(name string) string {
-		value, _ := os.ReadFile("/proc/sys/" + name)
-		return strings.TrimSpace(string(value))
-	}
-	status, err := os.ReadFile("/proc/thread-self/status")
-	return Policy{
-		NoProc:                  err != nil,
-		Seccomp:                 strings.Contains(string(status), "\nSeccomp:\t2"),
-		Traced:                  err == nil && !strings.Contains(string(status), "\nTracerPid:\t0\n"),
-		MaxUserNamespaces:       sysctl("user/max_user_namespaces"),
-		MaxNetNamespaces:        sysctl("user/max_net_namespaces"),
-		UnprivilegedUsernsClone: sysctl("kernel/unprivileged_userns_clone"),
-		AppArmorRestrictUserns:  sysctl("kernel/apparmor_restrict_unprivileged_userns"),
-		PtraceScope:             sysctl("kernel/yama/ptrace_scope"),
-	}
-}
-
 // NoNamespaces explains why namespaces could not be made or set up.
-func NoNamespaces(p Policy, err error) *Finding {
-	found := &Finding{Cause: "user namespaces are refused (" + err.Error() + ")"}
+func NoNamespaces(s System, err error) *Finding {
+	found := &Finding{Kind: ErrNoNamespaces, Cause: "user namespaces are refused (" + err.Error() + ")"}
+	call, _ := errors.AsType[*os.SyscallError](err)
+	mounting := call != nil && call.Syscall == "mount"
 	switch full := errors.Is(err, unix.ENOSPC); {
-	case p.NoProc:
+	case s.NoProc:
 		found.Cause, found.Remedy = "isolation needs /proc, which is not mounted", "mount it (bubblewrap: --proc /proc)"
-	case full && p.MaxNetNamespaces == "0":
+	case mounting && errors.Is(err, unix.ENOENT):
+		found.Cause = "--tmpfs mounts on /proc/fs/nfsd, which this /proc does not show"
+		found.Remedy = "use a whole /proc (systemd: ProcSubset=all), or do without --tmpfs"
+	case full && s.MaxNetNamespaces == "0":
 		found.Remedy = "raise the sysctl user.max_net_namespaces, which is 0"
-	case full && p.MaxUserNamespaces == "0":
+	case full && s.MaxUserNamespaces == "0":
 		found.Remedy = "raise the sysctl user.max_user_namespaces, which is 0"
 	case full:
 		found.Remedy = "a namespace limit is used up: raise the sysctl user.max_user_namespaces, or drop bubblewrap's --disable-userns"
-	case p.UnprivilegedUsernsClone == "0":
+	case s.UnprivilegedUsernsClone == "0":
 		found.Remedy = "set the sysctl kernel.unprivileged_userns_clone=1"
-	case p.AppArmorRestrictUserns == "1":
+	case s.AppArmor == "docker-default":
+		found.Remedy = "Docker's default AppArmor profile denies the mount that --tmpfs needs: do without --tmpfs, " +
+			"or use an AppArmor profile that allows mount and a seccomp profile that allows it and CLONE_NEWUSER"
+	case s.AppArmorRestrictUserns == "1":
 		found.Remedy = "AppArmor restricts them: give shim a profile with a userns rule, or set the sysctl kernel.apparmor_restrict_unprivileged_userns=0"
-	case p.Seccomp:
+	case s.Seccomp:
 		found.Remedy = "a seccomp filter is active: let the container's seccomp profile allow clone with CLONE_NEWUSER, and mount"
 	default:
 		found.Remedy = "they can't be made inside a chroot, by root without CAP_SETFCAP, or against an AppArmor or SELinux rule: check those"
@@ -59,17 +50,64 @@ func NoNamespaces(p Policy, err error) *Finding {
 }
 
 // NoPtrace explains why a process could not be traced.
-func NoPtrace(p Policy, err error) *Finding {
+func NoPtrace(s System, err error) *Finding {
 	found := &Finding{Cause: "ptrace is refused (" + err.Error() + ")"}
 	switch {
-	case p.Traced:
+	case s.Traced:
 		found.Remedy = "a debugger or strace already traces this process: run without it"
-	case p.PtraceScope == "2" || p.PtraceScope == "3":
-		found.Remedy = "set the sysctl kernel.yama.ptrace_scope=1; it is " + p.PtraceScope
-	case p.Seccomp:
+	case s.PtraceScope == "3":
+		found.Remedy = "the sysctl kernel.yama.ptrace_scope is 3, which can't be lowered until a restart: set it to 1 in /etc/sysctl.d and reboot"
+	case s.PtraceScope == "2":
+		found.Remedy = "set the sysctl kernel.yama.ptrace_scope=1; it is 2"
+	case s.Seccomp:
 		found.Remedy = "a seccomp filter is active: let the container's seccomp profile allow ptrace"
 	default:
 		found.Remedy = "check for an AppArmor or SELinux rule against it, or an emulator such as qemu-user"
 	}
 	return found
+}
+
+// CantWait explains why a tracer can't wait for its tracees.
+func CantWait(err error) *Finding {
+	return &Finding{Cause: "tracing failed (waitid: " + err.Error() + ")", Remedy: "it needs Linux 4.7 or later, and a seccomp profile that allows waitid"}
+}
+
+// TaskLimit is how many threads and processes may run. 0 stands for no limit.
+type TaskLimit struct{ User, Cgroup int }
+
+const moreTasks = "raise that limit, or lower the host's parallelism; docs/promises.md lists what each plugin costs"
+
+func (l TaskLimit) describe() string {
+	var limits []string
+	if l.User > 0 {
+		limits = append(limits, fmt.Sprint("ulimit -u is ", l.User))
+	}
+	if l.Cgroup > 0 {
+		limits = append(limits, fmt.Sprint("the cgroup's pids.max is ", l.Cgroup))
+	}
+	if len(limits) == 0 {
+		return ""
+	}
+	return " (" + strings.Join(limits, ", and ") + ")"
+}
+
+// Tight reports whether a few plugins could use the limit up.
+func (l TaskLimit) Tight() bool {
+	const few = 1024
+	return 0 < l.User && l.User < few || 0 < l.Cgroup && l.Cgroup < few
+}
+
+// OutOfTasks explains that what could not be done for want of a thread or process.
+func OutOfTasks(what string, l TaskLimit) *Finding {
+	return &Finding{Cause: what + ": no more threads or processes may be started" + l.describe(), Remedy: moreTasks}
+}
+
+// MaybeOutOfTasks is for a process of shim's that ended without a word, as Go
+// programs do when they can't start a thread.
+func MaybeOutOfTasks(what string, l TaskLimit) *Finding {
+	return &Finding{Cause: what + ", perhaps at the limit on threads and processes" + l.describe(), Remedy: moreTasks}
+}
+
+func outOfThreads(words string) bool {
+	return strings.Contains(words, "failed to create new OS thread") || strings.Contains(words, "pthread_create failed")
 }

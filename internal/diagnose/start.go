@@ -18,11 +18,11 @@ const (
 
 // CantStart explains the error with which execve refused a file.
 func CantStart(f File, err error) *Finding {
-	found := &Finding{Status: StatusCantRun}
+	found := &Finding{Kind: ErrCantExecute, Status: StatusCantRun}
 	what, remedy := whyRefused(f, err)
 	found.Cause, found.Remedy = f.Path+" "+what, remedy
 	if f.Missing {
-		found.Status = StatusNotFound
+		found.Kind, found.Status = ErrNotFound, StatusNotFound
 	}
 	return found
 }
@@ -30,14 +30,14 @@ func CantStart(f File, err error) *Finding {
 // Unfit explains why execve is going to refuse a file, or returns nil. A file
 // of a foreign format passes: binfmt_misc may run it.
 func Unfit(f File) *Finding {
-	switch err := unix.Access(f.Path, unix.X_OK); {
-	case err != nil:
-		return CantStart(f, err)
+	switch {
+	case f.Denied != nil:
+		return CantStart(f, f.Denied)
 	case !f.Mode.IsRegular():
 		return CantStart(f, unix.EACCES)
 	case f.LoaderMissing && !f.foreign():
 		return CantStart(f, unix.ENOENT)
-	case f.Format == text:
+	case f.Format == Text:
 		return CantStart(f, unix.ENOEXEC)
 	}
 	return nil
@@ -93,13 +93,13 @@ func missingLoader(f File) (what, remedy string) {
 func notAProgram(format Format) (what, remedy string) {
 	what, remedy = "is "+string(format)+", which Linux can't run", reinstall
 	switch format {
-	case macOS, windows:
+	case MacOS, Windows:
 		remedy = installBuild
-	case zip, gzip:
+	case Zip, Gzip:
 		remedy = "unpack it"
-	case lfs:
+	case LFS:
 		remedy = "run git lfs pull"
-	case text:
+	case Text:
 		remedy = "add a #! line if it is a script; otherwise " + reinstall
 	}
 	return what, remedy

@@ -6,19 +6,6 @@ import (
 	"strings"
 )
 
-// The variables by which go-plugin, and Packer's copy of it, speak to a plugin.
-const (
-	MinPort       = "PLUGIN_MIN_PORT"
-	PackerMinPort = "PACKER_PLUGIN_MIN_PORT"
-	Versions      = "PLUGIN_PROTOCOL_VERSIONS"
-	SocketDir     = "PLUGIN_UNIX_SOCKET_DIR"
-	SocketGroup   = "PLUGIN_UNIX_SOCKET_GROUP"
-)
-
-// HelperCommand is the first argument of netns's helper, which has a plugin's
-// environment but is none.
-const HelperCommand = "internal-netns-1"
-
 // Key is the name in a KEY=VALUE entry.
 func Key(entry string) string {
 	key, _, _ := strings.Cut(entry, "=")
@@ -28,16 +15,21 @@ func Key(entry string) string {
 // Get returns the last value of key, the one that os/exec would pass on.
 func Get(env []string, key string) string {
 	for _, entry := range slices.Backward(env) {
-		if k, value, _ := strings.Cut(entry, "="); k == key {
-			return value
+		if len(entry) > len(key) && entry[len(key)] == '=' && entry[:len(key)] == key {
+			return entry[len(key)+1:]
 		}
 	}
 	return ""
 }
 
+// Keep returns the entries of env whose keys are wanted.
+func Keep(env []string, wanted func(key string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return !wanted(Key(entry)) })
+}
+
 // Without returns a copy of env that lacks the keys.
 func Without(env []string, keys ...string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return slices.Contains(keys, Key(entry)) })
+	return Keep(env, func(key string) bool { return !slices.Contains(keys, key) })
 }
 
 // With returns a copy of env in which the KEY=VALUE entries are set.
@@ -47,4 +39,13 @@ func With(env []string, entries ...string) []string {
 		keys[i] = Key(entry)
 	}
 	return append(Without(env, keys...), entries...)
+}
+
+// AsPath returns a name of a file that no program will look up on PATH or take
+// for a flag.
+func AsPath(file string) string {
+	if !strings.Contains(file, "/") || strings.HasPrefix(file, "-") {
+		return "./" + file
+	}
+	return file
 }

@@ -1,44 +1,91 @@
-// Package intercept is the watcher: a process that traces a stock host and
-// turns each plugin launch into a launch of the wrapper.
+// Package intercept traces a tree of processes and can change what they execute.
+// It knows only ptrace: a Program says what to do at each point.
 //
-// A traced program can't gain privilege or be debugged, so the watcher lets go
-// of everything else that a host starts, before its execve.
+// A traced program can't gain privilege or be debugged. So a child can be stepped
+// from its birth to its execve, and let go before the kernel looks at the new
+// program's setuid bit. A traced task is in one of these states:
+//
+//	            fork, if its parent's Program asks
+//	running ────────────────────────────────────────▶ stepped
+//	 ▲   │                                             │ enters execve: Executing
+//	 │   │ has executed: Executed                      ├─ Keep ──────▶ running
+//	 │   ├─ LetGo ───▶ detached                        ├─ LetGo ─────▶ detached
+//	 │   ├─ Kill ────▶ killed                          └─ a Redirect ─▶ mapping
+//	 │   ├─ Restart ─▶ restarting ─ execve again ─▶ detached            │ mmap has returned
+//	 └───┴─ Keep                          running or detached ◀─ redirected, at its new execve
 package intercept
 
-import "github.com/hashicorp/go-hclog"
+// Program is what a traced process runs. Its threads share it, and so do its
+// children until they execute another.
+type Program interface {
+	// Steps says for how many stops a new child is stepped, at two for a system
+	// call. threaded says that the parent has started a thread.
+	Steps(threaded bool) int
+	// Executing is called as a stepped process enters execve.
+	Executing(Exec) Verdict
+	// Executed is called when any process has become another program, before that
+	// runs its first instruction.
+	Executed(Exec) Verdict
+}
 
-// Config tells the watcher what to trace and what to do with a plugin.
+// Unlimited is a number of steps.
+const Unlimited = -1
+
+// Exec is an execve. Args and Env are as the new program gets them.
+type Exec struct {
+	Path      string // as it was passed; only a guess if Err is set
+	Args, Env []string
+	// Err says why the process can't be read: it is 32-bit or execute-only.
+	Err error
+
+	Threaded bool // the program that calls execve has started a thread
+
+	task *task
+}
+
+// Action is what becomes of a process.
+type Action int
+
+// The actions.
+const (
+	Keep Action = iota
+	LetGo
+	Kill
+	// Restart, after an execve, has the process execute the same program again,
+	// untraced. It then gets the privileges that tracing has denied it.
+	Restart
+	// Step keeps it and steps it, up to its next execve.
+	Step
+)
+
+// Verdict is a Program's answer.
+type Verdict struct {
+	Action Action
+	// Next is the Program from here on, if it changes.
+	Next Program
+	// Redirect, on entering execve, is executed instead. Action applies after that.
+	Redirect *Redirect
+}
+
+// Redirect is another execve.
+type Redirect struct {
+	Path      string
+	Args, Env []string
+	// Failed is called if the call can't be changed, and returns LetGo or Kill.
+	Failed func(error) Action
+}
+
+// Config says how to trace.
 type Config struct {
-	Hosts Hosts
-	// Follow traces other programs too, down to the hosts that they start.
-	Follow bool
-	// Strict kills a plugin that can't be redirected. Otherwise it runs bare.
-	Strict bool
-	// Isolating lets no traced process get out from under the watcher: that
-	// stays until the last has ended, and they die if it is killed.
-	Isolating bool
-	// Redirect says how to start a plugin.
-	Redirect func(Launch) Redirection
-	// Inherited is handed to a `shim run` below this one, which takes over.
-	Inherited []string
-	// Ending is called once: when the first process is let go, or as it exits and
-	// before its parent hears of that. complete says that every plugin launch has
-	// passed this watcher.
-	Ending func(sawHost, complete bool)
-	// Warn shows the user a problem.
-	Warn   func(error)
-	Logger hclog.Logger
-}
-
-// Launch is a host's attempt to execute a plugin.
-type Launch struct {
-	Path, Argv0, TmpDir string
-}
-
-// Redirection is what to execute instead. The plugin's path and arguments are
-// appended to Argv.
-type Redirection struct {
-	Path string
-	Argv []string
-	Env  []string // KEY=VALUE entries to set
+	Root Program
+	// Orphan stands for the parent of a child that was not seen being born.
+	Orphan Program
+	// HoldAll lets no traced process get out from under the tracer: that stays
+	// until the last has ended, and they die if it is killed.
+	HoldAll bool
+	// HandOver returns what TakeOver is to return to a process that is then let go.
+	HandOver func(isRoot bool) []string
+	// RootEnded is called once: as the first process exits and before its parent
+	// hears of that, or when it is let go. status is -1 if it is not known.
+	RootEnded func(status int)
 }

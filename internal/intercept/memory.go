@@ -4,127 +4,133 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/plugin-shim/plugin-shim/internal/environ"
 )
 
 const (
 	wordSize = 8
-	// entryPrefix is as much of a variable as is read: enough for its name and
-	// for a mark's value.
-	entryPrefix = 96
-	maxList     = 1 << 20 // more pointers than execve accepts
-	atExecFn    = 31      // linux/auxvec.h
+	// blockSize divides every page size, so a block is mapped whole or not at all.
+	blockSize = 4096
+	maxList   = 1 << 20 // more pointers than execve accepts
+	atExecFn  = 31      // linux/auxvec.h
 )
 
-// memory reads a stopped tracee with ptrace alone, which works without /proc.
-// After an error it reads zeros.
+// memory is that of a stopped tracee. It needs no /proc. After an error it reads zeros.
 type memory struct {
 	tid int
 	err error
+
+	// Lists and their strings lie apart, and are read in turn.
+	lists, texts block
+}
+
+type block struct {
+	address uint64
+	data    []byte // nil until it is loaded
+}
+
+// from returns the bytes from an address to the end of its block.
+func (m *memory) from(b *block, at uint64) []byte {
+	if start := at &^ (blockSize - 1); m.err == nil && (b.data == nil || b.address != start) {
+		if b.address = start; b.data == nil {
+			b.data = make([]byte, blockSize)
+		}
+		if n, _ := unix.ProcessVMReadv(m.tid, local(b.data), remote(start, blockSize), 0); n != blockSize {
+			_, m.err = unix.PtracePeekData(m.tid, uintptr(start), b.data) // a seccomp profile may allow only this
+		}
+	}
+	if m.err != nil {
+		return make([]byte, wordSize)
+	}
+	return b.data[at-b.address:]
+}
+
+func (m *memory) write(at uint64, data []byte) error {
+	if n, _ := unix.ProcessVMWritev(m.tid, local(data), remote(at, len(data)), 0); n == len(data) {
+		return nil
+	}
+	_, err := unix.PtracePokeData(m.tid, uintptr(at), data)
+	return err
+}
+
+func local(data []byte) []unix.Iovec {
+	iov := unix.Iovec{Base: &data[0]}
+	iov.SetLen(len(data))
+	return []unix.Iovec{iov}
+}
+
+func remote(at uint64, size int) []unix.RemoteIovec {
+	return []unix.RemoteIovec{{Base: uintptr(at), Len: size}}
 }
 
 func (m *memory) word(at uint64) uint64 {
 	var word [wordSize]byte
-	if m.err == nil {
-		_, m.err = unix.PtracePeekData(m.tid, uintptr(at), word[:])
+	if n := copy(word[:], m.from(&m.lists, at)); n < wordSize {
+		copy(word[n:], m.from(&m.lists, at+uint64(n)))
 	}
 	return binary.NativeEndian.Uint64(word[:])
 }
 
-// list reads words up to a zero.
-func (m *memory) list(at uint64) (words []uint64) {
-	for ; at != 0 && len(words) < maxList; at += wordSize {
-		word := m.word(at)
-		if word == 0 {
+// text reads a C string.
+func (m *memory) text(at uint64) string {
+	var text strings.Builder
+	for ended := false; !ended; {
+		var part []byte
+		part, _, ended = bytes.Cut(m.from(&m.texts, at), []byte{0})
+		text.Write(part)
+		at += uint64(len(part))
+	}
+	return text.String()
+}
+
+// list reads a list of strings that ends with a null pointer.
+func (m *memory) list(at uint64) (texts []string) {
+	for ; at != 0 && len(texts) < maxList; at += wordSize {
+		pointer := m.word(at)
+		if pointer == 0 {
 			break
 		}
-		words = append(words, word)
+		texts = append(texts, m.text(pointer))
 	}
-	return words
+	return texts
 }
 
-// text reads a C string, or limit bytes of it. Aligned reads never stray into
-// the next page.
-func (m *memory) text(at uint64, limit int) string {
-	var text []byte
-	for skip := at % wordSize; len(text) < limit; at, skip = at-skip+wordSize, 0 {
-		part, _, ended := bytes.Cut(binary.NativeEndian.AppendUint64(nil, m.word(at-skip))[skip:], []byte{0})
-		if text = append(text, part...); ended {
-			break
-		}
-	}
-	return string(text[:min(len(text), limit)])
-}
-
-// environment is a tracee's variables.
-type environment struct {
-	envp   []uint64
-	env    []string // the start of each
-	tmpDir string
-}
-
-func (m *memory) environment(at uint64) environment {
-	e := environment{envp: m.list(at)}
-	for _, pointer := range e.envp {
-		e.env = append(e.env, m.text(pointer, entryPrefix))
-		if strings.HasPrefix(e.env[len(e.env)-1], "TMPDIR=") {
-			e.tmpDir = m.text(pointer+uint64(len("TMPDIR=")), unix.PathMax)
-		}
-	}
-	return e
-}
-
-func (e environment) marks() []string {
-	return slices.DeleteFunc(slices.Clone(e.env), func(entry string) bool { return !slices.Contains(markKeys, environ.Key(entry)) })
-}
-
-// call is the arguments of an execve or execveat.
-type call struct {
-	path, argv0 string
-	argv1       string // its start
-	argv        []uint64
-	environment
-}
-
-func readCall(tid int, r *registers) (c call, err error) {
-	m, first := memory{tid: tid}, 0
+// readCall reads the arguments of an execve or execveat.
+func (e *Exec) readCall(r *registers) {
+	m, first := memory{tid: e.task.tid}, 0
 	if r.number() == unix.SYS_EXECVEAT {
 		first = 1
 	}
-	c.path = m.text(r.argument(first), unix.PathMax)
-	if dir := int32(r.argument(0)); first == 1 && dir != unix.AT_FDCWD && !strings.HasPrefix(c.path, "/") {
-		c.path = strings.TrimSuffix(fmt.Sprintf("/proc/self/fd/%d/%s", dir, c.path), "/")
+	e.Path = m.text(r.argument(first))
+	if dir := int32(r.argument(0)); first == 1 && dir != unix.AT_FDCWD && !strings.HasPrefix(e.Path, "/") {
+		e.Path = strings.TrimSuffix(fmt.Sprintf("/proc/self/fd/%d/%s", dir, e.Path), "/")
 	}
-	if c.argv = m.list(r.argument(first + 1)); len(c.argv) > 0 {
-		c.argv0 = m.text(c.argv[0], unix.PathMax)
-	}
-	if len(c.argv) > 1 {
-		c.argv1 = m.text(c.argv[1], entryPrefix)
-	}
-	c.environment = m.environment(r.argument(first + 2))
-	return c, m.err
+	e.Args, e.Env = m.list(r.argument(first+1)), m.list(r.argument(first+2))
+	e.Err = m.err
 }
 
 // readImage reads the stack of a program that is about to run its first
 // instruction: argc, argv, envp and the auxiliary vector. The path is the one
-// that was executed, so for a script it is not the interpreter's.
-func readImage(tid int) (path string, marks []string, err error) {
-	r, err := readRegisters(tid)
-	if err != nil {
-		return "", nil, err
+// that was executed, so for a script it is not the interpreter's. It returns the
+// arguments of an execve that would start the program again.
+func (e *Exec) readImage() (again [3]uint64) {
+	r, err := readRegisters(e.task.tid)
+	if e.Err = err; err != nil {
+		return again
 	}
-	m := memory{tid: tid}
-	envp := r.stack() + (m.word(r.stack())+2)*wordSize
-	env := m.environment(envp)
-	for aux := envp + uint64(len(env.envp)+1)*wordSize; m.word(aux) != 0; aux += 2 * wordSize {
+	m := memory{tid: e.task.tid}
+	argv := r.stack() + wordSize
+	e.Args = m.list(argv)
+	envp := argv + uint64(len(e.Args)+1)*wordSize
+	e.Env = m.list(envp)
+	for aux := envp + uint64(len(e.Env)+1)*wordSize; m.word(aux) != 0; aux += 2 * wordSize {
 		if m.word(aux) == atExecFn {
-			path = m.text(m.word(aux+wordSize), unix.PathMax)
+			again = [3]uint64{m.word(aux + wordSize), argv, envp}
+			e.Path = m.text(again[0])
 		}
 	}
-	return path, env.marks(), m.err
+	e.Err = m.err
+	return again
 }

@@ -7,11 +7,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
 )
 
 // guessPath names a program whose memory is closed to us.
-func (tr *tracer) guessPath(t *task) string {
-	if t.next != "" || !tr.procWorks {
+func guessPath(t *task) string {
+	if t.next != "" || !inspect.ProcWorks() {
 		return t.next
 	}
 	if path, err := os.Readlink(procDir(t.tid) + "/exe"); err == nil {
@@ -21,9 +24,10 @@ func (tr *tracer) guessPath(t *task) string {
 	return strings.TrimSpace(string(name))
 }
 
-// view returns the name by which the watcher finds what t calls path.
-func (tr *tracer) view(t *task, path string) string {
-	if !tr.procWorks {
+// View returns the name by which the tracer finds what the process calls path.
+func (e Exec) View(path string) string {
+	t := e.task
+	if !inspect.ProcWorks() {
 		return path
 	}
 	if rest, ok := ownPath(path); ok {
@@ -50,17 +54,15 @@ func ownPath(path string) (rest string, ok bool) {
 
 func procDir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
 
-// stablePath returns a name of the plugin that the wrapper will understand.
-// /proc/self/exe would name the wrapper, and a memfd is closed by then.
-func (tr *tracer) stablePath(t *task, path string) string {
-	if rest, ok := ownPath(path); ok && tr.procWorks && t.parent != nil {
+// LastingPath returns a name for Path that another program in the same process
+// will understand. /proc/self/exe would name that one, and a memfd is closed by then.
+func (e Exec) LastingPath() string {
+	t, path := e.task, e.Path
+	if rest, ok := ownPath(path); ok && inspect.ProcWorks() && t.parent != nil {
 		mine, _ := os.Stat(procDir(t.tid) + rest)
 		if parents, err := os.Stat(procDir(t.parent.pid) + rest); err == nil && os.SameFile(mine, parents) {
 			return procDir(t.parent.pid) + rest
 		}
 	}
-	if !strings.Contains(path, "/") || strings.HasPrefix(path, "-") {
-		return "./" + path // neither a name to look up nor a flag
-	}
-	return path
+	return environ.AsPath(path)
 }

@@ -4,7 +4,7 @@ package intercept
 
 import "errors"
 
-// Attach refuses on these architectures, so nothing below is ever called.
+// Supported refuses on these architectures, so nothing below is ever called.
 const (
 	supported = false
 	sysMmap   = 0

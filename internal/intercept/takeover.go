@@ -31,7 +31,7 @@ type siginfo struct {
 var inherited [64 << 10]byte
 
 // TakeOver frees the calling thread from an enclosing run's watcher, and
-// returns that one's Config.Inherited. Without one it returns nothing.
+// returns what that one's Config.HandOver does. Without one it returns nothing.
 func TakeOver() []string {
 	if !supported {
 		return nil
@@ -47,15 +47,14 @@ func TakeOver() []string {
 func (tr *tracer) handOver(t *task) bool {
 	var info siginfo
 	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(t.tid), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
-	entries := []byte(strings.Join(tr.Inherited, "\x00") + "\x00\x00")
-	if errno != 0 || info.code != siQueue || info.errno != takeOverMagic || len(entries) > len(inherited) {
+	if errno != 0 || info.code != siQueue || info.errno != takeOverMagic {
 		return false
 	}
-	if _, err := unix.PtracePokeData(t.tid, uintptr(info.value), entries); err != nil {
+	entries := []byte(strings.Join(tr.HandOver(t.pid == tr.root), "\x00") + "\x00\x00")
+	// A run that can't be told stays traced, and then fails to attach.
+	if m := (memory{tid: t.tid}); len(entries) > len(inherited) || m.write(info.value, entries) != nil {
 		return false
 	}
-	tr.Logger.Debug("handing over to another shim run", "pid", t.pid)
-	tr.handedOver = true
 	tr.detach(t)
 	return true
 }

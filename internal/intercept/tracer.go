@@ -2,89 +2,103 @@ package intercept
 
 import (
 	"errors"
-	"os"
-	"strconv"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
 )
 
-// program is what a process runs. Its threads share it, and so do its children
-// until they execute another.
-type program struct {
-	path     string
-	file     os.FileInfo // nil if it can't be found
-	host     verdict
-	follow   bool     // what it starts stays traced
-	threaded bool     // so it is no shell or make, and may be a host that nobody named
-	marks    []string // the entries of its environment that mark a plugin
+// image is the program of one process, shared by its threads.
+type image struct {
+	Program
+	threaded bool
 }
 
 // task is one traced thread.
 type task struct {
 	tid, pid int
-	program  *program
+	image    *image
 	scratch  region // mapped in its address space for its vfork children
 
 	// A child is stepped from system call to system call until its execve.
-	steps     int // how many more; negative for no limit
+	steps     int // how many more, or Unlimited
 	inSyscall bool
 	parent    *task
-	shared    bool     // it runs in its parent's memory
-	rewrite   *rewrite // waiting for scratch memory
-	next      string   // the path that it was last seen to execute
-	isPlugin  bool     // and that is a plugin, left to fail
+	shared    bool         // it runs in its parent's memory, while that waits
+	adopted   bool         // its parent has not told of it
+	affinity  *unix.CPUSet // its own, while it is pinned to the tracer's processor
+	heldStop  unix.Signal  // a stop signal that it gets once it executes
+	next      string       // the path that it was last seen to execute
+
+	// pending takes the place of the usual work at its next system call stop.
+	pending func()
 }
 
 type tracer struct {
 	Config
-	root      int
-	rootGone  bool
-	tasks     map[int]*task
-	early     map[int]unix.WaitStatus // children that stopped before their parent told of them
-	procWorks bool                    // /proc shows our pid namespace
-	warned    map[string]bool
-
-	sawHost, handedOver, ended bool
+	root     int
+	rootGone bool
+	ended    bool
+	tasks    map[int]*task
+	early    map[int]unix.WaitStatus // children that stopped before their parent told of them
+	pins     pins
 }
 
-// strayStepLimit bounds the stepping of a child whose parent is no known host.
-// Go's children execute within 200 stops; one that forks to work may never.
-const strayStepLimit = 1000
-
-func trace(root int, cfg Config) {
-	self, _ := os.Readlink("/proc/self")
-	tr := &tracer{
-		Config: cfg, root: root, procWorks: self == strconv.Itoa(os.Getpid()),
-		tasks: map[int]*task{root: {tid: root, pid: root, program: &program{}}},
-		early: map[int]unix.WaitStatus{}, warned: map[string]bool{},
+func newTracer(root int, cfg Config) *tracer {
+	return &tracer{
+		Config: cfg, root: root, early: map[int]unix.WaitStatus{},
+		tasks: map[int]*task{root: {tid: root, pid: root, image: &image{Program: cfg.Root}}},
 	}
-	for !tr.rootGone || tr.Isolating || tr.launching() {
-		// Peek first: once we have reaped the root, its parent may go on.
-		var info siginfo
-		_, _, errno := unix.Syscall6(unix.SYS_WAITID, unix.P_ALL, 0, uintptr(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOWAIT|unix.WALL, 0, 0)
-		if errno == unix.EINTR {
+}
+
+// The values of si_code for a child's event. Those below cldTrapped are deaths.
+const (
+	cldExited  = 1
+	cldTrapped = 4
+)
+
+const syscallStop = unix.SIGTRAP | 0x80
+
+// peek waits for an event, and leaves it in place: once the root is reaped, its
+// parent may go on.
+func peek(flags uintptr) (info siginfo, errno syscall.Errno) {
+	_, _, errno = unix.Syscall6(unix.SYS_WAITID, unix.P_ALL, 0, uintptr(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOWAIT|unix.WALL|flags, 0, 0)
+	return info, errno
+}
+
+func (tr *tracer) run() error {
+	for !tr.rootGone || tr.HoldAll || tr.launching() {
+		info, errno := peek(0)
+		tid, code := int(info.pid), int(int32(info.value))
+		switch t := tr.tasks[tid]; {
+		case errno == unix.EINTR:
 			continue
-		} else if errno != 0 {
-			return // nothing is traced any more
-		}
-		if int(info.pid) == root && info.code <= cldDumped {
-			tr.end()
+		case errno == unix.ECHILD:
+			return nil // nothing is traced any more
+		case errno != 0:
+			return diagnose.CantWait(errno)
+		case t != nil && info.code == cldTrapped && code == int(syscallStop):
+			tr.atSyscall(t) // resuming it clears the event, so most stops cost one wait
+			continue
+		case tid == tr.root && info.code == cldExited:
+			tr.end(code)
+		case tid == tr.root && info.code < cldTrapped:
+			tr.end(diagnose.StatusSignalBase + code)
 		}
 		var status unix.WaitStatus
-		if tid, _ := unix.Wait4(int(info.pid), &status, unix.WALL|unix.WNOHANG, nil); tid > 0 {
+		if tid, _ := unix.Wait4(tid, &status, unix.WALL|unix.WNOHANG, nil); tid > 0 {
 			tr.handle(tid, status)
 		}
 	}
+	return nil
 }
 
-// cldDumped is the last si_code that means a death.
-const cldDumped = 3
-
-func (tr *tracer) end() {
+func (tr *tracer) end(status int) {
 	if !tr.ended {
 		tr.ended = true
-		tr.Ending(tr.sawHost, !tr.handedOver)
+		tr.RootEnded(status)
 	}
 }
 
@@ -93,7 +107,7 @@ func (tr *tracer) end() {
 // known, any tracee that remains is such a child.
 func (tr *tracer) launching() bool {
 	for _, t := range tr.tasks {
-		if t.rewrite != nil || t.steps != 0 && (t.shared || t.parent == nil) {
+		if t.pending != nil || t.steps != 0 && (t.shared || t.adopted) {
 			return true
 		}
 	}
@@ -112,10 +126,10 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		}
 		return
 	case event == unix.PTRACE_EVENT_EXIT:
-		if tid == tr.root {
-			tr.end()
+		if exit, _ := unix.PtraceGetEventMsg(tid); tid == tr.root {
+			tr.end(diagnose.ExitStatus(syscall.WaitStatus(exit)))
 		}
-		_ = ptrace(unix.PTRACE_CONT, tid, 0) // also one that nobody has told of
+		_ = ptrace(unix.PTRACE_CONT, tid, 0) // even if its clone event has not arrived
 		return
 	case t == nil:
 		if tr.early[tid] = status; len(tr.tasks) == 0 {
@@ -124,8 +138,8 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		return
 	}
 	switch sig := status.StopSignal(); {
-	case sig == unix.SIGTRAP|0x80:
-		tr.syscallStop(t)
+	case sig == syscallStop:
+		tr.atSyscall(t)
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:
 		_ = ptrace(unix.PTRACE_LISTEN, tid, 0) // job control: it stays stopped until SIGCONT
 	case event == unix.PTRACE_EVENT_CLONE, event == unix.PTRACE_EVENT_FORK, event == unix.PTRACE_EVENT_VFORK:
@@ -136,13 +150,13 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		t.resume(0)
 	case sig == takeOverSignal && tr.handOver(t):
 	default:
-		t.resume(sig)
+		t.resume(t.holdStop(sig))
 	}
 }
 
 func (t *task) resume(sig unix.Signal) {
 	request := unix.PTRACE_CONT
-	if t.steps != 0 {
+	if t.steps != 0 || t.pending != nil {
 		request = unix.PTRACE_SYSCALL
 	}
 	_ = ptrace(request, t.tid, uintptr(sig))
@@ -153,24 +167,21 @@ func (tr *tracer) born(parent *task, event int) {
 	if err != nil {
 		return
 	}
-	child := &task{tid: int(id), pid: parent.pid, program: parent.program}
+	child := &task{tid: int(id), pid: parent.pid, image: parent.image}
 	// A clone is a thread, unless signal 0 finds it in no such group.
 	if event == unix.PTRACE_EVENT_CLONE && !errors.Is(unix.Tgkill(parent.pid, child.tid, 0), unix.ESRCH) {
-		parent.program.threaded = true
+		parent.image.threaded = true
 	} else {
-		child.pid, child.parent, child.shared = child.tid, parent, event == unix.PTRACE_EVENT_VFORK
-		if parent.program.host != noHost {
-			child.steps = -1
-		} else if parent.program.threaded {
-			child.steps = strayStepLimit
-		}
+		own := *parent.image
+		child.pid, child.image, child.parent, child.shared = child.tid, &own, parent, event == unix.PTRACE_EVENT_VFORK
+		child.steps = own.Steps(own.threaded)
 	}
 	parent.resume(0)
 	if known := tr.tasks[child.tid]; known == nil {
 		tr.admit(child)
-	} else if known.program.path == "" {
-		known.pid, known.program, known.parent, known.shared = child.pid, child.program, child.parent, child.shared
-		if known.rewrite == nil && child.steps == 0 {
+	} else if known.adopted {
+		known.pid, known.image, known.parent, known.shared, known.adopted = child.pid, child.image, child.parent, child.shared, false
+		if known.pending == nil && child.steps == 0 {
 			known.steps = 0
 		}
 	}
@@ -178,6 +189,9 @@ func (tr *tracer) born(parent *task, event int) {
 
 func (tr *tracer) admit(t *task) {
 	tr.tasks[t.tid] = t
+	if t.shared && t.steps != 0 {
+		tr.pins.pin(t)
+	}
 	if status, ok := tr.early[t.tid]; ok {
 		delete(tr.early, t.tid)
 		tr.handle(t.tid, status)
@@ -188,11 +202,12 @@ func (tr *tracer) admit(t *task) {
 // tell of them. If it does tell after all, born corrects the guess.
 func (tr *tracer) adoptEarly() {
 	for tid := range tr.early {
-		tr.admit(&task{tid: tid, pid: tid, program: &program{follow: true}, steps: strayStepLimit})
+		tr.admit(&task{tid: tid, pid: tid, image: &image{Program: tr.Orphan, threaded: true}, adopted: true, steps: tr.Orphan.Steps(true)})
 	}
 }
 
 func (tr *tracer) detach(t *task) {
+	tr.pins.unpin(t)
 	// A tracee that is being killed can't be detached, and has yet to be reaped.
 	if ptrace(unix.PTRACE_DETACH, t.tid, 0) == 0 {
 		tr.forget(t.tid)
@@ -200,17 +215,13 @@ func (tr *tracer) detach(t *task) {
 }
 
 func (tr *tracer) forget(tid int) {
+	if t := tr.tasks[tid]; t != nil && t.affinity != nil {
+		tr.pins.release()
+	}
 	delete(tr.tasks, tid)
 	delete(tr.early, tid)
 	if tid == tr.root {
 		tr.rootGone = true
-		tr.end()
-	}
-}
-
-func (tr *tracer) warnOnce(err error) {
-	if !tr.warned[err.Error()] {
-		tr.warned[err.Error()] = true
-		tr.Warn(err)
+		tr.end(-1)
 	}
 }

@@ -3,22 +3,12 @@ package shortdir
 import (
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// aliasPath names the symlink to target. Saved plans hold this name, so it is a
-// stored format: PLACE/plugin-shim-UID/ and the FNV-1a hash of the real path.
-func aliasPath(place, target string) string {
-	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(target))
-	return fmt.Sprintf("%s/plugin-shim-%d/%016x", place, os.Geteuid(), hash.Sum64())
-}
 
 // link makes path a symlink to target, in a directory that only this user can
 // change.
@@ -90,10 +80,6 @@ func procAlias(target string) (string, *os.File, error) {
 		return "", nil, fmt.Errorf("%s does not lead to the directory", path)
 	}
 	return path, held, nil
-}
-
-func isProcAlias(dir string) bool {
-	return strings.HasPrefix(dir, "/proc/") && strings.Contains(dir, "/fd/")
 }
 
 // openOwn makes or opens a directory that nobody else can have prepared or can

@@ -5,53 +5,55 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
-// Private is one plugin's own directory, BASE/shim-UID/RANDOM. It is locked
-// while it lives, which keeps Sweep and systemd-tmpfiles away.
+// Private is a plugin's own directory, BASE/shim-UID/NAME. Every launch of that
+// plugin gets the same one. It is locked while it is in use, which keeps Sweep
+// and systemd-tmpfiles away.
 //
 // The directories share a parent so that a sweep never has to list BASE. The
 // last one to go removes the parent.
 type Private struct {
 	Path string
 	Base *Name
+	Name string
 
-	parent, dir *os.File
-	name        string
+	dir *os.File // holds the lock
 }
 
-const randomLen = 6
-
-func parentName() string { return "shim-" + strconv.Itoa(os.Geteuid()) }
-
-// Make returns a fresh directory whose name is at most MaxLen long.
-func Make(req Request) (*Private, error) {
-	var p *Private
-	base, err := search(req, MaxLen-len("//")-len(parentName())-randomLen, func(dir string) (err error) {
-		p, err = makeIn(dir)
-		return err
-	})
-	if err != nil {
+// Make returns the directory of the plugin with this identity, under a name of
+// at most MaxLen bytes.
+func Make(req Request, identity string) (*Private, error) {
+	p := &Private{Name: privateName(identity)}
+	s := searcher{Request: req, limit: MaxLen - len("//") - len(parentName()) - privateNameLen, try: p.makeIn}
+	var err error
+	if p.Base, err = s.search(); err != nil {
 		return nil, err
 	}
-	p.Base = base
 	return p, nil
 }
 
 // Prove binds a socket in dir, and leaves nothing there.
 func Prove(dir string) error {
-	// Within a private directory's parent, the socket can be swept even if this
-	// process is killed. But a plugin needs no more than the bind.
-	p, err := makeIn(dir)
+	// Below the parent of private directories, the test socket is swept even if
+	// this process is killed. But a plugin needs no more than the bind.
+	err := retry(func() error {
+		parent, err := openParent(dir)
+		if err != nil {
+			return err
+		}
+		defer func() { _, _ = unix.Rmdir(parent.Name()), parent.Close() }()
+		return asSwept(bindOnce(parent.Name() + "/" + testSocketName()))
+	})
 	if err == nil {
-		p.Remove()
 		return nil
 	}
-	if bindErr := bindOnce(dir + "/.shim-" + randomName()); !errors.Is(bindErr, err) {
+	if bindErr := bindOnce(dir + "/." + testSocketName()); !errors.Is(bindErr, err) {
 		return bindErr
 	}
 	return err // the same fault, which is not one of sockets
@@ -60,72 +62,119 @@ func Prove(dir string) error {
 // errSwept says that a sweep took a directory before it was locked.
 var errSwept = errors.New("new directories keep disappearing")
 
-func makeIn(base string) (p *Private, err error) {
-	for range 100 {
-		if p, err = tryMakeIn(base); !errors.Is(err, errSwept) {
+func retry(attempt func() error) error {
+	err := attempt()
+	for i := range 100 {
+		if !errors.Is(err, errSwept) {
 			break
 		}
+		time.Sleep(time.Duration(i) * 200 * time.Microsecond) // the sweep may be waiting for a processor
+		err = attempt()
 	}
-	return p, err
+	return err
 }
 
-func tryMakeIn(base string) (*Private, error) {
-	parentPath := base + "/" + parentName()
-	parent, err := openOwn(parentPath)
+func asSwept(err error) error {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EWOULDBLOCK) {
+		return errSwept
+	}
+	return err
+}
+
+func openParent(base string) (*os.File, error) {
+	parent, err := openOwn(base + "/" + parentName())
 	if errors.Is(err, unix.ENOENT) && unix.Access(base, unix.W_OK) == nil {
 		return nil, errSwept
-	} else if err != nil {
-		return nil, err
 	}
-	p := &Private{parent: parent, name: randomName()}
-	p.Path = parentPath + "/" + p.name
-	if err = unix.Mkdirat(int(parent.Fd()), p.name, 0o700); err == nil {
-		if err = p.lock(); err == nil {
-			err = bindOnce(p.Path + "~")
-		}
-	}
-	if err != nil {
-		p.Remove()
-		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EWOULDBLOCK) {
-			err = errSwept
-		}
-		return nil, err
-	}
-	return p, nil
+	return parent, err
 }
 
-func (p *Private) lock() error {
-	dir, err := openDir(int(p.parent.Fd()), p.name)
+func (p *Private) makeIn(base string) error {
+	return retry(func() error {
+		parent, err := openParent(base)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = parent.Close() }()
+		if err = p.lock(parent); err == nil {
+			if err = bindOnce(parent.Name() + "/" + testSocketName()); err != nil {
+				_ = p.dir.Close()
+			}
+		}
+		if err != nil {
+			sweep(base, p.Name, 0)
+		}
+		p.Path = parent.Name() + "/" + p.Name
+		return asSwept(err)
+	})
+}
+
+func (p *Private) lock(parent *os.File) error {
+	if err := unix.Mkdirat(int(parent.Fd()), p.Name, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	dir, err := openDir(int(parent.Fd()), p.Name)
 	if err != nil {
-		_ = unix.Unlinkat(int(p.parent.Fd()), p.name, unix.AT_REMOVEDIR)
 		return err
 	}
 	// Where locks don't work at all, a sweep gets none either, and keeps away.
-	if err = unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	if err = unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
+		err = stillThere(parent, dir)
+	}
+	if err != nil {
 		_ = dir.Close()
 		return err
 	}
 	p.dir = dir
-	var st unix.Stat_t
-	return unix.Fstatat(int(p.parent.Fd()), p.name, &st, unix.AT_SYMLINK_NOFOLLOW)
+	return nil
+}
+
+// stillThere checks that no sweep removed dir between its opening and its lock.
+func stillThere(parent, dir *os.File) error {
+	var named, opened unix.Stat_t
+	err := errors.Join(unix.Fstatat(int(parent.Fd()), dir.Name(), &named, unix.AT_SYMLINK_NOFOLLOW), unix.Fstat(int(dir.Fd()), &opened))
+	if err == nil && named.Ino != opened.Ino {
+		return errSwept
+	}
+	return err
+}
+
+// Lock returns the descriptor that holds the lock. The directory stays for as
+// long as any process has a copy of it.
+func (p *Private) Lock() int { return int(p.dir.Fd()) }
+
+// Below returns the directory's path, given another name of its base.
+func (p *Private) Below(base string) string { return base + "/" + parentName() + "/" + p.Name }
+
+// Restore makes the directory again if something has deleted it, or the link
+// that leads to it, and reports whether it has a new Lock.
+func (p *Private) Restore() bool {
+	if unix.Access(p.Path, unix.F_OK) == nil {
+		return false
+	}
+	if p.Base.target != "" {
+		_ = link(p.Base.Path, p.Base.target)
+	}
+	again := Private{Name: p.Name}
+	if again.makeIn(p.Base.Path) != nil {
+		return false
+	}
+	_ = p.dir.Close()
+	p.dir = again.dir
+	return true
 }
 
 // Admit lets the members of group reach the sockets in the directory.
 func (p *Private) Admit(group int) error {
-	return errors.Join(p.dir.Chown(-1, group), p.dir.Chmod(0o710), p.parent.Chmod(0o711))
+	return errors.Join(p.dir.Chown(-1, group), p.dir.Chmod(0o710), unix.Fchmodat(p.Lock(), "..", 0o711, 0))
 }
 
-// Remove deletes the plugin's sockets, and the directory if that empties it.
-func (p *Private) Remove() {
-	if p.dir != nil {
-		clean(p.parent, p.dir)
-		_ = p.dir.Close()
-	}
-	_ = unix.Rmdir(p.parent.Name())
-	_ = p.parent.Close()
-	if p.Base != nil {
-		p.Base.Close()
-	}
+// Release gives up the directory. If nobody else uses it, its sockets are
+// deleted, and then the directory itself if that empties it.
+func (p *Private) Release() {
+	_ = p.dir.Close()
+	sweep(p.Base.Path, p.Name, 0)
+	p.Base.Close()
 }
 
 func bindOnce(path string) error {
@@ -137,11 +186,8 @@ func bindOnce(path string) error {
 	return unix.Close(fd)
 }
 
-func randomName() string {
-	const alphabet = "0123456789abcdefghijklmnopqrstuvwxyz"
-	name := make([]byte, randomLen)
-	for i := range name {
-		name[i] = alphabet[rand.IntN(len(alphabet))]
-	}
-	return string(name)
+// testSocketName returns six random characters and a tilde.
+func testSocketName() string {
+	const smallest = 36 * 36 * 36 * 36 * 36
+	return strconv.FormatInt(smallest+rand.Int64N(35*smallest), 36) + "~"
 }

@@ -3,6 +3,7 @@
 package shortdir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
 	"github.com/plugin-shim/plugin-shim/internal/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
 )
 
 // MaxLen is the longest directory name that holds any plugin's socket: a socket
@@ -27,13 +28,30 @@ var places = []string{"/tmp", "/dev/shm", "/var/tmp"}
 
 // Request says which directory needs a short name, and who must resolve it.
 type Request struct {
-	Env      []string // gives TMPDIR and XDG_RUNTIME_DIR
-	Dir      string   // use this instead of TMPDIR, and nothing else
-	Spare    string   // the first of the other directories to try
-	Reserve  int      // bytes that the caller will append
-	Lasting  bool     // the name must outlive other processes
-	Isolated bool     // it must resolve in a child user namespace
-	Group    bool     // it should resolve for other users
+	TmpDir string // the variable's value
+	// RunTmpDir is the real path of the run's TMPDIR. It stands in for a missing
+	// TmpDir, and lets an alias of it be made again.
+	RunTmpDir  string
+	RuntimeDir string // XDG_RUNTIME_DIR
+	Dir        string // use this instead of TMPDIR, and nothing else
+	Spare      string // the first of the other directories to try
+	Reserve    int    // bytes that the caller will append
+	Lasting    bool   // the name must outlive other processes
+	Isolated   bool   // it must resolve in a child user namespace
+	Group      bool   // it should resolve for other users
+}
+
+// FromEnv returns a Request for this process's own TMPDIR.
+func FromEnv() Request {
+	return Request{TmpDir: os.Getenv("TMPDIR"), RuntimeDir: os.Getenv("XDG_RUNTIME_DIR")}
+}
+
+// Wanted is the directory in which the data belongs.
+func (r Request) Wanted() string {
+	if r.Dir == "" && r.RunTmpDir != "" && isAliasOf(r.TmpDir, r.RunTmpDir) {
+		return r.RunTmpDir
+	}
+	return TrimSlash(cmp.Or(r.Dir, r.TmpDir, r.RunTmpDir, "/tmp"))
 }
 
 // Choice is how a directory came by its short name.
@@ -53,10 +71,36 @@ type Name struct {
 	Choice  Choice
 	Skipped []string // why each earlier choice was passed over
 	held    *os.File // what a ProcAlias points at
+	target  string   // what an Alias points at
 }
 
-// Find returns a short name for the requested directory.
-func Find(req Request) (*Name, error) { return search(req, MaxLen-req.Reserve, Prove) }
+// Find returns a short name for the requested directory. If that is unusable, it
+// is a directory of shim's own, never one that others use too: scripts end with
+// rm -rf "$TMPDIR".
+func Find(req Request) (*Name, error) {
+	s := searcher{Request: req, limit: MaxLen - req.Reserve, try: Prove, standIn: standInName(req.Wanted())}
+	return s.search()
+}
+
+// Value is what to set TMPDIR to. A link gets a final slash, so that
+// rm -rf "$TMPDIR" removes the files and not just the link.
+func (n *Name) Value() string {
+	if isAlias(n.Path) || isProcAlias(n.Path) {
+		return n.Path + "/"
+	}
+	return n.Path
+}
+
+// Moved returns a warning if temp data will not be where it was meant to go.
+func (n *Name) Moved() error {
+	if n.Choice != Elsewhere {
+		return nil
+	}
+	return &diagnose.Finding{
+		Cause:  fmt.Sprintf("temp files go to %s instead (%s)", n.Path, n.Skipped[0]),
+		Remedy: "point TMPDIR at a writable directory to keep them there",
+	}
+}
 
 // Inherit keeps the name valid after this process calls execve.
 func (n *Name) Inherit() {
@@ -72,20 +116,12 @@ func (n *Name) Close() {
 	}
 }
 
-// TempDir is the directory that a Go program with this environment uses.
-func TempDir(env []string) string {
-	if dir := environ.Get(env, "TMPDIR"); dir != "" {
-		return dir
-	}
-	return "/tmp"
-}
-
 // Check returns why dir, as it is, does not suit a plugin's socket.
 func Check(dir string) error {
-	if err := checkName(trimSlash(dir), MaxLen); err != nil {
+	if err := checkName(TrimSlash(dir), MaxLen); err != nil {
 		return err
 	}
-	return bare(Prove(trimSlash(dir)))
+	return bare(Prove(TrimSlash(dir)))
 }
 
 // searcher tries names until try accepts one.
@@ -93,16 +129,15 @@ type searcher struct {
 	Request
 	limit   int
 	try     func(dir string) error
+	standIn string // what to make in another directory; "" if try makes its own
 	skipped []string
 }
 
-func search(req Request, limit int, try func(dir string) error) (*Name, error) {
-	s := &searcher{Request: req, limit: limit, try: try}
-	label, dir := "TMPDIR", TempDir(req.Env)
-	if req.Dir != "" {
-		label, dir = "--dir", req.Dir
+func (s *searcher) search() (*Name, error) {
+	label, dir := "TMPDIR", s.Wanted()
+	if s.Dir != "" {
+		label = "--dir"
 	}
-	dir = trimSlash(dir)
 
 	// A name that fits but fails shows a fault of the directory itself, which
 	// no other name for it would cure.
@@ -115,7 +150,7 @@ func search(req Request, limit int, try func(dir string) error) (*Name, error) {
 		return s.rename(label, dir)
 	}
 	steps := []func() *Name{rename, s.elsewhere}
-	if req.Group {
+	if s.Group {
 		steps = []func() *Name{s.elsewhere, rename} // aliases are closed to other users
 	}
 	for _, step := range steps {
@@ -125,6 +160,7 @@ func search(req Request, limit int, try func(dir string) error) (*Name, error) {
 	}
 	if name == nil {
 		return nil, &diagnose.Finding{
+			Kind:   diagnose.ErrNoTempDir,
 			Cause:  "no directory can hold a plugin's socket (" + strings.Join(s.skipped, "; ") + ")",
 			Remedy: "point TMPDIR or --dir at a writable directory, or use --tmpfs",
 		}
@@ -135,7 +171,7 @@ func search(req Request, limit int, try func(dir string) error) (*Name, error) {
 
 // rename looks for a shorter or tamer name of the same directory.
 func (s *searcher) rename(label, dir string) *Name {
-	target, err := Resolve(dir)
+	target, err := inspect.RealPath(dir)
 	if err == nil {
 		err = unix.Access(target+"/", unix.W_OK|unix.X_OK)
 	}
@@ -155,7 +191,11 @@ func (s *searcher) rename(label, dir string) *Name {
 			s.skip("a symlink in "+place, err)
 			continue
 		}
-		return s.attempt(label+" through a symlink", path, Alias)
+		name := s.attempt(label+" through a symlink", path, Alias)
+		if name != nil {
+			name.target = target
+		}
+		return name
 	}
 	if s.Isolated {
 		s.skip("an alias in /proc", errors.New("closed to an isolated plugin"))
@@ -179,31 +219,57 @@ func (s *searcher) elsewhere() *Name {
 		return nil
 	}
 	if s.Spare != "" {
-		req := s.Request
-		req.Dir = s.Spare
-		if name, err := search(req, s.limit, s.try); err == nil {
+		spare := *s
+		if spare.Dir = s.Spare; s.standIn != "" {
+			spare.Dir = s.Spare + "/" + s.standIn
+			_ = s.makeStandIn(spare.Dir) // the search reports a failure
+		}
+		if name, err := spare.search(); err == nil {
 			name.Choice = Elsewhere
 			return name
 		}
 	}
 	dirs := places
 	if !s.Group { // XDG_RUNTIME_DIR is closed to other users
-		dirs = Others(s.Env)
+		dirs = s.Others()
 	}
-	for _, dir := range dirs {
-		if name := s.attempt(dir, dir, Elsewhere); name != nil {
+	for _, place := range dirs {
+		dir := place
+		if s.standIn != "" {
+			dir += "/" + s.standIn
+			err := s.checkName(dir)
+			if err == nil {
+				err = s.makeStandIn(dir)
+			}
+			if err != nil {
+				s.skip(place, err)
+				continue
+			}
+		}
+		if name := s.attempt(place, dir, Elsewhere); name != nil {
 			return name
 		}
 	}
 	return nil
 }
 
-// Others lists the directories that stand in for an unusable TMPDIR.
-func Others(env []string) []string { return append(Request{Env: env}.runtimeDir(), places...) }
+func (s *searcher) makeStandIn(path string) error {
+	dir, err := openOwn(path)
+	if err != nil {
+		return err
+	}
+	if s.Group {
+		_ = dir.Chmod(0o711)
+	}
+	return dir.Close()
+}
+
+// Others lists the directories that are tried when TMPDIR is unusable.
+func (r Request) Others() []string { return append(r.runtimeDir(), places...) }
 
 func (r Request) runtimeDir() []string {
-	if dir := environ.Get(r.Env, "XDG_RUNTIME_DIR"); dir != "" {
-		return []string{trimSlash(dir)}
+	if r.RuntimeDir != "" {
+		return []string{TrimSlash(r.RuntimeDir)}
 	}
 	return nil
 }
@@ -243,19 +309,8 @@ func checkName(dir string, limit int) error {
 	return nil
 }
 
-// Resolve returns the absolute path of dir, free of symlinks.
-func Resolve(dir string) (string, error) {
-	if !filepath.IsAbs(dir) {
-		wd, err := unix.Getwd()
-		if err != nil {
-			return "", err
-		}
-		dir = wd + "/" + dir // not Join, which would misread "link/.."
-	}
-	return filepath.EvalSymlinks(dir)
-}
-
-func trimSlash(dir string) string {
+// TrimSlash removes the slashes that end a name other than the root.
+func TrimSlash(dir string) string {
 	if trimmed := strings.TrimRight(dir, "/"); trimmed != "" {
 		return trimmed
 	}

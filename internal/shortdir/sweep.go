@@ -2,14 +2,25 @@ package shortdir
 
 import (
 	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// Sweep cleans the private directories in base whose owners were killed, and
-// reports whether it saw one that is in use. It follows no link below base.
-func Sweep(base string) (live bool) {
+// These bound a sweep, however much has piled up.
+const (
+	maxDirectories = 32
+	maxEntries     = 256 // in each
+)
+
+// Sweep cleans the private directory of this name in base, and some of the
+// others there, unless they are in use. It reports whether one was. It follows
+// no link below base.
+func Sweep(base, name string) (live bool) { return sweep(base, name, maxDirectories) }
+
+func sweep(base, name string, others int) (live bool) {
 	at, err := unix.Open(base, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
@@ -21,12 +32,16 @@ func Sweep(base string) (live bool) {
 	}
 	defer func() { _ = parent.Close() }()
 
-	names, _ := parent.Readdirnames(0)
-	for _, name := range names {
-		if len(name) == randomLen+1 && name[randomLen] == '~' {
-			unlinkSocket(parent, name) // a proof that was cut short
+	var names []string
+	if others > 0 {
+		names, _ = parent.Readdirnames(others)
+	}
+	const firstReleaseLen = 6 // its directories had random names
+	for _, name := range append(names, name) {
+		if strings.HasSuffix(name, "~") {
+			unlinkSocket(parent, name) // a test socket left by a killed process
 		}
-		if len(name) != randomLen {
+		if len(name) != privateNameLen && len(name) != firstReleaseLen {
 			continue
 		}
 		dir, err := openDir(int(parent.Fd()), name)
@@ -44,6 +59,23 @@ func Sweep(base string) (live bool) {
 	return live
 }
 
+// ReleaseLock is Private.Release for a process that has only the lock's descriptor.
+func ReleaseLock(fd int) {
+	path, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+	_ = unix.Close(fd)
+	if filepath.IsAbs(path) {
+		sweep(filepath.Dir(filepath.Dir(path)), filepath.Base(path), 0)
+	}
+}
+
+// KeepForever puts a file into the private directory that is open as fd, so that
+// no sweep removes it. It is for a process that outlives the run.
+func KeepForever(fd int) {
+	if marker, err := unix.Openat(fd, ".in-use", unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600); err == nil {
+		_ = unix.Close(marker)
+	}
+}
+
 // IsPluginSocket reports whether go-plugin or Packer gives its sockets such a name.
 func IsPluginSocket(name string) bool {
 	number, ok := strings.CutPrefix(strings.TrimPrefix(name, "packer-"), "plugin")
@@ -53,15 +85,10 @@ func IsPluginSocket(name string) bool {
 // clean removes a plugin's sockets, then dir if it is empty. Anything else
 // stays: a later step of the build may hold its path.
 func clean(parent, dir *os.File) {
-	for {
-		names, err := dir.Readdirnames(1024)
-		for _, name := range names {
-			if IsPluginSocket(name) {
-				unlinkSocket(dir, name)
-			}
-		}
-		if err != nil {
-			break
+	names, _ := dir.Readdirnames(maxEntries)
+	for _, name := range names {
+		if IsPluginSocket(name) {
+			unlinkSocket(dir, name)
 		}
 	}
 	_ = unix.Unlinkat(int(parent.Fd()), dir.Name(), unix.AT_REMOVEDIR)

@@ -44,6 +44,19 @@ func Connect(fd int, address string) error {
 	return os.NewSyscallError("connect", unix.Connect(fd, &unix.SockaddrUnix{Name: address}))
 }
 
+// Refuse makes a listening socket turn clients away, while its name stays taken
+// for as long as the socket is open.
+func Refuse(listener int) {
+	_ = unix.Shutdown(listener, unix.SHUT_RDWR)
+	for {
+		waiting, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
+		if err != nil {
+			return
+		}
+		_ = unix.Close(waiting)
+	}
+}
+
 // AbstractName returns a name that nobody can guess, and so take first.
 func AbstractName() string {
 	return fmt.Sprintf("@plugin-shim-%016x%016x", rand.Uint64(), rand.Uint64())
@@ -85,4 +98,16 @@ func peerGroups(conn int) []uint32 {
 		return nil
 	}
 	return groups[:size/4]
+}
+
+// CloseOnExecFrom keeps descriptors from first upwards from the next program.
+func CloseOnExecFrom(first int) {
+	if unix.CloseRange(uint(first), ^uint(0), unix.CLOSE_RANGE_CLOEXEC) == nil {
+		return
+	}
+	var limit unix.Rlimit // before Linux 5.11, or under an old seccomp profile
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	for fd := first; fd < int(min(limit.Cur, 1<<14)); fd++ {
+		unix.CloseOnExec(fd)
+	}
 }

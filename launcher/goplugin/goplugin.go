@@ -1,6 +1,9 @@
 // Package goplugin gives a Go host what `shim run` gives a stock one, without
 // tracing: short directories for both sides, a relayed socket, a named cause
 // for a failed launch, and optional isolation.
+//
+// Call [Configure] on a ClientConfig just before plugin.NewClient. Errors from
+// starting the plugin match those of package launcher.
 package goplugin
 
 import (
@@ -14,30 +17,31 @@ import (
 
 	"github.com/hashicorp/go-plugin"
 
+	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/settings"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // Option stands for the shim flag of the same name. It beats the variable.
-type Option func(*config) error
+type Option func(*settings) error
 
-type config struct {
-	settings.Settings
-	shim string
+type settings struct {
+	config.Config
+	flags []config.Setting
+	shim  string
 }
 
 func flag(name, value string) Option {
-	return func(c *config) error {
-		i := slices.IndexFunc(settings.Flags, func(f settings.Flag) bool { return f.Name == name })
-		return c.Set(settings.Flags[i], value)
+	return func(c *settings) error {
+		c.flags = append(c.flags, config.Setting{Name: name, Value: value})
+		return nil
 	}
 }
 
 // Wrapper puts a command before the plugin, in place of TF_PLUGIN_WRAPPER.
 // With no words, there is none.
-func Wrapper(words ...string) Option { return flag("wrapper", settings.Quote(words)) }
+func Wrapper(words ...string) Option { return flag("wrapper", config.Quote(words)) }
 
 // Transport chooses what the host dials.
 func Transport(t launcher.Transport) Option { return flag("transport", string(t)) }
@@ -48,7 +52,7 @@ func Dir(dir string) Option { return flag("dir", dir) }
 // SharedTmp gives the plugin the host's TMPDIR, under a short name.
 func SharedTmp() Option { return flag("shared-tmp", "true") }
 
-// Offline leaves only loopback to a plugin whose file name matches a glob. It
+// Offline takes the network from a plugin that matches one of the patterns. It
 // needs the shim binary.
 func Offline(globs ...string) Option { return flag("offline", strings.Join(globs, ",")) }
 
@@ -56,13 +60,17 @@ func Offline(globs ...string) Option { return flag("offline", strings.Join(globs
 // binary.
 func Tmpfs() Option { return flag("tmpfs", "true") }
 
+// Policy confines the plugin as a policy file says. It needs the shim binary. A
+// process reads each file once.
+func Policy(file string) Option { return flag("policy", file) }
+
 // KeepOrphans lets the plugin outlive the host, which can then reattach. It
 // needs the shim binary.
 func KeepOrphans() Option { return flag("keep-orphans", "true") }
 
 // Shim names the shim binary, which is otherwise looked up on PATH.
 func Shim(path string) Option {
-	return func(c *config) error { c.shim = path; return nil }
+	return func(c *settings) error { c.shim = path; return nil }
 }
 
 // socketDirName is the longest name that go-plugin adds to
@@ -72,9 +80,9 @@ const socketDirName = "/plugin-dir4294967295"
 // Configure changes cfg, which must have a Cmd, so that the plugin is launched
 // through the shim. Call it last, just before plugin.NewClient.
 //
-// TF_PLUGIN_WRAPPER and the SHIM_ variables of `shim wrap` are honoured. A
-// SecureConfig goes on checking the plugin's own file. On an error, cfg is
-// unchanged.
+// TF_PLUGIN_WRAPPER and the SHIM_ variables of `shim wrap` are honoured, but a
+// provider's log levels are left alone. A SecureConfig goes on checking the
+// plugin's own file. On an error, cfg is unchanged.
 func Configure(cfg *plugin.ClientConfig, options ...Option) error {
 	if cfg.Cmd == nil || cfg.RunnerFunc != nil || cfg.Reattach != nil {
 		return errors.New("goplugin: the config must have a Cmd, and no RunnerFunc or Reattach")
@@ -92,10 +100,9 @@ func Configure(cfg *plugin.ClientConfig, options ...Option) error {
 	if cfg.UnixSocketConfig != nil {
 		sockets = *cfg.UnixSocketConfig
 	}
-	req := shortdir.Request{Env: os.Environ(), Spare: c.Dir, Reserve: len(socketDirName), Isolated: c.Isolating(), Group: sockets.Group != ""}
-	if sockets.TempDir != "" {
-		req.Env = environ.With(req.Env, "TMPDIR="+sockets.TempDir)
-	}
+	req := shortdir.FromEnv()
+	req.TmpDir, req.Spare, req.Reserve = cmp.Or(sockets.TempDir, req.TmpDir), c.Dir, len(socketDirName)
+	req.Isolated, req.Group = c.Isolating(), sockets.Group != ""
 	name, err := shortdir.Find(req)
 	if err != nil && c.Tmpfs {
 		return c.throughBinary(cfg) // a RunnerFunc can't do without a directory
@@ -104,28 +111,26 @@ func Configure(cfg *plugin.ClientConfig, options ...Option) error {
 	}
 
 	sockets.TempDir = name.Path
-	l := &launch{config: c, cmd: cfg.Cmd, secure: cfg.SecureConfig, hostDir: name}
+	l := &launch{settings: c, cmd: cfg.Cmd, secure: cfg.SecureConfig, hostDir: name}
 	cfg.Cmd, cfg.SecureConfig, cfg.UnixSocketConfig, cfg.RunnerFunc = nil, nil, &sockets, l.newRunner
 	return nil
 }
 
-func resolve(options []Option) (*config, error) {
-	c := &config{shim: "shim"}
+func resolve(options []Option) (*settings, error) {
+	c := &settings{}
 	for _, option := range options {
 		if err := option(c); err != nil {
 			return nil, err
 		}
 	}
-	err := cmp.Or(
-		c.Fill(os.Environ(), func(f settings.Flag) bool { return !f.RunOnly || f.Name == "wrapper" }),
-		c.InheritIsolation(os.Environ()),
-		c.Check(),
-	)
+	var err error
+	c.Config, err = config.Merge(c.flags, os.Environ(), config.ForGoHost, true)
+	c.KeepLogs = true // the host's logger, not TF_LOG, says what is kept
 	if err == nil && len(c.Wrapper) > 0 {
 		_, err = exec.LookPath(c.Wrapper[0])
 	}
 	if err == nil && (c.Isolating() || c.KeepOrphans) {
-		if c.shim, err = exec.LookPath(c.shim); err != nil {
+		if c.shim, err = exec.LookPath(cmp.Or(c.shim, c.OuterShim())); err != nil {
 			err = fmt.Errorf("isolation and KeepOrphans need the shim binary: %w", err)
 		}
 	}
@@ -134,23 +139,18 @@ func resolve(options []Option) (*config, error) {
 
 // throughBinary makes `shim wrap` the command. go-plugin would then check
 // shim's checksum, so the plugin's is checked here.
-func (c *config) throughBinary(cfg *plugin.ClientConfig) error {
+func (c *settings) throughBinary(cfg *plugin.ClientConfig) error {
 	cmd := cfg.Cmd
 	if err := verify(cfg.SecureConfig, cmd); err != nil {
 		return err
 	}
-	args, given := []string{"shim", "wrap"}, c.Environ(settings.ForWrap)
-	for _, f := range settings.Flags {
-		if !f.RunOnly && c.Given(f.Name) {
-			args = append(args, "--"+f.Name+"="+environ.Get(given, f.Env))
-		}
-	}
-	path := cmd.Path
-	if !strings.Contains(path, "/") {
-		path = "./" + path
-	}
-	cmd.Env = append(cmd.Env, settings.WrapperVar+"="+settings.Quote(c.Wrapper))
-	cmd.Path, cmd.Args = c.shim, slices.Concat(args, []string{"--", path}, cmd.Args[min(1, len(cmd.Args)):])
+	cmd.Env = append(cmd.Env, config.WrapperVar+"="+config.Quote(c.Wrapper))
+	own := c.Config
+	own.KeepLogs = false // the first release has no such flag
+	own.Policies = own.Policies[own.Outer.Policies:]
+	cmd.Env = append(cmd.Env, "SHIM_KEEP_LOGS=true")
+	cmd.Env = append(cmd.Env, environ.Keep(os.Environ(), config.IsEnclosingVariable)...) // the host may pass on nothing
+	cmd.Path, cmd.Args = c.shim, slices.Concat([]string{"shim", "wrap"}, own.Args(config.ForWrap), []string{"--", environ.AsPath(cmd.Path)}, cmd.Args[min(1, len(cmd.Args)):])
 	cfg.SecureConfig = nil
 	return nil
 }

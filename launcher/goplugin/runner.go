@@ -16,13 +16,15 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/environ"
 	"github.com/plugin-shim/plugin-shim/internal/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/lifecycle"
+	"github.com/plugin-shim/plugin-shim/internal/policy"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
-	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // launch is what Configure took out of a ClientConfig.
 type launch struct {
-	*config
+	*settings
 	cmd     *exec.Cmd
 	secure  *plugin.SecureConfig // go-plugin can't check one together with a RunnerFunc
 	hostDir *shortdir.Name       // kept, since an alias in /proc ends when it is collected
@@ -35,32 +37,41 @@ func (l *launch) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir string
 		return nil, err
 	}
 	// Kill deletes socketDir with all that is in it, so the plugin is kept out.
-	env := environ.Without(slices.Concat(l.cmd.Env, spec.Env), environ.SocketDir)
-	r := &pluginRunner{socketDir: socketDir, opts: l.Options(env), done: make(chan struct{})}
-	r.opts.Logger, r.opts.Helper, r.opts.Wrapper = logger.Named("shim"), l.shim, l.Wrapper
+	env := environ.Without(slices.Concat(l.cmd.Env, spec.Env), hosts.SocketDir)
+	r := &pluginRunner{socketDir: socketDir, opts: lifecycle.Options{Shim: l.shim, Logger: logger.Named("shim")}, done: make(chan struct{})}
+	if l.Log != hclog.NoLevel {
+		r.opts.Logger = l.Logger(false)
+	}
+	if moved := l.hostDir.Moved(); moved != nil {
+		r.opts.Logger.Warn(moved.Error())
+	}
 	r.stdout, r.stdoutW = io.Pipe()
 	r.stderr, r.stderrW = io.Pipe()
 	r.cmd = &exec.Cmd{
 		Path: l.cmd.Path, Args: l.cmd.Args, Dir: l.cmd.Dir, ExtraFiles: l.cmd.ExtraFiles, SysProcAttr: l.cmd.SysProcAttr,
 		Env: env, Stdin: spec.Stdin, Stdout: r.stdoutW, Stderr: r.stderrW,
 	}
+	r.cmd.Env = r.cmd.Environ() // without repeats
+	r.decision = lifecycle.Decide(l.Config, r.cmd, false)
+	r.decision.HostSockets = socketDir
 	return r, nil
 }
 
-// pluginRunner lets go-plugin drive a launcher.Plugin.
+// pluginRunner lets go-plugin drive a plugin.
 type pluginRunner struct {
 	cmd              *exec.Cmd
-	opts             launcher.Options
+	decision         policy.Decision
+	opts             lifecycle.Options
 	socketDir        string
 	stdout, stderr   *io.PipeReader
 	stdoutW, stderrW *io.PipeWriter
 
-	plugin *launcher.Plugin
+	plugin *lifecycle.Plugin
 	done   chan struct{}
 }
 
 func (r *pluginRunner) Start(context.Context) (err error) {
-	if r.plugin, err = launcher.Start(r.cmd, r.opts); err != nil {
+	if r.plugin, err = lifecycle.Start(r.decision, r.cmd, r.opts); err != nil {
 		_ = os.Remove(r.socketDir)
 		return err
 	}

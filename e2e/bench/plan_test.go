@@ -1,0 +1,132 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/harness"
+)
+
+func localFiles(count int, body string) string {
+	return fmt.Sprintf("resource \"local_file\" \"f\" {\n count = %d\n filename = \"out/${count.index}.txt\"\n content = \"x\"\n%s}\n", count, body)
+}
+
+// race is a command, timed bare, under shim and in other ways.
+type race struct {
+	*harness.Box
+	command []string
+	want    string // in its output
+	names   []string
+	argv    map[string][]string
+	reset   func()
+}
+
+func newRace(b *harness.Box, want string, command ...string) *race {
+	r := &race{Box: b, command: command, want: want, argv: map[string][]string{}, reset: func() {}}
+	return r.add("bare").add("shim", b.Shim(nil)...)
+}
+
+func (r *race) add(name string, prefix ...string) *race {
+	r.names, r.argv[name] = append(r.names, name), slices.Concat(prefix, r.command)
+	return r
+}
+
+func (r *race) run(title string, rounds int) {
+	wall := samples{}
+	interleave(rounds, r.names, func(name string) {
+		r.reset()
+		start := time.Now()
+		out := r.Must(r.argv[name]...).Stdout
+		wall.add(name, time.Since(start).Seconds())
+		require.Contains(r.T, out, r.want)
+	})
+	wall.print(title+", s", r.names, "shim")
+}
+
+func planRace(t *testing.B, host string, count int) *race {
+	b := harness.New(t, 40)
+	b.InitWith(host, localFiles(count, ""), "local")
+	return newRace(b, fmt.Sprint(count, " to add"), host, "plan")
+}
+
+// quiet is what anyone can export to get the same logging as under shim.
+var quiet = []string{
+	"env", "TF_LOG_SDK=off", "TF_LOG_SDK_PROTO=off", "TF_LOG_SDK_FRAMEWORK=off", "TF_LOG_SDK_HELPER_SCHEMA=off", "TF_LOG_SDK_MUX=off", "TF_LOG_PROVIDER_LOCAL=off",
+}
+
+const benchPolicy = "version = 1\n[[plugin]]\nmatch = \"*\"\nwrite = [\"out\"]\n"
+
+func BenchmarkPlanLarge(t *testing.B) {
+	r := planRace(t, harness.NewTerraform(t), 300)
+	r.add("bare, variables exported", quiet...).add("shim --policy", r.Shim([]string{"--policy", r.Write("policy.toml", benchPolicy)})...)
+	r.run("Terraform 1.15.5, plan of 300 resources", *rounds)
+}
+
+func BenchmarkPlanOpenTofu(t *testing.B) {
+	planRace(t, harness.OpenTofu(t), 300).run("OpenTofu 1.11.5, plan of 300 resources", *rounds)
+}
+
+func BenchmarkPlanNested(t *testing.B) {
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.InitSDK(tf, "framework", `resource "sdk_rules" "r" {
+  dynamic "rule" {
+    for_each = range(1000)
+    content {
+      name   = "rule-${rule.value}"
+      port   = rule.value
+      action = "allow"
+    }
+  }
+}`)
+	newRace(b, "1 to add", tf, "plan").run("One framework resource with 1,000 nested blocks", *rounds)
+}
+
+func BenchmarkPlanSmall(t *testing.B) {
+	r := planRace(t, harness.NewTerraform(t), 1)
+	r.run("One resource", 3**rounds)
+	for i := range 5000 {
+		r.Env = append(r.Env, fmt.Sprintf("SERVICE_%d_PORT=tcp://192.0.2.1:%[1]d", i))
+	}
+	r.run("One resource, 5,000 variables", 3**rounds)
+}
+
+func BenchmarkPlanTraced(t *testing.B) {
+	r := planRace(t, harness.NewTerraform(t), 300)
+	r.Setenv("TF_LOG=trace", "TF_LOG_PATH=trace.log")
+	r.reset = func() { _ = os.Remove(r.Path("trace.log")) }
+	r.run("300 resources with TF_LOG=trace to a file", *rounds)
+}
+
+// The resources are Terraform's own, so that no provider's logging is saved.
+func BenchmarkProvisioners(t *testing.B) {
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.Init(tf, "resource \"terraform_data\" \"d\" {\n count = 200\n provisioner \"local-exec\" { command = \"true\" }\n}\n")
+	r := newRace(b, "200 added", tf, "apply", "-auto-approve")
+	r.reset = func() { _ = os.Remove(b.Path("terraform.tfstate")) }
+	r.run("200 local-exec provisioners", *rounds)
+}
+
+// BenchmarkGOGC measures the tip in docs/performance.md.
+func BenchmarkGOGC(t *testing.B) {
+	r := planRace(t, harness.NewTerraform(t), 300)
+	r.add("GOGC=400", append([]string{"env", "GOGC=400"}, r.Shim(nil)...)...)
+	names, wall, cpu, memory := r.names[1:], samples{}, samples{}, samples{}
+	interleave(*rounds, names, func(name string) {
+		cmd, start := r.Command(r.argv[name]...), time.Now()
+		out, err := cmd.Output()
+		require.True(t, err == nil && strings.Contains(string(out), r.want), err)
+		wall.add(name, time.Since(start).Seconds())
+		cpu.add(name, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds())
+		memory.add(name, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024)
+	})
+	wall.print("300 resources under shim, s", names, "GOGC=400")
+	cpu.print("The same, CPU s", names, "GOGC=400")
+	memory.print("The same, peak memory of the largest process, MiB", names, "GOGC=400")
+}

@@ -1,0 +1,148 @@
+package child
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Keeper describes the process between a wrapper and its plugin. It adopts the
+// plugin's orphans, and outlives the wrapper if there is a reason to:
+//
+//	waiting ── told to end ───────────────────▶ exits
+//	   ├────── told to stay ──────────────────▶ executes Stay
+//	   └────── the wrapper was killed ─▶ kills the plugin, executes Abandoned
+//
+// Until it executes a program, it is a fork of the wrapper that makes only
+// system calls (see fork.go). That costs one thread and no start-up of Go.
+type Keeper struct {
+	Program         string
+	Stay, Abandoned []string // arguments
+	Env             []string
+	Files           []int // descriptors that the program inherits
+	// Landlock is a ruleset for the keeper and the plugin to share, or -1.
+	Landlock int
+}
+
+// keeper is the wrapper's side of a running Keeper.
+type keeper struct {
+	pid     int
+	control *os.File
+	alone   chan struct{} // closed once it has no children
+}
+
+// Each order is one byte: a signal for the plugin, or one of these.
+const (
+	orderEnd  = 0
+	orderStay = 255
+)
+
+// report is what the keeper, or the plugin before its execve, tells the wrapper.
+type report struct {
+	kind   int32
+	value  int32 // the errno, the pid or the wait status
+	alone  int32
+	_      int32
+	rusage syscall.Rusage
+}
+
+const (
+	reportFailed = iota + 1
+	reportStarted
+	reportExited // sent again whenever an orphan ends later
+)
+
+func (p *Process) startBelow(k *Keeper, path string, argv []string, attr *syscall.ProcAttr, exited chan struct{}) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	p.keeper = &keeper{control: os.NewFile(uintptr(pair[0]), "keeper"), alone: make(chan struct{})}
+	p.keeper.pid, err = forkKeeper(k, pair[1], path, argv, attr)
+	_ = unix.Close(pair[1])
+	if err != nil {
+		_ = p.keeper.control.Close()
+		return err
+	}
+	first, ok := p.keeper.read()
+	if ok && first.kind == reportStarted {
+		p.Pid = int(first.value)
+		go p.follow(exited)
+		return nil
+	}
+	// Its death takes the plugin along, if there is one.
+	_ = unix.Kill(p.keeper.pid, unix.SIGKILL)
+	p.keeper.reap()
+	if !ok {
+		return errors.New("its keeper process was killed")
+	}
+	return syscall.Errno(first.value)
+}
+
+// follow reads the keeper's reports until it hangs up.
+func (p *Process) follow(exited chan struct{}) {
+	alone := sync.OnceFunc(func() { close(p.keeper.alone) })
+	for ok := true; ok; {
+		var r report
+		if r, ok = p.keeper.read(); ok && r.kind != reportExited {
+			continue
+		}
+		p.mu.Lock()
+		if ok {
+			p.usage = UsageOf(&r.rusage)
+		} else {
+			r.value = int32(unix.SIGKILL) // the plugin's parent-death signal
+		}
+		if !p.ended {
+			p.ended, p.Status = true, syscall.WaitStatus(r.value)
+			close(exited)
+		}
+		p.mu.Unlock()
+		if r.alone != 0 || !ok {
+			alone()
+		}
+	}
+}
+
+// exitTime lets processes that end along with the plugin finish doing so.
+const exitTime = 20 * time.Millisecond
+
+// Release lets the keeper go once the plugin has exited. It stays if the plugin
+// has left a process behind, or if stay is set.
+func (p *Process) Release(stay bool) {
+	if p.keeper == nil {
+		return
+	}
+	select {
+	case <-p.keeper.alone:
+	case <-time.After(exitTime):
+		stay = true
+	}
+	if stay && p.keeper.order(orderStay) {
+		return
+	}
+	p.keeper.order(orderEnd)
+	p.keeper.reap()
+}
+
+func (k *keeper) read() (r report, ok bool) {
+	n, _ := k.control.Read(unsafe.Slice((*byte)(unsafe.Pointer(&r)), unsafe.Sizeof(r)))
+	return r, n > 0
+}
+
+func (k *keeper) order(b byte) bool {
+	_, err := k.control.Write([]byte{b})
+	return err == nil
+}
+
+func (k *keeper) reap() {
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(k.pid, nil, 0, nil)
+	}
+	_ = k.control.Close()
+}

@@ -1,0 +1,111 @@
+// Package doctor answers "will plugins start here, and if not, why?".
+package doctor
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/mattn/go-isatty"
+
+	"github.com/plugin-shim/plugin-shim/internal/command/run"
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+)
+
+// Visit is what to examine.
+type Visit struct {
+	Flags   []config.Setting
+	Targets []string // directories and plugins; none means the working directory
+	JSON    bool
+}
+
+type visit struct {
+	config.Config
+	settingsErr  error // why the settings are invalid
+	givenWrapper string
+}
+
+// Main checks the environment, launches each plugin, and prints the report.
+func Main(asked Visit) (healthy bool, err error) {
+	v := &visit{}
+	v.Config, v.settingsErr = run.Settings(asked.Flags)
+	if v.givenWrapper = config.Quote(v.Wrapper); v.settingsErr == nil {
+		v.settingsErr = run.CheckWrapper(&v.Config)
+	}
+	v.Run.Self, _ = inspect.Self()
+	v.KeepOrphans = false // a trial has to end
+
+	r := Report{Environment: v.environment(), Plugins: []Plugin{}}
+	if v.settingsErr == nil { // else a plugin might run without the isolation that was meant
+		r.Plugins = findPlugins(asked.Targets)
+		v.examineAll(r.Plugins)
+		r.Environment = append(r.Environment, v.checkPolicies(r.Plugins)...)
+	}
+	r.Healthy = !slices.ContainsFunc(r.checks(), func(c Check) bool { return c.Status == Fail })
+	if asked.JSON {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		return r.Healthy, encoder.Encode(r)
+	}
+	_, err = os.Stdout.WriteString(r.Text(isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"))
+	return r.Healthy, err
+}
+
+// trials is how many plugins run at once.
+const trials = 4
+
+func (v *visit) examineAll(plugins []Plugin) {
+	var wg sync.WaitGroup
+	var mu sync.Mutex
+	slots, done := make(chan struct{}, trials), 0
+	showProgress(0, len(plugins))
+	for i := range plugins {
+		slots <- struct{}{}
+		wg.Go(func() {
+			if plugins[i].Status == "" {
+				v.examinePlugin(&plugins[i])
+			}
+			<-slots
+			mu.Lock()
+			defer mu.Unlock()
+			done++
+			showProgress(done, len(plugins))
+		})
+	}
+	wg.Wait()
+}
+
+func showProgress(done, total int) {
+	switch terminal := isatty.IsTerminal(os.Stderr.Fd()); {
+	case terminal && done == total:
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+	case terminal:
+		fmt.Fprintf(os.Stderr, "\rtried %d of %d plugins", done, total)
+	case total >= 5 && done > 0:
+		fmt.Fprintf(os.Stderr, "tried %d of %d plugins\n", done, total)
+	}
+}
+
+// ProbeCommand is the subcommand of shim that must call Probe.
+const ProbeCommand = "internal-probe"
+
+// Probe prints why a watcher can't attach to this process, or nothing.
+func Probe() {
+	if err := run.Probe(); err != nil {
+		fmt.Print(err)
+	}
+}
+
+func (v *visit) tryPtrace() error {
+	refusal, err := (&exec.Cmd{Path: v.Run.Self, Args: []string{v.Run.Self, ProbeCommand}}).Output()
+	if err == nil && len(refusal) > 0 {
+		err = errors.New(strings.TrimSpace(string(refusal)))
+	}
+	return err
+}

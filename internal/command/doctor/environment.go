@@ -1,0 +1,148 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/netns"
+	"github.com/plugin-shim/plugin-shim/relay"
+)
+
+func (v *visit) environment() []Check {
+	checks := []Check{
+		v.checkTmpDir(),
+		v.checkShortDir(),
+		feature("ptrace", v.tryPtrace(), v.Isolating() || len(v.Wrapper) > 0 && !v.NoWrap, "shim run will only shorten TMPDIR"),
+		feature("splice", relay.CheckSplice(), false, "the relay will copy"),
+		feature("abstract sockets", tryAbstract(), false, "the relay will use a socket file"),
+		v.checkNamespaces(),
+		v.checkSettings(),
+	}
+	if hosts.BreaksTLS(os.Environ()) {
+		checks = append(checks, Check{Name: "GODEBUG", Status: Warn, Detail: "providers may refuse their host: " + diagnose.FIPSCause, Remedy: diagnose.FIPSRemedy})
+	}
+	return checks
+}
+
+// checkNamespaces tries each use alone, since a system may allow only one.
+func (v *visit) checkNamespaces() Check {
+	const name = "user namespaces"
+	if err := v.tryNamespaces(netns.Config{Tmpfs: true}); err != nil {
+		return feature(name, err, v.Tmpfs, "--tmpfs can't be used")
+	}
+	return feature(name, v.tryNamespaces(netns.Config{Offline: true}), false, "offline plugins will have no loopback")
+}
+
+// feature grades something that shim can do without, unless the settings need it.
+func feature(name string, err error, needed bool, without string) Check {
+	switch {
+	case err == nil:
+		return Check{Name: name, Status: OK, Detail: "available"}
+	case needed:
+		return problem(name, Fail, fmt.Errorf("the settings need it, but %w", err))
+	}
+	return problem(name, Warn, fmt.Errorf("%s: %w", without, err))
+}
+
+func (v *visit) checkTmpDir() Check {
+	const name = "TMPDIR"
+	dir := shortdir.FromEnv().Wanted()
+	unfit := shortdir.Check(dir)
+	switch link := v.linkOnPath(); {
+	case unfit != nil && link == "":
+		return Check{Name: name, Status: Warn, Detail: "plugins may fail without shim: " + unfit.Error(), Remedy: "start the host with shim run, or set a shorter TMPDIR"}
+	case inspect.File(dir).NoExec:
+		return Check{
+			Name: name, Status: Warn, Detail: dir + " is mounted noexec, so plugins and provisioners can't run what they put there",
+			Remedy: "point TMPDIR at another file system",
+		}
+	case unfit != nil:
+		return Check{Name: name, Status: OK, Detail: unfit.Error() + ", which " + link + " cures, as a link to shim that is first on PATH"}
+	}
+	return Check{Name: name, Status: OK, Detail: fmt.Sprintf("%s is %d bytes long, within the limit of %d", dir, len(dir), shortdir.MaxLen)}
+}
+
+// linkOnPath returns a link to shim that a shell would find for Terraform or
+// OpenTofu, if it would find nothing else for either.
+func (v *visit) linkOnPath() string {
+	var found []string
+	for _, host := range []string{"terraform", "tofu"} {
+		if path, err := inspect.LookUp(host, nil); err == nil {
+			found = append(found, path)
+		}
+	}
+	if len(found) == 0 || slices.ContainsFunc(found, func(path string) bool { return !inspect.SameFile(path, v.Run.Self) }) {
+		return ""
+	}
+	return found[0]
+}
+
+func (v *visit) checkShortDir() Check {
+	const name = "short directory"
+	if v.Tmpfs {
+		return Check{Name: name, Status: OK, Detail: "a private tmpfs for each plugin"}
+	}
+	req := shortdir.FromEnv()
+	req.Dir, req.Isolated = v.Dir, v.Isolating()
+	found, err := shortdir.Find(req)
+	if err != nil {
+		return problem(name, Fail, err)
+	}
+	defer found.Close()
+	detail := fmt.Sprintf("%s (%s)", found.Path, found.Choice)
+	if found.Choice == shortdir.ProcAlias || found.Choice == shortdir.Elsewhere {
+		detail += ", after " + strings.Join(found.Skipped, "; ")
+	}
+	return Check{Name: name, Status: OK, Detail: detail}
+}
+
+func (v *visit) checkSettings() Check {
+	const name, rule = "TF_PLUGIN_WRAPPER", "; it does nothing unless the host is started through shim run or a link to shim"
+	switch {
+	case v.settingsErr != nil:
+		return problem("settings", Fail, v.settingsErr)
+	case v.givenWrapper == "":
+		return Check{Name: name, Status: OK, Detail: "not set" + rule}
+	}
+	return Check{Name: name, Status: OK, Detail: v.givenWrapper + rule}
+}
+
+func tryAbstract() error {
+	address := sock.AbstractName()
+	listener, err := sock.Listen(address, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(listener) }()
+	client, err := sock.New(0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(client) }()
+	return sock.Connect(client, address)
+}
+
+func (v *visit) tryNamespaces(cfg netns.Config) error {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = null.Close() }()
+	attr := &syscall.ProcAttr{Files: []uintptr{null.Fd(), null.Fd(), null.Fd()}}
+	cfg.Helper = v.Run.Self
+	started, err := netns.Start(cfg, v.Run.Self, []string{"shim", "version"}, attr)
+	if err == nil {
+		_, _ = unix.Wait4(started.Pid, nil, 0, nil)
+	}
+	return err
+}

@@ -1,0 +1,201 @@
+package doctor
+
+import (
+	"cmp"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+)
+
+const (
+	platform = "linux_" + runtime.GOARCH
+	runInit  = "run init (terraform init or tofu init)"
+)
+
+const (
+	unitFile = "terragrunt.hcl"
+	// packagePattern is where a mirror, a cache or .terraform keeps each provider.
+	packagePattern = "*/*/*/*/" + platform
+)
+
+var configFiles = []string{"*.tf", "*.tf.json", "*.tofu", "*.tofu.json"}
+
+// findPlugins lists the plugins to examine. One that is not where it should be
+// comes back with its status set.
+func findPlugins(targets []string) []Plugin {
+	plugins := []Plugin{}
+	if len(targets) == 0 && len(glob(".", append(configFiles, ".terraform", "root.hcl", "terragrunt.stack.hcl", unitFile, "*/"+unitFile, "*/*/"+unitFile)...)) > 0 {
+		targets = []string{"."}
+	}
+	for _, target := range targets {
+		if info, err := os.Stat(target); err == nil && info.IsDir() {
+			plugins = append(plugins, pluginsIn(target)...)
+		} else {
+			plugins = append(plugins, pluginAt(target))
+		}
+	}
+	return plugins
+}
+
+// pluginsIn lists the providers of a configuration, of Terragrunt's units, or of
+// a plugin cache.
+func pluginsIn(dir string) (plugins []Plugin) {
+	isConfiguration := len(glob(dir, append(configFiles, ".terraform")...)) > 0
+	if isConfiguration && len(glob(dir, unitFile)) == 0 {
+		return providers(dir)
+	}
+	seen := map[string]bool{} // units that share a cache share their files
+	for _, unit := range findDirs(dir, unitFile) {
+		for _, p := range unitProviders(unit) {
+			file, _ := inspect.RealPath(p.Path)
+			if key := p.Source + " " + file; p.Status != "" || !seen[key] {
+				seen[key], plugins = true, append(plugins, p)
+			}
+		}
+	}
+	if len(plugins) > 0 {
+		return plugins
+	}
+	for _, pkg := range glob(dir, packagePattern) {
+		plugins = append(plugins, inPackage(pkg))
+	}
+	if len(plugins) > 0 {
+		return plugins
+	}
+	return providers(dir)
+}
+
+// unitProviders looks in Terragrunt's cache, where the host runs on a copy.
+func unitProviders(unit string) (plugins []Plugin) {
+	dirs := findDirs(filepath.Join(unit, ".terragrunt-cache"), cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"))
+	if len(dirs) == 0 && len(glob(unit, ".terraform")) == 0 {
+		// Terragrunt runs init by itself, and the file may only be included by others.
+		return []Plugin{{Path: unit, Check: Check{Name: unit, Status: Warn, Detail: "Terragrunt has installed no providers here yet", Remedy: "run terragrunt init"}}}
+	} else if len(dirs) == 0 {
+		dirs = []string{unit}
+	}
+	for _, dir := range dirs {
+		plugins = append(plugins, providers(dir)...)
+	}
+	return plugins
+}
+
+// findDirs returns the directories from top down that hold marker. It keeps out
+// of hidden ones, but for those of Terragrunt's stacks.
+func findDirs(top, marker string) (dirs []string) {
+	_ = filepath.WalkDir(top+"/", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil || !entry.IsDir():
+			return nil
+		case path != top+"/" && strings.HasPrefix(entry.Name(), ".") && entry.Name() != ".terragrunt-stack":
+			return fs.SkipDir
+		}
+		if _, err := os.Lstat(filepath.Join(path, marker)); err == nil {
+			dirs = append(dirs, filepath.Clean(path))
+		}
+		return nil
+	})
+	return dirs
+}
+
+func pluginAt(path string) Plugin {
+	return Plugin{Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: hosts.Identify(path).Source()}
+}
+
+func missing(name, path, detail string) Plugin {
+	return Plugin{Check: Check{Name: name, Status: Fail, Detail: detail, Remedy: runInit}, Path: path}
+}
+
+// providers lists those of a Terraform or OpenTofu directory. The lock file
+// says which are current, as older versions stay installed beside them.
+func providers(dir string) (plugins []Plugin) {
+	data := cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform")
+	if !filepath.IsAbs(data) {
+		data = filepath.Join(dir, data)
+	}
+	lock, _ := os.ReadFile(filepath.Join(dir, ".terraform.lock.hcl"))
+	var packages []string
+	locked := map[string]string{} // by source address
+	for _, m := range regexp.MustCompile(`(?m)^\s*provider\s+"([^"]+)"\s*\{[^}]*?\bversion\s*=\s*"([^"]+)"`).FindAllSubmatch(lock, -1) {
+		packages = append(packages, filepath.Join(data, "providers", string(m[1]), string(m[2]), platform))
+		locked[sourceOf(string(m[1]))] = packages[len(packages)-1]
+	}
+	if len(packages) == 0 {
+		packages = glob(data, "providers/"+packagePattern, "plugins/"+packagePattern)
+	}
+
+	overrides, err := devOverrides(string(lock))
+	if err != nil {
+		plugins = append(plugins, Plugin{Path: dir, Check: problem("CLI configuration", Fail, err)})
+	}
+	for _, o := range overrides {
+		if locked[o.source] != "" || mentions(dir, filepath.Base(o.source)) {
+			packages = slices.DeleteFunc(packages, func(pkg string) bool { return pkg == locked[o.source] })
+			plugins = append(plugins, o.plugin())
+		}
+	}
+	if _, err := os.Stat(data); err != nil && (len(plugins) == 0 || len(packages) > 0) {
+		return append(plugins, missing(dir, dir, "has not been initialised: there is no "+data))
+	}
+	for _, pkg := range packages {
+		plugins = append(plugins, inPackage(pkg))
+	}
+	for _, file := range glob(data, "plugins/"+platform+"/"+hosts.ProviderPrefix+"*") { // before 0.13
+		plugins = append(plugins, pluginAt(file))
+	}
+	if len(plugins) == 0 {
+		return []Plugin{{Path: dir, Check: Check{Name: dir, Status: Warn, Detail: "has no providers installed", Remedy: "if it uses any, " + runInit}}}
+	}
+	for i := range plugins {
+		plugins[i].dir = dir
+	}
+	return plugins
+}
+
+// mentions reports whether the configuration in dir seems to use a provider. An
+// overridden one is in no lock file.
+func mentions(dir, providerType string) bool {
+	return slices.ContainsFunc(glob(dir, configFiles...), func(file string) bool {
+		text, _ := os.ReadFile(file)
+		return strings.Contains(string(text), "/"+providerType+`"`) || strings.Contains(string(text), `"`+providerType+"_")
+	})
+}
+
+// inPackage returns the provider in the directory .../TYPE/VERSION/PLATFORM.
+func inPackage(pkg string) Plugin {
+	if files := glob(pkg, hosts.ProviderPrefix+"*"); len(files) > 0 {
+		return pluginAt(files[0]) // hosts run the first
+	}
+	version := filepath.Dir(pkg)
+	p := missing(filepath.Base(filepath.Dir(version))+" "+filepath.Base(version), pkg, "is not installed for "+platform)
+	if target, err := os.Readlink(pkg); err == nil && inspect.File(pkg).Missing {
+		p.Detail = "is a dangling link to " + target
+	}
+	p.Source = hosts.Identify(filepath.Join(pkg, hosts.ProviderPrefix)).Source()
+	return p
+}
+
+// glob matches below dir, whose own name is no pattern.
+func glob(dir string, patterns ...string) (paths []string) {
+	for _, pattern := range patterns {
+		// Listing the parent finds dangling links too, which Glob would not.
+		parents, _ := fs.Glob(os.DirFS(dir), filepath.Dir(pattern))
+		for _, parent := range parents {
+			entries, _ := os.ReadDir(filepath.Join(dir, parent))
+			for _, entry := range entries {
+				if ok, _ := filepath.Match(filepath.Base(pattern), entry.Name()); ok {
+					paths = append(paths, filepath.Join(dir, parent, entry.Name()))
+				}
+			}
+		}
+	}
+	return paths
+}

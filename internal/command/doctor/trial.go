@@ -1,0 +1,105 @@
+package doctor
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/lifecycle"
+	"github.com/plugin-shim/plugin-shim/internal/policy"
+)
+
+// trialLimit bounds one plugin's trial.
+const trialLimit = 10 * time.Second
+
+func (v *visit) examinePlugin(p *Plugin) {
+	file, who := inspect.File(p.Path), hosts.Identify(p.Path)
+	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader, inspect.ReadBuild(p.Path).GoPlugin
+	isProvider := who.IsProvider()
+	if file.Missing && file.LinkTarget != "" && isProvider {
+		p.Check = missing(p.Name, p.Path, "is a dangling link to "+file.LinkTarget).Check
+		return
+	}
+
+	cmd := &exec.Cmd{Path: p.Path, Env: environ.With(os.Environ(), hosts.TrialEnv...)}
+	if p.dir != "" && p.dir != "." {
+		cmd.Dir = p.dir
+		cmd.Path, _ = filepath.Abs(p.Path)
+	}
+	if isProvider {
+		cmd.Env = environ.With(cmd.Env, hosts.Versions+"="+hosts.ProviderVersions)
+	}
+	d := lifecycle.Decide(v.Config, cmd, false)
+	p.Offline, p.Rules = d.Offline, v.rules(d)
+	line, err := v.trial(d, cmd)
+	switch {
+	case err == nil:
+		p.Protocol = line.App
+		p.Status, p.Detail = OK, "healthy: it starts, and offers protocol "+line.App
+		if wrong := diagnose.WrongVersion(p.Name, line.App, hosts.ProviderVersions); wrong != nil && isProvider {
+			p.Check = problem(p.Name, Fail, wrong)
+			if line.App == "4" && !strings.Contains(p.Path, "/providers/") {
+				p.Status, p.Detail, p.Remedy = Warn, "it starts, but its protocol 4 suits only Terraform 0.11 and older", ""
+			}
+		}
+	case strings.Contains(err.Error(), hosts.WrongCookieAnswer):
+		p.Status, p.Detail = Warn, "it runs, but answers only its own host's magic cookie"
+		p.Remedy = "export that variable to try it as far as the handshake"
+	case who.IsPackers() && strings.Contains(err.Error(), "exited with status"):
+		p.Status, p.Detail = Warn, "it runs, but serves only with the arguments that Packer gives it"
+	default:
+		p.Check = problem(p.Name, Fail, err)
+	}
+}
+
+// firstLine receives a plugin's stdout, whose first write has the handshake.
+type firstLine chan string
+
+func (c firstLine) Write(chunk []byte) (int, error) {
+	line, _, _ := strings.Cut(string(chunk), "\n")
+	select {
+	case c <- line:
+	default:
+	}
+	return len(chunk), nil
+}
+
+// trial launches a plugin as a wrapper would, and kills it at its handshake.
+func (v *visit) trial(d policy.Decision, cmd *exec.Cmd) (handshake.Line, error) {
+	stdout := make(firstLine, 1)
+	cmd.Stdout = stdout
+	plugin, err := lifecycle.Start(d, cmd, lifecycle.Options{Shim: v.Run.Self})
+	if err != nil {
+		return handshake.Line{}, err
+	}
+	ended := make(chan error, 1)
+	go func() {
+		_, err := plugin.Wait()
+		ended <- err
+	}()
+
+	var text string
+	select {
+	case err = <-ended:
+		if err == nil {
+			err = &diagnose.Finding{Cause: d.Plugin.File + " exited right after its handshake"}
+		}
+		return handshake.Line{}, err
+	case text = <-stdout:
+	case <-time.After(trialLimit):
+		err = plugin.Silent(trialLimit)
+	}
+	plugin.Signal(unix.SIGKILL)
+	<-ended
+	line, _ := handshake.Parse(text)
+	return line, err
+}

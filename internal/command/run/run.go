@@ -1,0 +1,197 @@
+// Package run is `shim run`: it gives a host a usable TMPDIR, starts a watcher,
+// and becomes the host.
+package run
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/plugin-shim/plugin-shim/internal/command/watch"
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/confine"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+)
+
+// Main runs the host that argv names. It returns only on failure: nothing stays
+// between the host and its terminal or its parent.
+func Main(flags []config.Setting, argv []string) error {
+	path, err := inspect.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && isShim(path) })
+	if err != nil {
+		return err
+	}
+	return become(flags, path, argv, os.Environ())
+}
+
+func become(flags []config.Setting, path string, argv, env []string) error {
+	c, err := Settings(flags)
+	if err != nil {
+		return err
+	}
+	if unfit := diagnose.Unfit(inspect.File(path)); unfit != nil {
+		return unfit
+	}
+	if c.NoWrap {
+		warnOfUnused(&c)
+	} else if err = c.Inherit(intercept.TakeOver(), config.ForRun); err == nil {
+		err = CheckWrapper(&c)
+	}
+	if err = cmp.Or(err, c.Check(), prepareReport(c.ReportFile)); err != nil {
+		return err
+	}
+	if c.Confines() {
+		if _, err := confine.Version(); err != nil {
+			return err
+		}
+	}
+
+	name, err := hostTmpDir(&c)
+	if err != nil {
+		return err
+	}
+	if name != nil {
+		defer name.Close()
+		if len(name.Skipped) > 0 {
+			env = environ.With(env, "TMPDIR="+name.Value())
+		}
+	}
+	if err := attach(&c, path, argv); err != nil {
+		return err
+	}
+	if name != nil {
+		name.Inherit()
+	}
+	// A host that is itself some plugin's child would pass the marks of a plugin
+	// on to all that it starts.
+	env = c.HostEnv(environ.Without(env, hosts.MinPort, hosts.PackerMinPort, hosts.Versions))
+	err = syscall.Exec(path, argv, env)
+	return diagnose.CantStart(inspect.File(path), err)
+}
+
+// attach starts a watcher if there is anything to trace.
+func attach(c *config.Config, path string, argv []string) error {
+	kind := hosts.Classify(watch.Describe(path), c.Hosts)
+	strict := len(c.Wrapper) > 0 || c.Isolating()
+	if c.NoWrap || kind == hosts.Other && !c.Follows() || kind == hosts.Snap && !strict {
+		c.Logger(false).Debug("tracing nothing", "path", path)
+		if !c.NoWrap {
+			warnOfReport(c, "a host from Snap is not traced")
+		}
+		return nil
+	}
+	var err error
+	switch privilege := inspect.Privilege(path); {
+	case kind == hosts.Snap:
+		err = &diagnose.Finding{Cause: "Snap's launcher needs privileges that tracing would take away", Remedy: "install the host in another way"}
+	case privilege != "" && !strict:
+		warn(c, watch.Untraced(path, privilege))
+		warnOfReport(c, "nothing is traced")
+		return nil
+	case privilege != "":
+		err = fmt.Errorf("it %s, which tracing would take away", privilege)
+	default:
+		err = startWatcher(c, argv)
+	}
+	if err != nil && strict {
+		return fmt.Errorf("%s was not started, as its plugins would escape the wrapper or isolation: %w", argv[0], err)
+	} else if err != nil {
+		warn(c, fmt.Errorf("going on as --no-wrap: %w", err))
+		warnOfReport(c, "nothing is traced")
+	}
+	return nil
+}
+
+func startWatcher(c *config.Config, argv []string) (err error) {
+	traced := *c
+	traced.Run.Watcher = sock.AbstractName()
+	if traced.Run.Self, err = inspect.Self(); err == nil {
+		err = watch.Start(traced, append(argv, os.Getenv("TF_CLI_ARGS"), os.Getenv("TF_CLI_ARGS_plan")))
+	}
+	if err == nil {
+		*c = traced
+	}
+	return err
+}
+
+// Probe has a watcher attach to this process, which then has to exit.
+func Probe() error { return startWatcher(&config.Config{}, nil) }
+
+func warn(c *config.Config, err error) {
+	if c.Warns() {
+		fmt.Fprint(os.Stderr, diagnose.Warning(err))
+	}
+}
+
+// warnOfUnused names the settings that --no-wrap leaves without effect.
+func warnOfUnused(c *config.Config) {
+	if len(c.Wrapper) > 0 && !isShim(c.Wrapper[0]) {
+		warn(c, &diagnose.Finding{Cause: "TF_PLUGIN_WRAPPER is not used, because --no-wrap or SHIM_NO_WRAP is set", Remedy: "unset one of them"})
+	}
+	warnOfReport(c, "--no-wrap or SHIM_NO_WRAP is set")
+}
+
+func warnOfReport(c *config.Config, why string) {
+	if c.Report || c.ReportFile != "" {
+		warn(c, errors.New("there will be no report, as "+why))
+	}
+}
+
+// prepareReport empties the report's file, so that a mistake shows before the
+// host starts and an older report can't be taken for this run's.
+func prepareReport(file string) error {
+	if file == "" {
+		return nil
+	}
+	info, _ := os.Stat(file)
+	stdout, _ := os.Stdout.Stat()
+	if info != nil && (!info.Mode().IsRegular() && !info.IsDir() && file != os.DevNull || file != os.DevNull && os.SameFile(info, stdout)) {
+		return &diagnose.Finding{Cause: "the report's file " + file + " is not a file of its own", Remedy: "name a regular file, or use --report for stderr"}
+	}
+	if err := os.WriteFile(file, nil, 0o666); err != nil {
+		return &diagnose.Finding{Cause: "the report can't be written: " + err.Error(), Remedy: "correct --report-file or SHIM_REPORT_FILE"}
+	}
+	return nil
+}
+
+// hostTmpDir returns nil if there is no usable directory. The host may not need
+// one, so that is no reason to keep it from running.
+func hostTmpDir(c *config.Config) (*shortdir.Name, error) {
+	req := shortdir.FromEnv()
+	req.Isolated = c.Isolating()
+	if c.Dir != "" {
+		inDir := req
+		inDir.Dir = c.Dir
+		name, err := shortdir.Find(inDir)
+		if err != nil {
+			return nil, err
+		}
+		name.Close()
+	}
+	if req.TmpDir != "" && len(req.TmpDir) < syscall.PathMax {
+		// A job may be about to make it. Its files then belong there, not elsewhere.
+		_ = os.MkdirAll(req.TmpDir, 0o700)
+		c.Run.TmpDir, _ = inspect.RealPath(req.TmpDir)
+	}
+	req.Spare, req.Group = c.Dir, os.Getenv(hosts.SocketGroup) != ""
+	name, err := shortdir.Find(req)
+	if err != nil {
+		if !c.Tmpfs {
+			warn(c, err)
+		}
+		return nil, nil
+	}
+	c.Logger(false).Debug("chose the host's TMPDIR", "path", name.Path, "choice", name.Choice, "skipped", name.Skipped)
+	if moved := name.Moved(); moved != nil {
+		warn(c, moved)
+		c.Run.TmpDir, _ = inspect.RealPath(name.Path)
+	}
+	return name, nil
+}

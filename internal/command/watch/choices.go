@@ -1,0 +1,186 @@
+package watch
+
+import (
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/isolate"
+)
+
+// This file has all the watcher's choices, as pure functions. They say how much
+// is traced and what is a plugin launch. What applies to a plugin is up to
+// policy.Resolve, in the wrapper.
+
+// mode is what the run asks of the watcher.
+type mode struct {
+	follow    bool // trace all programs, down to the hosts
+	wrapper   bool // a plugin must not run without the user's wrapper
+	isolating bool // nor without its isolation
+}
+
+// process is what is known of a traced process.
+type process struct {
+	kind          hosts.Kind
+	marks         []string // the entries of its environment that mark a plugin
+	belowLauncher bool     // it is on the way from a launcher to a host
+	// wrapping says that it is shim's wrapper, keeper or helper, whose plugin has
+	// its Decision. Such a process is traced if that plugin may start a host.
+	wrapping bool
+	// inHelper says that it is the isolation helper of a Go host. The other fields
+	// are then that host's, so the helper's execve counts as the host's launch.
+	inHelper bool
+}
+
+// target is a program that a process is executing.
+type target struct {
+	path       string
+	args       []string
+	marks      []string
+	kind       hosts.Kind
+	sameFile   bool // as the program that executes it
+	threaded   bool // that program is
+	unreadable bool // the process's memory is: it is 32-bit or execute-only
+	privileged bool // it is setuid or has capabilities, which tracing denies it
+}
+
+// choice is what to do with a process.
+type choice struct {
+	action  intercept.Action
+	next    process
+	wrap    bool // redirect it to the wrapper first
+	trouble trouble
+}
+
+// trouble is what the user has to be told about a choice.
+type trouble int
+
+const (
+	noTrouble      trouble = iota
+	unseenLaunch           // a plugin was executed without passing the watcher
+	unreadable             // a program can't be read, and may be a host
+	keptPrivilege          // a program is let go so that it keeps its privileges
+	lostPrivilege          // a program runs without them
+	needsPrivilege         // a host can't have both them and isolation
+)
+
+// strayStepLimit bounds the stepping of a child whose parent is no known host.
+// Go's children execute within 200 stops; one that forks to work may never.
+const strayStepLimit = 1000
+
+// steps says how long a child is stepped. A program without threads is a shell
+// or make, which stepping would slow down.
+func steps(parent process, threaded bool) int {
+	switch {
+	case parent.wrapping:
+		return 0
+	case parent.kind.IsHost():
+		return intercept.Unlimited
+	case threaded:
+		return strayStepLimit
+	}
+	return 0
+}
+
+// isLaunch reports whether parent starts t as a plugin.
+func isLaunch(parent process, t target) bool {
+	evidence := hosts.Compare(t.marks, parent.marks)
+	switch {
+	case parent.wrapping:
+		return false
+	case evidence == hosts.NewMarks:
+		return true
+	case hosts.IsDescribe(t.path, t.args):
+		return parent.kind.IsHost()
+	case evidence == hosts.NoMarks:
+		return false
+	case parent.kind.IsHost() && (hosts.Identify(t.path).HasUsualName() || t.sameFile && hosts.RunsBuiltIn(t.args)):
+		return true // even if someone has exported the very values that the host sets
+	}
+	// A port alone is all that hosts from before 2018 give. But people set one
+	// too, for a host or a command that Terragrunt or a launcher starts.
+	oldHost := parent.kind == hosts.Presumed || parent.kind == hosts.Other && t.threaded
+	return evidence == hosts.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
+}
+
+// followsAll reports whether everything that p starts stays traced.
+func (m mode) followsAll(p process) bool {
+	switch p.kind {
+	case hosts.Known: // the rest are provisioners
+		return false
+	case hosts.Presumed:
+		return m.isolating // a name must not decide whether isolation holds
+	case hosts.Terragrunt:
+		return m.follow
+	}
+	return m.follow || p.belowLauncher || p.kind == hosts.Launcher
+}
+
+// keeps reports whether a program that is no plugin stays traced.
+func (m mode) keeps(parent process, t target) bool {
+	if t.kind == hosts.Snap {
+		return m.isolating || m.wrapper
+	}
+	return t.kind != hosts.Other || m.followsAll(parent)
+}
+
+// entering chooses as a stepped process enters execve.
+func (m mode) entering(parent process, t target) choice {
+	switch {
+	case t.unreadable && parent.kind.IsHost():
+		return m.cantWrap(unreadable)
+	case t.unreadable, isolate.IsHelper(t.args):
+		return choice{action: intercept.Keep, next: parent} // judged once it has executed
+	case isLaunch(parent, t):
+		c := choice{action: intercept.LetGo, wrap: true, next: process{marks: t.marks, belowLauncher: true, wrapping: true}}
+		// A Terragrunt engine is a plugin that starts a host, and an unknown host's
+		// plugin may be. A Known host's plugins run a configuration's commands.
+		if parent.kind == hosts.Terragrunt || m.isolating && parent.kind != hosts.Known && !hosts.HasKnownCookie(t.marks) && !hosts.IsDescribe(t.path, t.args) {
+			c.action = intercept.Keep
+		}
+		return c
+	case m.keeps(parent, t):
+		return choice{action: intercept.Keep, next: parent}
+	}
+	return choice{action: intercept.LetGo}
+}
+
+// entered chooses when a process has become another program.
+func (m mode) entered(before process, t target) choice {
+	now := process{kind: t.kind, marks: t.marks}
+	now.belowLauncher = !before.kind.IsHost() && (before.belowLauncher || before.kind == hosts.Launcher)
+	isShim := len(t.args) > 0 && t.args[0] == "shim"
+	switch strict := m.isolating || m.wrapper; {
+	case before.wrapping && isShim:
+		return choice{action: intercept.Keep, next: before}
+	case isolate.IsHelper(t.args):
+		before.inHelper = true
+		return choice{action: intercept.Step, next: before}
+	case t.unreadable && (m.isolating || t.kind.IsHost()):
+		return m.cantWrap(unreadable)
+	case isLaunch(before, t) && (m.isolating || before.kind.IsHost()):
+		return m.cantWrap(unseenLaunch)
+	case isLaunch(before, t):
+		return choice{action: intercept.LetGo, trouble: unseenLaunch}
+	case !m.keeps(before, t):
+		if t.privileged && !t.unreadable {
+			return choice{action: intercept.Restart}
+		}
+		return choice{action: intercept.LetGo}
+	case !t.privileged:
+		return choice{action: intercept.Keep, next: now}
+	case t.kind.IsHost() && strict:
+		return choice{action: intercept.Kill, trouble: needsPrivilege}
+	case m.isolating || t.unreadable:
+		return choice{action: intercept.Keep, next: now, trouble: lostPrivilege}
+	case t.kind.IsHost() || m.wrapper:
+		return choice{action: intercept.Restart, trouble: keptPrivilege}
+	}
+	return choice{action: intercept.Restart}
+}
+
+// cantWrap is the choice for a process whose plugins would get no Decision.
+func (m mode) cantWrap(why trouble) choice {
+	if m.isolating || m.wrapper {
+		return choice{action: intercept.Kill, trouble: why}
+	}
+	return choice{action: intercept.LetGo, trouble: why}
+}

@@ -1,0 +1,170 @@
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/intercept"
+)
+
+// program answers the tracer for one traced program: it gathers the facts,
+// makes a choice, and tells the user of any trouble.
+type program struct {
+	process
+	w         *watcher
+	path      string
+	file      fileID
+	terraform bool // or OpenTofu
+}
+
+// fileID tells files apart, and the versions of a file that is written again.
+type fileID struct {
+	device, inode uint64
+	changed       int64
+}
+
+// Describe reads what hosts.Classify needs to know of a program.
+func Describe(path string) hosts.Program { return describe(path, path, inspect.ReadBuild(path)) }
+
+// describe is Describe for a program that is executed as path and found here as file.
+func describe(path, file string, build inspect.Build) hosts.Program {
+	realPath, err := inspect.RealPath(file)
+	if err != nil {
+		realPath = path
+	}
+	return hosts.Program{Path: path, RealPath: realPath, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != ""}
+}
+
+// look gathers the facts about the program that e executes.
+func (p *program) look(e intercept.Exec) (t target, next *program) {
+	t = target{path: e.Path, args: e.Args, marks: hosts.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil}
+	next = &program{w: p.w, path: e.Path}
+	file := e.View(e.Path)
+	info, err := os.Stat(file)
+	if err != nil {
+		t.kind = hosts.Classify(hosts.Program{Path: e.Path, Go: t.unreadable}, p.w.Hosts)
+		return t, next
+	}
+	st := info.Sys().(*syscall.Stat_t)
+	next.file = fileID{uint64(st.Dev), st.Ino, st.Ctim.Nano()} //nolint:unconvert // 32 bits on some machines
+	key := programKey{e.Path, next.file}
+	described, known := p.w.programs[key]
+	if !known {
+		described = describe(e.Path, file, inspect.ReadBuild(file))
+		if len(p.w.programs) < maxPrograms {
+			p.w.programs[key] = described
+		}
+	}
+	described.Go = described.Go || t.unreadable // it may be, so its name decides
+	t.kind, t.sameFile, next.terraform = hosts.Classify(described, p.w.Hosts), next.file == p.file, hosts.IsTerraform(described)
+	if t.sameFile && p.kind.IsHost() { // as Terraform 0.11 executes itself, by any name
+		t.kind, next.terraform = p.kind, p.terraform
+	}
+	t.privileged = inspect.Privilege(file) != ""
+	return t, next
+}
+
+type programKey struct {
+	path string
+	file fileID
+}
+
+const maxPrograms = 1024
+
+func (p *program) Steps(threaded bool) int { return steps(p.process, threaded) }
+
+func (p *program) Executing(e intercept.Exec) intercept.Verdict {
+	t, _ := p.look(e)
+	c := p.w.mode.entering(p.process, t)
+	if !c.wrap {
+		if p.w.tell(c, p.path, e); c.action == intercept.LetGo {
+			p.w.log.Debug("letting go", "path", e.Path)
+		}
+		return intercept.Verdict{Action: c.action}
+	}
+	if _, err := os.Lstat(e.View(e.Path)); errors.Is(err, os.ErrNotExist) && (inspect.ProcWorks() || strings.HasPrefix(e.Path, "/")) {
+		return intercept.Verdict{Action: intercept.Step} // let it fail as it would: the caller may be searching PATH
+	}
+	failed := func(err error) intercept.Action {
+		action := p.w.mode.cantWrap(noTrouble).action
+		p.w.warn(unwrapped(fmt.Sprintf("the launch of %s can't be redirected (%s)", e.Path, err), action))
+		return action
+	}
+	if _, err := os.Lstat(e.View(p.w.Run.Self)); err != nil {
+		return intercept.Verdict{Action: failed(fmt.Errorf("%s does not exist there", p.w.Run.Self))}
+	}
+	return intercept.Verdict{Action: c.action, Next: &program{process: c.next, w: p.w}, Redirect: p.redirect(e, failed)}
+}
+
+// redirect returns the wrapper's command. The settings travel with it, as a host
+// may strip the environment.
+func (p *program) redirect(e intercept.Exec, failed func(error) intercept.Action) *intercept.Redirect {
+	path := e.LastingPath()
+	plugin := hosts.Identify(path)
+	m := config.Message{Config: p.w.For(plugin), Nested: p.inHelper}
+	m.Launch = p.w.ledger.launch(plugin.Name(), !hosts.IsDescribe(path, e.Args))
+	m.Config.KeepLogs = m.Config.KeepLogs || !p.terraform // another host may keep every level
+	if len(e.Args) > 0 {
+		m.Argv0 = e.Args[0]
+	}
+	p.w.log.Debug("redirecting a plugin", "path", e.Path)
+	return &intercept.Redirect{
+		Path: p.w.Run.Self, Args: slices.Concat([]string{"shim", "wrap", config.MessageFlag, "--", path}, e.Args[min(1, len(e.Args)):]),
+		Env: environ.With(e.Env, config.MessageVar+"="+m.Encode()), Failed: failed,
+	}
+}
+
+func (p *program) Executed(e intercept.Exec) intercept.Verdict {
+	t, next := p.look(e)
+	c := p.w.mode.entered(p.process, t)
+	p.w.tell(c, e.Path, e)
+	if c.action == intercept.Step {
+		next.terraform = p.terraform
+	}
+	if next.process = c.next; c.action == intercept.Keep && t.kind.IsHost() {
+		p.w.log.Debug("tracing a host", "path", e.Path)
+	}
+	return intercept.Verdict{Action: c.action, Next: next}
+}
+
+// tell warns of a choice's trouble with the program at path.
+func (w *watcher) tell(c choice, path string, e intercept.Exec) {
+	const runInside = "put shim run inside the script, directly before the host"
+	switch c.trouble {
+	case unseenLaunch:
+		w.warn(unwrapped(path+" was started as a plugin in a way that shim can't redirect", c.action, "name its host with --host"))
+	case unreadable:
+		w.warn(unwrapped(path+" is a 32-bit or execute-only program, whose plugins can't be intercepted", c.action))
+	case needsPrivilege:
+		w.warn(unwrapped(path+" "+inspect.Privilege(e.View(path))+", which tracing would take away", c.action))
+	case keptPrivilege:
+		w.warn(Untraced(path, inspect.Privilege(e.View(path))))
+	case lostPrivilege:
+		w.warn(&diagnose.Finding{
+			Cause:  path + " " + inspect.Privilege(e.View(path)) + ", and runs without its privileges while shim follows the script",
+			Remedy: runInside,
+		})
+	}
+}
+
+// Untraced explains that a privileged program is left alone.
+func Untraced(path, privilege string) error {
+	return fmt.Errorf("%s %s, which tracing would take away, so it runs untraced and its plugins are not wrapped", path, privilege)
+}
+
+func unwrapped(cause string, action intercept.Action, remedy ...string) error {
+	found := &diagnose.Finding{Cause: cause + ", so it runs unwrapped", Remedy: strings.Join(remedy, "")}
+	if action == intercept.Kill {
+		found.Cause = cause + ", so it was killed rather than run without the wrapper or isolation"
+	}
+	return found
+}

@@ -1,0 +1,94 @@
+package watch
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+)
+
+// Command is the subcommand of shim that must call Main.
+const Command = "internal-watcher-2"
+
+// The watcher is started as: shim Command ROOT-PID. Its stdin and stdout are a
+// socket to that process. It sends its pid, reads a config.Message, which also
+// says that it may seize, and answers with an intercept.Refusal.
+
+// Start starts a watcher, and returns once that traces this process. It must be
+// called on the first thread, which must then execute the host with args.
+func Start(c config.Config, args []string) error {
+	if err := intercept.Supported(); err != nil {
+		return err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socketpair", err)
+	}
+	control := os.NewFile(uintptr(pair[0]), "watcher")
+	defer func() { _ = control.Close() }()
+
+	// The go-between exits at once, so the watcher is no child for the host to
+	// wait for. In a session of its own it gets no Ctrl-C or Ctrl-Z either.
+	env := []string{"GOMAXPROCS=2", "GOGC=25", "HOME=" + os.Getenv("HOME"), "XDG_RUNTIME_DIR=" + os.Getenv("XDG_RUNTIME_DIR")}
+	goBetween, err := syscall.ForkExec(c.Run.Self, []string{"shim", Command, strconv.Itoa(os.Getpid()), c.Run.Self}, &syscall.ProcAttr{
+		Env: env, Files: []uintptr{uintptr(pair[1]), uintptr(pair[1]), 2}, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+	_ = unix.Close(pair[1])
+	if errors.Is(err, unix.EAGAIN) {
+		return diagnose.OutOfTasks("the watcher can't be started", inspect.TaskLimit())
+	} else if err != nil {
+		return fmt.Errorf("the watcher can't be started: %w", err)
+	}
+	message := config.Message{Config: c, Args: args}.Encode()
+	_, _ = unix.Wait4(goBetween, nil, 0, nil)
+
+	var watcher int
+	var refusal intercept.Refusal
+	replies := bufio.NewReader(control)
+	if _, err = fmt.Fscanln(replies, &watcher); err == nil {
+		intercept.Permit(watcher)
+		_, _ = io.WriteString(control, message+"\n")
+		_, err = fmt.Fscanln(replies, &refusal.Errno, &refusal.OnWait)
+	}
+	if limit := inspect.TaskLimit; err != nil && limit().Tight() {
+		return diagnose.MaybeOutOfTasks("the watcher ended before it had attached", limit())
+	} else if err != nil {
+		return errors.New("the watcher ended before it had attached")
+	}
+	return refusal.Explain()
+}
+
+// Main is the watcher's main, given the arguments after Command.
+func Main(args []string) error {
+	root, err := strconv.Atoi(cmp.Or(append(args, "")...))
+	if err != nil {
+		return errors.New(Command + " is for shim's own use")
+	}
+	if len(args) == 2 { // the go-between
+		sock.CloseOnExecFrom(3) // the watcher must not hold a caller's pipes open
+		_, err := syscall.ForkExec(args[1], []string{"shim", Command, args[0]}, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+		return err
+	}
+	fmt.Println(os.Getpid())
+	text, err := bufio.NewReader(os.Stdin).ReadString('\n')
+	if err != nil {
+		return nil // run has died
+	}
+	m, err := config.Decode(text)
+	if err != nil {
+		return err
+	}
+	return watch(root, m, func(r intercept.Refusal) { fmt.Println(uintptr(r.Errno), r.OnWait) })
+}

@@ -1,0 +1,59 @@
+package wrap
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/lifecycle"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+)
+
+// hostSignal arrives when the thread that started us exits. Only a changed
+// parent pid shows that the whole host has.
+const hostSignal = unix.SIGCHLD
+
+// catchSignals starts with a hostSignal, in case the host is already gone.
+//
+// SIGINT is caught only to survive it: a terminal sends it to the plugin too.
+func catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 32)
+	for _, sig := range []os.Signal{unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGINT, unix.SIGPIPE, hostSignal} {
+		if !signal.Ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(hostSignal), 0, 0, 0)
+	signals <- hostSignal
+	return signals
+}
+
+func forward(signals <-chan os.Signal, plugin *lifecycle.Plugin, host int) {
+	for sig := range signals {
+		if os.Getppid() != host {
+			plugin.HostGone()
+		}
+		if sig != unix.SIGINT && sig != unix.SIGPIPE && sig != hostSignal {
+			plugin.Signal(sig.(syscall.Signal))
+		}
+	}
+}
+
+// endWithHost stops the plugin once both stdout and stderr have lost their reader.
+// That shows a host's death when it is not our parent, or died before we looked.
+func endWithHost(plugin *lifecycle.Plugin) {
+	if !isPipe(1) || !isPipe(2) {
+		return // no other kind of file has a reader to lose
+	}
+	waiter, err := sock.NewWaiter()
+	if err == nil && waiter.Wait(1, 0) == nil && waiter.Wait(2, 0) == nil {
+		plugin.HostGone()
+	}
+}
+
+func isPipe(fd int) bool {
+	var st unix.Stat_t
+	return unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFIFO
+}

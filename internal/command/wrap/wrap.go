@@ -1,0 +1,144 @@
+// Package wrap is `shim wrap`: it stands between a host and one plugin.
+package wrap
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/lifecycle"
+	"github.com/plugin-shim/plugin-shim/internal/notice"
+)
+
+// Main wraps the plugin that argv names, and returns the status to exit with.
+func Main(flags []config.Setting, argv []string) int {
+	host, nested := os.Getppid(), lifecycle.Nested()
+	// A launcher above has applied an enclosing run's settings already.
+	c, err := config.Merge(flags, os.Environ(), config.ForWrap, !nested)
+	if err == nil {
+		c.Run.Watcher = "" // it knows nothing of this launch
+		c.Wrapper, err = config.Split(os.Getenv(config.WrapperVar))
+	}
+	if err != nil {
+		return NotStarted(err)
+	}
+	return wrap(host, config.Message{Config: c, Argv0: argv[0], Nested: nested}, argv)
+}
+
+// Redirected is Main for a launch that a watcher has redirected.
+func Redirected(argv []string) int {
+	host := os.Getppid()
+	m, err := config.Decode(os.Getenv(config.MessageVar))
+	if err != nil {
+		return NotStarted(err)
+	}
+	m.Nested = m.Nested || lifecycle.Nested()
+	return wrap(host, m, argv)
+}
+
+func wrap(host int, m config.Message, argv []string) int {
+	c := m.Config
+	path, err := inspect.LookUp(argv[0], nil)
+	if err != nil {
+		return NotStarted(err)
+	}
+	cmd := &exec.Cmd{Path: path, Args: append([]string{m.Argv0}, argv[1:]...), Env: os.Environ(), Stdin: os.Stdin, Stderr: os.Stderr}
+	d := lifecycle.Decide(c, cmd, m.Nested)
+	opts := options(host, m)
+	fail := NotStarted
+	if d.NoHandshake {
+		fail = func(err error) int {
+			opts.Warn(diagnose.NoDescription(err))
+			_, _, status := diagnose.Split(err)
+			return status
+		}
+	}
+	if d.InPlace {
+		return fail(lifecycle.Exec(d, opts))
+	}
+
+	// Installing handlers takes a tenth of a launch, so it runs beside the
+	// plugin's start. Only the handshake waits for it.
+	signals := sync.OnceValue(catchSignals)
+	cmd.Stdout = writerFunc(func(chunk []byte) (int, error) { signals(); return os.Stdout.Write(chunk) })
+	plugin, err := lifecycle.Start(d, cmd, opts)
+	signals()
+	if err != nil {
+		return fail(err)
+	}
+	go endWithHost(plugin)
+	go forward(signals(), plugin, host)
+	status, err := plugin.Wait()
+	switch {
+	case err == nil:
+	case d.NoHandshake:
+		fail(err)
+	case errors.Is(err, unix.EPIPE):
+		fmt.Fprint(os.Stderr, diagnose.Render(err)) // stdout is what failed
+	default:
+		tellHost(err)
+	}
+	return status
+}
+
+func options(host int, m config.Message) lifecycle.Options {
+	c := m.Config
+	self, _ := inspect.Self()
+	opts := lifecycle.Options{
+		Shim: cmp.Or(c.Run.Self, self), Dedicated: true, Host: cmp.Or(host, -1), Logger: c.Logger(true),
+		Watcher: lifecycle.Watcher{Address: c.Run.Watcher, Launch: m.Launch, Counting: c.Counts()},
+	}
+	opts.Notify = func(err error) {
+		if c.Log != hclog.Off && notice.Send(c.Run.Watcher, notice.Notice{Text: diagnose.Render(err)}) != nil {
+			opts.Logger.Error(err.Error())
+		}
+	}
+	opts.Warn = func(err error) {
+		if c.Warns() && notice.Send(c.Run.Watcher, notice.Notice{Text: diagnose.Warning(err), Once: true}) != nil {
+			opts.Logger.Warn(err.Error())
+		}
+	}
+	return opts
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(chunk []byte) (int, error) { return f(chunk) }
+
+// StartedByHost reports whether a host is waiting for our handshake.
+func StartedByHost() bool { return hosts.StartedAsPlugin(os.Environ()) }
+
+// NotStarted reports why there is no plugin, and returns the status to exit with.
+func NotStarted(err error) int {
+	fmt.Fprint(os.Stderr, diagnose.Render(err))
+	stdout, _ := os.Stdout.Stat()
+	if stderr, _ := os.Stderr.Stat(); !os.SameFile(stdout, stderr) {
+		tellHost(err)
+	}
+	_, _, status := diagnose.Split(err)
+	return status
+}
+
+// tellHost prints a failure where the handshake belongs.
+func tellHost(err error) {
+	_, _ = os.Stdout.WriteString(handshake.Failure(err))
+	// A host kills us once it has the line. If we exit first, go-plugin before
+	// 1.5 may report only that.
+	if StartedByHost() && isPipe(1) {
+		const patience = 250 // milliseconds
+		for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll([]unix.PollFd{{Fd: 1}}, patience)
+		}
+	}
+}

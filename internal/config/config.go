@@ -1,0 +1,212 @@
+// Package config merges shim's flags, its variables, the policy file and the
+// settings of an enclosing run into one value.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+)
+
+// Config is the settings, checked and made independent of the working directory.
+type Config struct {
+	Wrapper     []string // an absolute path and arguments
+	Hosts       []string // lower-case file names
+	NoWrap      bool
+	Follow      bool
+	Transport   string
+	Dir         string
+	SharedTmp   Choice
+	KeepOrphans bool
+	KeepLogs    bool
+	Log         hclog.Level
+	Report      bool
+	ReportFile  string
+
+	// Isolation. What enclosing runs asked for comes first in each list.
+	Offline  []Pattern
+	Tmpfs    bool
+	Policies []Policy
+
+	Run   Run
+	Outer Outer
+
+	given []string // the names of the flags that were set, as such or as variables
+}
+
+// Choice is a switch whose default depends on the plugin.
+type Choice string
+
+// The values of a Choice that was made.
+const (
+	Yes Choice = "true"
+	No  Choice = "false"
+)
+
+// The transports.
+const (
+	Abstract = "abstract"
+	Path     = "path"
+	Direct   = "direct"
+)
+
+// Run is what `shim run` found out or chose, for the processes below it.
+type Run struct {
+	Self    string // the path of shim
+	TmpDir  string // the real path of the TMPDIR that it was given
+	Watcher string // the address at which the watcher takes notices
+	// HandsOverRoot tells an inner run that it replaces the outer run's own
+	// process, whose exit the outer watcher then can't see.
+	HandsOverRoot bool
+}
+
+// Outer is what is known of the enclosing run, if there is one.
+type Outer struct {
+	Run
+	Patterns, Policies int  // how many of Offline and Policies are its own
+	Counting           bool // it, or a run around it, makes a report
+}
+
+// Setting is a flag as it was typed.
+type Setting struct{ Name, Value string }
+
+// Scope says which of the flags a command has.
+type Scope func(Flag) bool
+
+// The scopes.
+var (
+	ForRun    Scope = func(Flag) bool { return true }
+	ForWrap   Scope = func(f Flag) bool { return !f.RunOnly }
+	ForGoHost Scope = func(f Flag) bool { return !f.RunOnly || f.Name == "wrapper" }
+)
+
+// Merge is the settings of a command: Load, then what an enclosing run has left
+// in env if inherit is set, and then Check.
+func Merge(flags []Setting, env []string, scope Scope, inherit bool) (Config, error) {
+	c, err := Load(flags, env, scope)
+	if err == nil && inherit {
+		err = c.Inherit(Enclosing(env), scope)
+	}
+	if err == nil {
+		err = c.Check()
+	}
+	if _, explained := errors.AsType[*diagnose.Finding](err); err != nil && !explained {
+		err = diagnose.Misuse(err.Error())
+	}
+	return c, err
+}
+
+// Load merges flags and variables. A flag beats its variable, and one that
+// contradicts it.
+func Load(flags []Setting, env []string, scope Scope) (Config, error) {
+	var c Config
+	for _, s := range flags {
+		f := Flags[slices.IndexFunc(Flags, func(f Flag) bool { return f.Name == s.Name })]
+		if err := c.set(f, s.Value); err != nil {
+			return c, fmt.Errorf("--%s: %w", f.Name, err)
+		}
+	}
+	if c.NoWrap && len(c.Wrapper) > 0 {
+		return c, errors.New("--no-wrap contradicts --wrapper")
+	}
+	fromFlags := c
+	for _, f := range Flags {
+		value := environ.Get(env, f.Env)
+		if strings.TrimSpace(value) != "" && scope(f) && fromFlags.leavesOpen(f) {
+			if err := c.set(f, value); err != nil {
+				return c, fmt.Errorf("%s: %w", f.Env, err)
+			}
+		}
+	}
+	return c, nil
+}
+
+func (c *Config) set(f Flag, value string) error {
+	c.given = append(c.given, f.Name)
+	return f.set(c, value)
+}
+
+// leavesOpen reports whether a weaker source may still set f.
+func (c *Config) leavesOpen(f Flag) bool {
+	return !slices.Contains(c.given, f.Name) &&
+		(f.Name != "no-wrap" || !c.Follows()) && (f.Name != "shared-tmp" || !c.Tmpfs)
+}
+
+// inherit takes from an enclosing run what c was not given. Isolation adds up
+// instead, since nothing below a run may lift it.
+func (c *Config) inherit(outer Config, scope Scope) error {
+	c.Tmpfs = c.Tmpfs || outer.Tmpfs
+	c.Offline = union(outer.Offline, c.Offline)
+	c.Policies = union(outer.Policies, c.Policies)
+	c.Outer = Outer{Run: outer.Run, Patterns: len(outer.Offline), Policies: len(outer.Policies), Counting: outer.Counts()}
+	c.Run.Watcher = outer.Run.Watcher
+	return c.fill(outer, scope)
+}
+
+// fill copies the inherited settings that c leaves open.
+func (c *Config) fill(from Config, scope Scope) error {
+	for _, f := range Flags {
+		if value := f.get(&from); value != "" && f.passing == inherited && scope(f) && c.leavesOpen(f) {
+			if err := c.set(f, value); err != nil {
+				return fmt.Errorf("--%s: %w", f.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func union[T Pattern | Policy](first, second []T) []T {
+	all := slices.Clone(first)
+	for _, item := range second {
+		if !slices.ContainsFunc(all, func(other T) bool { return reflect.DeepEqual(item, other) }) {
+			all = append(all, item)
+		}
+	}
+	return all
+}
+
+// Isolating reports whether any plugin is to be isolated.
+func (c *Config) Isolating() bool { return c.Tmpfs || len(c.Offline) > 0 || len(c.Policies) > 0 }
+
+// Confines reports whether a policy has a rule that needs Landlock.
+func (c *Config) Confines() bool {
+	return slices.ContainsFunc(c.Policies, func(p Policy) bool {
+		return slices.ContainsFunc(p.Rules, func(r Rule) bool { return !r.Unconfined })
+	})
+}
+
+// Counts reports whether this run, or one around it, makes a report.
+func (c *Config) Counts() bool { return c.Report || c.ReportFile != "" || c.Outer.Counting }
+
+// Follows reports whether programs other than hosts and their launchers are traced.
+func (c *Config) Follows() bool { return c.Follow || len(c.Wrapper) > 0 || c.Isolating() || c.Counts() }
+
+// Check refuses settings that contradict each other.
+func (c *Config) Check() error {
+	switch {
+	case c.Isolating() && c.NoWrap:
+		return errors.New("--no-wrap leaves nothing to enforce --offline, --tmpfs or --policy")
+	case c.Isolating() && c.KeepOrphans:
+		return errors.New("--keep-orphans can't be combined with --offline, --tmpfs or --policy")
+	case c.Tmpfs && c.SharedTmp == Yes:
+		return errors.New("--tmpfs is private, so it can't be combined with --shared-tmp")
+	}
+	return nil
+}
+
+// Logger logs to stderr at the configured level. A wrapper's stderr goes to its
+// host, which files JSON lines at their own level.
+func (c *Config) Logger(json bool) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Name: "shim", Level: cmp.Or(c.Log, hclog.Warn), JSONFormat: json})
+}
+
+// Warns reports whether warnings are to be shown.
+func (c *Config) Warns() bool { return c.Log <= hclog.Warn }

@@ -1,0 +1,88 @@
+package config
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+)
+
+// Pattern selects plugins, for --offline and for a policy's rules. With no
+// slash it is a glob of file names; with one, of NAMESPACE/TYPE on the public
+// registries; with two, of REGISTRY/NAMESPACE/TYPE. Letter case is ignored.
+type Pattern string
+
+// ParsePattern refuses a pattern that could never match.
+func ParsePattern(text string) (Pattern, error) {
+	text = strings.TrimSpace(text)
+	if strings.Count(text, "/") > 1 {
+		text = strings.TrimSuffix(text, "/")
+	}
+	parts := strings.Split(text, "/")
+	if len(parts) > 3 || slices.Contains(parts, "") || parts[0] == "." || parts[0] == ".." {
+		return "", fmt.Errorf("the pattern %q is neither a source address, such as hashicorp/aws, nor a file name", text)
+	}
+	for _, part := range parts {
+		if !validGlob(part) {
+			return "", fmt.Errorf("the pattern %q is malformed", text)
+		}
+	}
+	return Pattern(text), nil
+}
+
+// Matches reports whether the pattern selects a plugin.
+func (p Pattern) Matches(plugin hosts.Plugin) bool {
+	switch glob := string(p); strings.Count(glob, "/") {
+	case 0:
+		return matchGlob(glob, plugin.File) || matchGlob(glob, plugin.Unversioned())
+	case 1:
+		return plugin.Public() && matchGlob(glob, plugin.Source())
+	default:
+		return plugin.Registry != "" && matchGlob(glob, plugin.Registry+"/"+plugin.Namespace+"/"+plugin.Type)
+	}
+}
+
+// Covers reports whether p selects all that other does. It takes other's
+// wildcards for letters, so it may miss a case, and is meant for warnings.
+func (p Pattern) Covers(other Pattern) bool {
+	parts := strings.Split(strings.ToLower(string(other)), "/")
+	if len(parts) == 1 {
+		return p.Matches(hosts.Plugin{File: parts[0]})
+	}
+	registries := hosts.PublicRegistries
+	if len(parts) == 3 {
+		registries, parts = parts[:1], parts[1:]
+	}
+	return !slices.ContainsFunc(registries, func(registry string) bool {
+		return !p.Matches(hosts.Plugin{File: hosts.ProviderPrefix + parts[1], Registry: registry, Namespace: parts[0], Type: parts[1]})
+	})
+}
+
+// matchGlob matches *, ? and [...] as a shell does, but in any letter case.
+func matchGlob(glob, name string) bool {
+	ok, _ := path.Match(translate(glob), strings.ToLower(name))
+	return ok
+}
+
+func validGlob(glob string) bool {
+	_, err := path.Match(translate(glob), "")
+	return err == nil
+}
+
+// translate gives path.Match the shell's [!...] in its own spelling.
+func translate(glob string) string { return strings.ReplaceAll(strings.ToLower(glob), "[!", "[^") }
+
+// fileGlobs returns globs of whole file names, which are all that the first
+// release understands. They match at least what the pattern does.
+func (p Pattern) fileGlobs() []string {
+	glob := string(p)
+	if strings.Contains(glob, "/") {
+		glob = hosts.ProviderPrefix + path.Base(glob)
+	}
+	if strings.HasSuffix(glob, "*") {
+		return []string{glob}
+	}
+	return []string{glob, glob + "_v[0-9]*"}
+}

@@ -1,0 +1,190 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+)
+
+// Variables that start with internalPrefix are for shim's own processes.
+const (
+	internalPrefix = "SHIM_INTERNAL_"
+	// MessageVar holds an encoded Message.
+	MessageVar = internalPrefix + "SETTINGS"
+	// WrapperVar is how a Go host, of any release, tells `shim wrap` of a wrapper.
+	WrapperVar = internalPrefix + "WRAPPER"
+	// enclosingVar holds the lines of Handover, for the runs and Go hosts below a
+	// run. The first release reads it too.
+	enclosingVar = internalPrefix + "ISOLATION"
+)
+
+// MessageFlag tells `shim wrap` that MessageVar has its settings. A release that
+// would overlook the variable refuses the flag.
+const MessageFlag = "--internal-settings"
+
+// Message is what one of shim's processes tells the next.
+type Message struct {
+	Version int
+	Config  Config
+
+	// For a wrapper that the watcher starts:
+	Launch int    // its number in the run
+	Argv0  string // what the host chose
+	Nested bool   // a Go host's launcher already stands before the plugin
+
+	// For the watcher:
+	Args []string // the host's
+}
+
+// messageVersion changes when an older reader could take a Message for less
+// strict than it is.
+const messageVersion = 1
+
+// Encode returns the message as one line of text.
+func (m Message) Encode() string {
+	m.Version = messageVersion
+	m.convertPaths(strconv.Quote)
+	text, _ := json.Marshal(m) // it has no type that could fail
+	return string(text)
+}
+
+// Decode is the reverse of Encode.
+func Decode(text string) (m Message, err error) {
+	if err := json.Unmarshal([]byte(text), &m); err != nil || m.Version != messageVersion {
+		return Message{}, errors.New("the settings of the enclosing shim can't be read: it may be a later release, so use the same one throughout")
+	}
+	m.convertPaths(func(quoted string) string { path, _ := strconv.Unquote(quoted); return path })
+	return m, nil
+}
+
+// convertPaths rewrites what may not be UTF-8, which JSON can't carry as it is.
+func (m *Message) convertPaths(convert func(string) string) {
+	c := &m.Config
+	c.Wrapper = slices.Clone(c.Wrapper)
+	paths := []*string{&m.Argv0, &c.Dir, &c.ReportFile, &c.Run.Self, &c.Run.TmpDir, &c.Outer.Self, &c.Outer.TmpDir}
+	for i := range c.Wrapper {
+		paths = append(paths, &c.Wrapper[i])
+	}
+	for _, path := range paths {
+		*path = convert(*path)
+	}
+}
+
+// maxHandover fits both the takeover's buffer and one variable.
+const maxHandover = 60 << 10
+
+// refusal is an entry at which the reader stops with an error that quotes why.
+// The first release rejects a pattern with a slash, and this one with so many.
+func refusal(why string) string { return "SHIM_OFFLINE=/// " + why + " ///" }
+
+// Handover returns the KEY=VALUE entries from which an inner run inherits. One
+// is the encoded settings. The first release ignores that and reads the others.
+func (c *Config) Handover() []string {
+	own := MessageVar + "=" + Message{Config: *c}.Encode()
+	if len(own) > maxHandover {
+		return []string{refusal("the enclosing run's settings are over 60 KiB and so too large for a run inside it")}
+	}
+	entries := []string{own}
+	for _, f := range Flags {
+		if value := f.get(c); value != "" && (f.passing == inherited || f.Name == "tmpfs") && !strings.Contains(value, "\n") {
+			entries = append(entries, f.Env+"="+value)
+		}
+	}
+	var globs []string
+	for _, pattern := range c.Offline {
+		globs = append(globs, pattern.fileGlobs()...)
+	}
+	if len(c.Policies) > 0 {
+		return append(entries, refusal("the enclosing run has a policy and this shim is too old to enforce it"))
+	} else if len(globs) > 0 {
+		return append(entries, "SHIM_OFFLINE="+strings.Join(globs, ","))
+	}
+	return entries
+}
+
+// Inherit takes the settings of an enclosing run from the entries of its Handover.
+func (c *Config) Inherit(entries []string, scope Scope) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	var outer Message
+	var err error
+	if text := environ.Get(entries, MessageVar); text != "" {
+		outer, err = Decode(text)
+	} else if outer.Config, err = Load(nil, entries, ForRun); err != nil {
+		err = fmt.Errorf("the enclosing run: %w", err)
+	}
+	if err != nil {
+		return err
+	}
+	return c.inherit(outer.Config, scope)
+}
+
+// InheritIsolation takes only the isolation of an enclosing run.
+func (c *Config) InheritIsolation(env []string) error {
+	return c.Inherit(Enclosing(env), func(Flag) bool { return false })
+}
+
+// OuterShim is the enclosing run's binary, or else the one on PATH.
+func (c *Config) OuterShim() string {
+	if c.Outer.Self != "" {
+		return c.Outer.Self
+	}
+	path, _ := exec.LookPath("shim")
+	return cmp.Or(path, "shim")
+}
+
+// IsEnclosingVariable reports whether Enclosing reads key.
+func IsEnclosingVariable(key string) bool { return key == enclosingVar }
+
+// Enclosing returns the Handover that an enclosing run left in env.
+func Enclosing(env []string) []string {
+	return strings.FieldsFunc(environ.Get(env, enclosingVar), func(r rune) bool { return r == '\n' })
+}
+
+// HostEnv returns env for the host of this run. Variables of shim's that are
+// already there are brought up to date, since they would beat the Handover.
+func (c *Config) HostEnv(env []string) []string {
+	var stale, fresh []string
+	for _, f := range Flags {
+		if environ.Get(env, f.Env) != "" {
+			stale = append(stale, f.Env)
+			if value := f.get(c); value != "" && f.passing == inherited {
+				fresh = append(fresh, f.Env+"="+value)
+			}
+		}
+	}
+	if c.Counts() || slices.ContainsFunc(Flags, func(f Flag) bool { return f.get(c) != "" }) {
+		fresh = append(fresh, enclosingVar+"="+strings.Join(c.Handover(), "\n"))
+	}
+	return append(environ.Without(env, append(stale, enclosingVar)...), fresh...)
+}
+
+// PluginEnv returns env without shim's internal variables. Isolation alone is
+// passed on, so that a run that the plugin starts can't lift it.
+func (c *Config) PluginEnv(env []string) []string {
+	enclosing := Enclosing(env)
+	env = environ.Keep(env, func(key string) bool {
+		// A wrapper may call shim, which is not to isolate the plugin again.
+		applied := len(c.Wrapper) > 0 && slices.Contains([]string{"SHIM_OFFLINE", "SHIM_TMPFS", "SHIM_POLICY", "SHIM_DIR"}, key)
+		return !applied && !strings.HasPrefix(key, internalPrefix)
+	})
+	var outer Config
+	if outer.Inherit(enclosing, func(Flag) bool { return false }) == nil {
+		outer = Config{Offline: outer.Offline, Tmpfs: outer.Tmpfs, Policies: outer.Policies, Run: Run{Self: outer.Outer.Self}}
+		if enclosing = nil; outer.Isolating() {
+			enclosing = outer.Handover()
+		}
+	}
+	if len(enclosing) > 0 {
+		env = append(env, enclosingVar+"="+strings.Join(enclosing, "\n"))
+	}
+	return env
+}

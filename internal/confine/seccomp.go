@@ -1,0 +1,91 @@
+package confine
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// abi is a way of making system calls. A 64-bit kernel also takes those of its
+// 32-bit relative, under other numbers.
+type abi struct {
+	arch       uint32
+	socket     []uint32 // calls whose first argument is an address family
+	socketcall []uint32 // the old call whose arguments a filter can't see
+	keyring    []uint32 // add_key, request_key and keyctl
+}
+
+var abis = map[string][]abi{
+	"amd64": {
+		{unix.AUDIT_ARCH_X86_64, []uint32{41, 53}, nil, []uint32{248, 249, 250}},
+		{unix.AUDIT_ARCH_I386, []uint32{359, 360}, []uint32{102}, []uint32{286, 287, 288}},
+	},
+	"arm64": {
+		{unix.AUDIT_ARCH_AARCH64, []uint32{198, 199}, nil, []uint32{217, 218, 219}},
+		{unix.AUDIT_ARCH_ARM, []uint32{281, 288}, nil, []uint32{309, 310, 311}},
+	},
+}
+
+const (
+	ioUringSetup = 425        // everywhere. A ring can make sockets too.
+	x32Bit       = 0x40000000 // marks the x32 form of an amd64 call
+
+	// Offsets in struct seccomp_data, on a little-endian machine.
+	numberAt, archAt, firstArgumentAt = 0, 4, 16
+)
+
+// Calls makes the calling thread fail to reach the kernel's keyrings, to make
+// any socket but a unix one, or both.
+func Calls(noKeyrings, noNetwork bool) error {
+	if abis[runtime.GOARCH] == nil {
+		return errors.New("shim has no seccomp filter for " + runtime.GOARCH)
+	}
+	var filter []unix.SockFilter
+	for _, a := range abis[runtime.GOARCH] {
+		block := []unix.SockFilter{load(numberAt), {Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: ^uint32(x32Bit)}}
+		var absent []uint32
+		if noKeyrings {
+			absent = a.keyring
+		}
+		if noNetwork {
+			absent = append(append([]uint32{ioUringSetup}, a.socketcall...), absent...)
+			for _, number := range a.socket {
+				family := append([]unix.SockFilter{load(firstArgumentAt)}, ifEqual(unix.AF_UNIX, accept)...)
+				block = append(block, ifEqual(number, append(family, fail(unix.ENETUNREACH))...)...)
+			}
+		}
+		for _, number := range absent {
+			block = append(block, ifEqual(number, fail(unix.ENOSYS))...)
+		}
+		filter = append(append(filter, load(archAt)), ifEqual(a.arch, append(block, accept)...)...)
+	}
+	filter = append(filter, fail(unix.ENOSYS))
+
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	// Without the flag, kernels before 5.16 slow the program down against Spectre.
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		return os.NewSyscallError("seccomp", errno)
+	}
+	return nil
+}
+
+var accept = unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}
+
+func fail(errno unix.Errno) unix.SockFilter {
+	return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(errno)}
+}
+
+func load(offset uint32) unix.SockFilter {
+	return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
+}
+
+// ifEqual runs then if the loaded word is value, and skips it otherwise.
+func ifEqual(value uint32, then ...unix.SockFilter) []unix.SockFilter {
+	return append([]unix.SockFilter{{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jf: uint8(len(then))}}, then...)
+}

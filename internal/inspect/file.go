@@ -1,0 +1,113 @@
+// Package inspect reads files and the system, and returns the plain data from
+// which package diagnose explains a failure.
+package inspect
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+)
+
+// signatures start the files that turn up in place of a program.
+var signatures = []struct {
+	prefix string
+	format diagnose.Format
+}{
+	{"#!", diagnose.Script}, {elf.ELFMAG, diagnose.ELF}, {"MZ", diagnose.Windows},
+	{"\xcf\xfa\xed\xfe", diagnose.MacOS}, {"\xce\xfa\xed\xfe", diagnose.MacOS}, {"\xca\xfe\xba\xbe", diagnose.MacOS},
+	{"PK\x03\x04", diagnose.Zip}, {"\x1f\x8b", diagnose.Gzip}, {"version https://git-lfs", diagnose.LFS},
+	{"\xef\xbb\xbf#!", "a script with a byte order mark before its #! line"},
+}
+
+var machines = map[elf.Machine]string{
+	elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_386: "386", elf.EM_ARM: "arm",
+	elf.EM_RISCV: "riscv64", elf.EM_S390: "s390x", elf.EM_LOONGARCH: "loong64",
+}
+
+// File gathers the evidence about the file at path.
+func File(path string) diagnose.File {
+	f := diagnose.File{Path: path, Denied: unix.Access(path, unix.X_OK)}
+	info, err := os.Stat(path)
+	if err != nil {
+		f.Missing = errors.Is(err, os.ErrNotExist)
+		f.LinkTarget, _ = os.Readlink(path)
+		return f
+	}
+	f.Mode = info.Mode()
+	var fs unix.Statfs_t
+	f.NoExec = unix.Statfs(path, &fs) == nil && fs.Flags&unix.ST_NOEXEC != 0
+	if !f.Mode.IsRegular() {
+		return f
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return f
+	}
+	defer func() { _ = file.Close() }()
+
+	head := make([]byte, 256) // as much as the kernel reads
+	n, _ := io.ReadFull(file, head)
+	switch f.Format = formatOf(head[:n]); f.Format {
+	case diagnose.ELF:
+		readELF(&f, file)
+	case diagnose.Script:
+		line, _, _ := strings.Cut(string(head[len("#!"):n]), "\n")
+		f.Loader, _, _ = strings.Cut(strings.TrimLeft(strings.ReplaceAll(line, "\t", " "), " "), " ")
+	}
+	if f.Loader != "" {
+		_, err := os.Stat(f.Loader)
+		f.LoaderMissing = errors.Is(err, os.ErrNotExist)
+	}
+	return f
+}
+
+func formatOf(head []byte) diagnose.Format {
+	for _, s := range signatures {
+		if bytes.HasPrefix(head, []byte(s.prefix)) {
+			return s.format
+		}
+	}
+	switch lower := strings.ToLower(string(head)); {
+	case len(head) == 0:
+		return "an empty file"
+	case strings.Contains(lower, "\x00"):
+		return "a binary file of an unknown kind"
+	case strings.Contains(lower, "<html"), strings.Contains(lower, "<!doctype html"):
+		return "an HTML page"
+	case strings.HasPrefix(lower, "<?xml"):
+		return "an XML document"
+	case strings.HasPrefix(lower, "{"):
+		return "JSON text"
+	}
+	return diagnose.Text
+}
+
+func readELF(f *diagnose.File, r io.ReaderAt) {
+	file, err := elf.NewFile(r)
+	if err != nil {
+		f.Format = diagnose.DamagedELF
+		return
+	}
+	if file.Type != elf.ET_EXEC && file.Type != elf.ET_DYN {
+		f.Format = diagnose.ELFObject
+	}
+	if f.Machine = machines[file.Machine]; f.Machine == "" {
+		f.Machine = strings.ToLower(strings.TrimPrefix(file.Machine.String(), "EM_"))
+	}
+	if file.OSABI != elf.ELFOSABI_NONE && file.OSABI != elf.ELFOSABI_LINUX {
+		f.System = strings.ToLower(strings.TrimPrefix(file.OSABI.String(), "ELFOSABI_"))
+	}
+	for _, prog := range file.Progs {
+		if prog.Type == elf.PT_INTERP {
+			loader, _ := io.ReadAll(io.LimitReader(prog.Open(), unix.PathMax))
+			f.Loader = strings.TrimRight(string(loader), "\x00")
+		}
+	}
+}

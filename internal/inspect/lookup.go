@@ -1,0 +1,54 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+)
+
+// defaultPath serves a wrapper whose host has stripped the environment.
+const defaultPath = "/usr/local/bin:/usr/bin:/bin"
+
+// LookUp finds a program as a shell would, but passes over what skip rejects.
+// skip may be nil.
+func LookUp(name string, skip func(path string) bool) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	var unfit string
+	for _, dir := range filepath.SplitList(cmp.Or(os.Getenv("PATH"), defaultPath)) {
+		path := environ.AsPath(filepath.Join(dir, name))
+		if info, err := os.Stat(path); err != nil || info.IsDir() || skip != nil && skip(path) {
+			continue
+		}
+		if _, err := exec.LookPath(path); err == nil {
+			return path, nil
+		}
+		unfit = cmp.Or(unfit, path)
+	}
+	if unfit != "" {
+		return unfit, nil // executing it will name the cause
+	}
+	return "", &diagnose.Finding{
+		Kind: diagnose.ErrNotFound, Status: diagnose.StatusNotFound,
+		Cause: fmt.Sprintf("%q is not on PATH", name), Remedy: "install it, or give its path",
+	}
+}
+
+// RealPath returns the absolute path of a file, free of links.
+func RealPath(path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		wd, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		path = wd + "/" + path // not Join, which would misread "link/.."
+	}
+	return filepath.EvalSymlinks(path)
+}

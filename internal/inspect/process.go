@@ -1,0 +1,88 @@
+package inspect
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+)
+
+// ProcWorks reports whether /proc shows this process's own pid namespace.
+var ProcWorks = sync.OnceValue(func() bool {
+	self, _ := os.Readlink("/proc/self")
+	return self == strconv.Itoa(os.Getpid())
+})
+
+// threads returns the directories in /proc of a process's threads.
+func threads(pid int) (dirs []string) {
+	if !ProcWorks() {
+		return nil
+	}
+	dir := fmt.Sprintf("/proc/%d/task/", pid)
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		dirs = append(dirs, dir+entry.Name())
+	}
+	return dirs
+}
+
+// Descendants lists a process's children, their children, and so on.
+func Descendants(pid int) (pids []int) {
+	for _, thread := range threads(pid) {
+		for field := range strings.FieldsSeq(read(thread + "/children")) {
+			child, _ := strconv.Atoi(field)
+			pids = append(append(pids, child), Descendants(child)...)
+		}
+	}
+	return pids
+}
+
+// WritesTo reports whether a process's stdout or stderr is one of these pipes.
+func WritesTo(pid int, pipes []uint64) bool {
+	return slices.ContainsFunc([]int{1, 2}, func(fd int) bool {
+		target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd))
+		return slices.ContainsFunc(pipes, func(inode uint64) bool { return target == fmt.Sprintf("pipe:[%d]", inode) })
+	})
+}
+
+// stat returns the fields that follow the name in a stat file: state, ppid,
+// pgrp, session, tty, tpgid, flags and so on.
+func stat(dir string) []string {
+	text := read(dir + "/stat")
+	return strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
+}
+
+// Exiting reports whether a process is gone or has begun to exit, which closes
+// its sockets some time before it can be waited for. It needs ProcWorks.
+func Exiting(pid int) bool {
+	const pfExiting = 0x4 // linux/sched.h
+	fields := stat("/proc/" + strconv.Itoa(pid))
+	if len(fields) < 7 {
+		return true
+	}
+	flags, _ := strconv.ParseUint(fields[6], 10, 64)
+	return flags&pfExiting != 0
+}
+
+// Activity says what some processes have been doing.
+func Activity(pids []int) diagnose.Activity {
+	a := diagnose.Activity{Pressure: pressure()}
+	for _, pid := range pids {
+		for _, thread := range threads(pid) {
+			var ran, waited time.Duration
+			_, err := fmt.Sscanf(read(thread+"/schedstat"), "%d %d", &ran, &waited)
+			if fields := stat(thread); err == nil && len(fields) > 0 {
+				// Threads wait side by side, so their waits don't add up.
+				a.Known, a.CPU, a.Runnable = true, a.CPU+ran, max(a.Runnable, waited)
+				a.Stopped = a.Stopped || fields[0] == "T"
+				a.InKernel = a.InKernel || fields[0] == "D"
+			}
+		}
+	}
+	return a
+}

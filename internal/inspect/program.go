@@ -1,0 +1,98 @@
+package inspect
+
+import (
+	"debug/buildinfo"
+	"debug/elf"
+	"encoding/binary"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+)
+
+// Build is what a program says of how it was built.
+type Build struct {
+	Go       bool
+	Package  string // the import path of its main package
+	GoPlugin string // the version of go-plugin that it links
+}
+
+// ReadBuild returns the zero Build for anything but a readable Go program.
+func ReadBuild(path string) (b Build) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return b // opening a named pipe would block
+	}
+	file, err := elf.Open(path)
+	if err != nil {
+		return b
+	}
+	defer func() { _ = file.Close() }()
+	section := file.Section(".go.buildinfo")
+	if b.Go = section != nil || file.Section(".gopclntab") != nil; section == nil {
+		return b
+	}
+	info := inlineBuildInfo(section)
+	if info == nil { // Go before 1.18 stores pointers there
+		if info, err = buildinfo.ReadFile(path); err != nil {
+			return b
+		}
+	}
+	b.Package = info.Path
+	for _, dep := range info.Deps {
+		if dep.Path == "github.com/hashicorp/go-plugin" {
+			if b.GoPlugin = dep.Version; dep.Replace != nil {
+				b.GoPlugin = dep.Replace.Version
+			}
+		}
+	}
+	return b
+}
+
+// inlineBuildInfo reads the section itself. debug/buildinfo looks for it through
+// the program headers, and fails on files that patchelf has rewritten, such as
+// conda-forge's.
+func inlineBuildInfo(section *elf.Section) *debug.BuildInfo {
+	const headerSize, flagsAt, flagInline, sentinelSize = 32, 15, 2, 16
+	data, _ := io.ReadAll(io.LimitReader(section.Open(), 1<<20))
+	if len(data) < headerSize || data[flagsAt]&flagInline == 0 {
+		return nil
+	}
+	// Two strings follow, each after its length: Go's version, then the modules.
+	var text []byte
+	data = data[headerSize:]
+	for range 2 {
+		length, n := binary.Uvarint(data)
+		if n <= 0 || length > uint64(len(data)-n) {
+			return nil
+		}
+		text, data = data[n:][:length], data[n:][length:]
+	}
+	if len(text) < 2*sentinelSize {
+		return nil
+	}
+	info, _ := debug.ParseBuildInfo(string(text[sentinelSize : len(text)-sentinelSize]))
+	return info
+}
+
+// Privilege says, in words that follow the file's name, what a program would
+// lose if this user traced it. It is "" if there is nothing to lose.
+func Privilege(path string) string {
+	info, err := os.Stat(path)
+	if err != nil || os.Geteuid() == 0 {
+		return ""
+	}
+	what := "is setuid or setgid"
+	if info.Mode()&(os.ModeSetuid|os.ModeSetgid) == 0 {
+		if _, err := unix.Getxattr(path, "security.capability", nil); err != nil {
+			return ""
+		}
+		what = "has file capabilities"
+	}
+	var fs unix.Statfs_t
+	noNewPrivs, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+	if noNewPrivs == 1 || unix.Statfs(path, &fs) == nil && fs.Flags&unix.ST_NOSUID != 0 {
+		return ""
+	}
+	return what
+}

@@ -1,0 +1,116 @@
+package intercept
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// atSyscall is the stop of a stepped task as it enters or leaves a system call.
+func (tr *tracer) atSyscall(t *task) {
+	t.inSyscall = !t.inSyscall
+	if pending := t.pending; pending != nil {
+		t.pending = nil
+		pending()
+		return
+	}
+	if t.steps > 0 {
+		t.steps--
+	}
+	if t.steps == 0 {
+		tr.pins.unpin(t)
+	}
+	if !t.inSyscall {
+		t.resume(0)
+		return
+	}
+	r, err := readRegisters(t.tid)
+	if err == nil && r.number() != unix.SYS_EXECVE && r.number() != unix.SYS_EXECVEAT {
+		if showsAffinity(r.number()) {
+			tr.pins.unpin(t)
+		}
+		t.resume(0)
+		return
+	}
+	e := Exec{Err: err, Threaded: t.image.threaded, task: t}
+	if err == nil {
+		e.readCall(&r)
+	}
+	if errors.Is(e.Err, unix.ESRCH) {
+		return
+	}
+	t.next = e.Path
+	v := t.image.Executing(e)
+	if v.Next != nil {
+		t.image.Program = v.Next
+	}
+	if v.Redirect != nil {
+		tr.redirect(t, r, v)
+	} else {
+		tr.enterExec(t, v.Action)
+	}
+}
+
+// enterExec lets a task go on into its execve.
+func (tr *tracer) enterExec(t *task, action Action) {
+	t.releaseStop()
+	tr.carryOut(t, action)
+}
+
+func (tr *tracer) carryOut(t *task, action Action) {
+	tr.pins.unpin(t)
+	switch action {
+	case LetGo:
+		tr.detach(t)
+	case Kill:
+		_ = unix.Kill(t.pid, unix.SIGKILL)
+	case Step:
+		t.steps = Unlimited
+		t.resume(0)
+	default:
+		t.steps = 0
+		t.resume(0)
+	}
+}
+
+// executed deals with a process that has just become another program.
+func (tr *tracer) executed(leader *task) {
+	// The thread that called execve has taken over the leader's id.
+	t := leader
+	if former, err := unix.PtraceGetEventMsg(leader.tid); err == nil && int(former) != leader.tid && tr.tasks[int(former)] != nil {
+		t = tr.tasks[int(former)]
+		delete(tr.tasks, t.tid)
+		t.tid = leader.tid
+	}
+	tr.pins.unpin(t)
+	e := Exec{Threaded: t.image.threaded, task: t}
+	again := e.readImage()
+	if errors.Is(e.Err, unix.ESRCH) {
+		return
+	} else if e.Err != nil {
+		e.Path = guessPath(t)
+	}
+	v := t.image.Executed(e)
+	// It is still inside execve, which it leaves at its next stop if it is stepped.
+	fresh := &task{tid: t.tid, pid: t.tid, image: &image{Program: v.Next}, inSyscall: true}
+	if v.Next == nil {
+		fresh.image.Program = t.image.Program
+	}
+	tr.tasks[t.tid] = fresh
+	if v.Action != Restart {
+		tr.carryOut(fresh, v.Action)
+		return
+	}
+	// Its first system call becomes the second execve. Before that call, a program
+	// can have done nothing that shows.
+	fresh.pending = func() {
+		fresh.pending = func() {
+			if r, err := readRegisters(fresh.tid); err == nil {
+				_ = r.replace(fresh.tid, unix.SYS_EXECVE, again[:]...)
+			}
+			tr.detach(fresh)
+		}
+		fresh.resume(0)
+	}
+	fresh.resume(0)
+}

@@ -1,0 +1,129 @@
+package isolate
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/confine"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+)
+
+// The parent-death signal belongs to the first thread, so that is the one that
+// has to call execve. Only an init function is sure to run on it.
+func init() {
+	if IsHelper(os.Args) {
+		runtime.LockOSThread()
+	}
+}
+
+// Init returns at once, unless this process was started as a helper. It must be
+// called from main.
+func Init() {
+	if !IsHelper(os.Args) {
+		return
+	}
+	fd, _ := strconv.Atoi(os.Args[2])
+	unix.CloseOnExec(fd)
+	control := os.NewFile(uintptr(fd), "control")
+	step, err := runHelper(control, os.Args[1] == confineCommand, os.Args[3], os.Args[4], os.Args[5:])
+	errno, _ := errors.AsType[syscall.Errno](err)
+	_, _ = fmt.Fprintln(control, step, uintptr(errno))
+	if step == stepFinding {
+		cause, remedy, _ := diagnose.Split(err)
+		_ = json.NewEncoder(control).Encode(diagnose.Finding{Cause: cause, Remedy: remedy})
+	}
+	os.Exit(diagnose.StatusFailed)
+}
+
+// runHelper returns only on failure.
+func runHelper(control *os.File, hasOrders bool, features, path string, argv []string) (step string, err error) {
+	var offline, tmpfs bool
+	var limit confine.Capabilities
+	procPid, _ := os.Readlink("/proc/self")
+	_, _ = fmt.Fprintln(control, procPid)
+	if _, err := control.Read(make([]byte, 1)); err != nil {
+		return "read", err
+	}
+	if _, err := fmt.Sscan(features, &offline, &tmpfs, &limit); err != nil {
+		return "arguments", unix.EINVAL
+	}
+	var o orders
+	env := os.Environ()
+	if hasOrders {
+		if err := json.NewDecoder(control).Decode(&o); err != nil {
+			return stepFinding, err
+		}
+		env = nil
+		for _, entry := range o.Env {
+			env = append(env, string(entry))
+		}
+	}
+
+	if offline {
+		if err := raiseLoopback(); err != nil {
+			return "loopback", err
+		}
+	}
+	if tmpfs {
+		if err := unix.Mount("plugin-shim", shortdir.TmpfsMountPoint, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0700"); err != nil {
+			return "mount", err
+		}
+		env = environ.With(env, "TMPDIR="+tmpfsName(procPid), hosts.SocketDir+"="+tmpfsName(procPid))
+	}
+	if offline || tmpfs || !hasOrders {
+		if err := errors.Join(confine.Bound(limit), confine.Keep(confine.Permitted())); err != nil {
+			return "capset", err
+		}
+	}
+	if err := o.apply(tmpfs); err != nil {
+		return stepFinding, err
+	}
+	return stepExec, syscall.Exec(path, argv, env)
+}
+
+func (o orders) apply(tmpfs bool) error {
+	if !o.limited() {
+		return nil
+	}
+	confined := len(o.Access) > 0
+	for _, access := range o.Access {
+		if tmpfs {
+			access.Write = append(access.Write, shortdir.TmpfsMountPoint)
+		}
+		access.Programs = append(access.Programs, "/proc/self/exe") // a wrapper script may call shim
+		if err := confine.Files(access, o.SignalsScoped); err != nil {
+			return err
+		}
+	}
+	if err := confine.Calls(confined, o.UnixOnly); err != nil || !confined {
+		return err
+	}
+	// Landlock does not limit what is open already.
+	sock.CloseOnExecFrom(o.Files)
+	return confine.Keep(confine.ForFiles)
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	req, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	req.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, req)
+}

@@ -1,0 +1,182 @@
+package lifecycle
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/config"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/relay"
+)
+
+// endpoint is a plugin's socket and the way that the host reaches it. The zero
+// value stands for none.
+type endpoint struct {
+	address string // what the host dials
+	path    string // the plugin's socket
+	pin     int    // an O_PATH descriptor of it, which outlasts its name; or 0
+	group   int    // who may connect besides its owner
+	server  int    // the process that listens, once it has been connected to
+	relay   *relay.Relay
+	files   []string // sockets to remove at the end
+}
+
+func (p *Plugin) newEndpoint(path string) *endpoint {
+	e := &endpoint{address: path, path: path, group: sock.NoGroup}
+	var st unix.Stat_t
+	if pin, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+		e.pin = pin
+		_ = unix.Fstat(pin, &st)
+	}
+	// The plugin has looked the group up and given its socket to it.
+	if environ.Get(p.Env, hosts.SocketGroup) != "" && st.Mode&0o020 != 0 {
+		e.group = int(st.Gid)
+		if p.tmp.private != nil {
+			if err := p.tmp.private.Admit(e.group); err != nil {
+				p.opts.Logger.Warn("the private directory stays closed to the socket's group", "error", err)
+			}
+		}
+	}
+
+	if st.Mode&unix.S_IFMT == unix.S_IFSOCK && shortdir.IsPluginSocket(filepath.Base(path)) {
+		p.moveToPrivateDir(e)
+		e.files = append(e.files, e.path)
+	}
+	for _, transport := range map[string][]string{config.Abstract: {config.Abstract, config.Path}, config.Path: {config.Path}}[p.Transport] {
+		err := p.startRelay(e, transport)
+		if err == nil {
+			break
+		}
+		p.opts.Logger.Warn("can't use a transport", "transport", transport, "error", err)
+	}
+	return e
+}
+
+// moveToPrivateDir moves a socket from the shared directory to the private one, where a
+// sweep will find it if this process is killed.
+func (p *Plugin) moveToPrivateDir(e *endpoint) {
+	if p.Transport == config.Direct || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
+		return
+	}
+	if moved := p.tmp.private.Path + "/" + filepath.Base(e.path); unix.Rename(e.path, moved) == nil {
+		e.path, e.address = moved, moved
+	}
+}
+
+// abstractName is a listening socket that is made before the plugin starts, so
+// that the keeper and the watcher can have it too. They keep the name from other
+// users, who could otherwise bind it after a plugin's death and get the host's
+// next connection.
+type abstractName struct {
+	address string
+	socket  *os.File // closed when the Plugin is collected; nil if err is set
+	fd      int
+	err     error
+}
+
+func newAbstractName() abstractName {
+	n := abstractName{address: sock.AbstractName()}
+	if n.fd, n.err = sock.Listen(n.address, 0); n.err == nil {
+		n.socket = os.NewFile(uintptr(n.fd), n.address) // while it blocks, or Go would poll it
+		n.err = unix.SetNonblock(n.fd, true)
+	}
+	return n
+}
+
+// listen returns a socket for the relay to own.
+func (p *Plugin) listen(e *endpoint, transport string) (address string, listener int, err error) {
+	if transport == config.Abstract {
+		if p.abstract.err != nil {
+			return "", -1, p.abstract.err
+		}
+		listener, err = unix.FcntlInt(uintptr(p.abstract.fd), unix.F_DUPFD_CLOEXEC, 0)
+		return p.abstract.address, listener, err
+	}
+	if p.tmp.sockets == "" {
+		return "", -1, errors.New("there is no directory for its socket")
+	}
+	// Named like the plugin's own, so that it is swept like them.
+	address = p.tmp.sockets + "/plugin0" + strconv.Itoa(int(rand.Int32N(1e9)))
+	if listener, err = sock.Listen(address, unix.SOCK_NONBLOCK); err != nil {
+		return "", -1, err
+	}
+	e.files = append(e.files, address)
+	if e.group != sock.NoGroup {
+		_ = unix.Chown(address, -1, e.group)
+		_ = unix.Chmod(address, 0o660)
+	}
+	return address, listener, nil
+}
+
+func (p *Plugin) startRelay(e *endpoint, transport string) error {
+	address, listener, err := p.listen(e, transport)
+	if err != nil {
+		return err
+	}
+	e.relay, err = relay.Start(relay.Config{
+		Listener:      listener,
+		Dedicated:     p.opts.Dedicated,
+		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
+		Connect:       e.connect,
+		BeforeRequest: p.restoreTmp,
+		Greeting:      p.checkGreeting,
+		Idle:          p.account.relayed,
+		ServerClosed:  func() { p.awaitExplanation(e.server) },
+		Trouble:       func(err error) { p.opts.Logger.Warn("relay: " + err.Error()) },
+	})
+	if err == nil {
+		e.address = address
+	}
+	return err
+}
+
+// checkGreeting names a failure of TLS, which hosts report as a plugin that did
+// not respond.
+func (p *Plugin) checkGreeting(start []byte) {
+	// An alert record: its type, a version, a length of two, a level and a code.
+	if len(start) >= 7 && bytes.HasPrefix(start, []byte{21, 3}) && start[3] == 0 && start[4] == 2 {
+		p.account.fail()
+		p.opts.Notify(diagnose.RefusedTLS(p.name(), start[6], hosts.BreaksTLS(p.Env)))
+	}
+}
+
+// connect prefers the pinned socket, which a temp cleaner can't take away. The
+// name serves where there is no /proc, or if the plugin has bound it anew.
+func (e *endpoint) connect(fd int) (err error) {
+	if e.pin != 0 {
+		err = sock.Connect(fd, "/proc/self/fd/"+strconv.Itoa(e.pin))
+	}
+	if e.pin == 0 || err != nil && !errors.Is(err, unix.EAGAIN) {
+		err = sock.Connect(fd, e.path)
+	}
+	if peer, credErr := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && credErr == nil {
+		e.server = int(peer.Pid)
+	}
+	return err
+}
+
+func (e *endpoint) removeFiles() {
+	for _, file := range e.files {
+		_ = unix.Unlink(file)
+	}
+}
+
+func (e *endpoint) close() (stats relay.Stats) {
+	if e.relay != nil {
+		stats = e.relay.Close()
+	}
+	if e.pin != 0 {
+		_ = unix.Close(e.pin)
+	}
+	return stats
+}

@@ -1,0 +1,134 @@
+package lifecycle
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sock"
+)
+
+// pump hands what a plugin writes to a pipe to a function, which gets an empty
+// chunk at the end. A nil pump does nothing.
+type pump struct {
+	fd     int
+	inode  uint64
+	waiter *sock.Waiter
+	take   func(chunk []byte)
+	eof    chan struct{}
+
+	mu     sync.Mutex // makes a read and its delivery one step
+	buffer []byte
+	shut   bool
+}
+
+const (
+	pumpSize = 64 << 10 // what a pipe holds
+	// batchTime is how long log lines collect before they are passed on, so that
+	// the wrapper does not wake for each. Filling the pipe in that time takes
+	// 16 MB/s, and a pump that finds it half full does not wait.
+	batchTime = 4 * time.Millisecond
+
+	// pipeMark is the signal (F_SETSIG) of the pipes that a plugin gets. Without
+	// O_ASYNC it is never sent. A shim that a wrapper script calls sees by it that
+	// there is a launcher above. A variable would reach the plugin too.
+	pipeMark = 61
+)
+
+// Nested reports whether this process's output goes to a launcher.
+func Nested() bool {
+	stdout, _ := unix.FcntlInt(1, unix.F_GETSIG, 0)
+	stderr, _ := unix.FcntlInt(2, unix.F_GETSIG, 0)
+	return stdout == pipeMark || stderr == pipeMark
+}
+
+// newPump also returns the end that the plugin writes to.
+func newPump(take func([]byte)) (*pump, *os.File, error) {
+	waiter, err := sock.NewWaiter()
+	if err != nil {
+		return nil, nil, err
+	}
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
+		waiter.Close()
+		return nil, nil, os.NewSyscallError("pipe", err)
+	}
+	var st unix.Stat_t
+	_ = unix.Fstat(fds[0], &st)
+	_ = unix.SetNonblock(fds[0], true)
+	_, _ = unix.FcntlInt(uintptr(fds[1]), unix.F_SETSIG, pipeMark)
+	return &pump{fd: fds[0], inode: st.Ino, waiter: waiter, take: take, eof: make(chan struct{})}, os.NewFile(uintptr(fds[1]), "output"), nil
+}
+
+func pipesOf(pumps ...*pump) (inodes []uint64) {
+	for _, p := range pumps {
+		if p != nil {
+			inodes = append(inodes, p.inode)
+		}
+	}
+	return inodes
+}
+
+// start pumps in the background, in batches once batching is closed.
+func (p *pump) start(batching <-chan struct{}) {
+	if p == nil {
+		return
+	}
+	go func() {
+		for !closed(p.eof) && p.waiter.Wait(p.fd, unix.EPOLLIN) == nil {
+			if n := p.step(); n > 0 && n < pumpSize/2 && closed(batching) {
+				time.Sleep(batchTime)
+			}
+		}
+	}()
+}
+
+// step delivers one chunk and returns its size, or -1 if none is ready.
+func (p *pump) step() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.shut || closed(p.eof) {
+		return 0
+	}
+	if p.buffer == nil {
+		p.buffer = make([]byte, pumpSize)
+	}
+	n, err := unix.Read(p.fd, p.buffer)
+	if errors.Is(err, unix.EAGAIN) {
+		return -1
+	}
+	n = max(n, 0)
+	p.take(p.buffer[:n])
+	if n == 0 {
+		close(p.eof)
+	}
+	return n
+}
+
+// flush delivers what the pipe holds now. It does not wait for the end, since a
+// child of the plugin may keep the pipe open, and even keep writing.
+func (p *pump) flush() {
+	if p == nil {
+		return
+	}
+	held, _ := unix.IoctlGetInt(p.fd, unix.TIOCINQ)
+	for n := 1; n > 0 && held >= 0; held -= n {
+		n = p.step()
+	}
+}
+
+func (p *pump) close() {
+	if p == nil {
+		return
+	}
+	p.waiter.Close()
+	go func() { // waits for a delivery that may be stuck
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.shut = true
+		_ = unix.Close(p.fd)
+	}()
+}

@@ -1,0 +1,69 @@
+package shortdir
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"hash/fnv"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// Saved plans and states hold the names in this file, so they are stored
+// formats and must not change.
+
+// aliasPath names the symlink to target: PLACE/plugin-shim-UID/ and the FNV-1a
+// hash of the real path.
+func aliasPath(place, target string) string {
+	return place + "/" + aliasDirName() + "/" + hashPath(target)
+}
+
+func aliasDirName() string { return "plugin-shim-" + strconv.Itoa(os.Geteuid()) }
+
+// standInName names the directory that takes the place of an unusable one.
+func standInName(unusable string) string { return standInPrefix() + hashPath(unusable) }
+
+func standInPrefix() string { return parentName() + "-tmp-" }
+
+func hashPath(path string) string {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(path))
+	return fmt.Sprintf("%016x", hash.Sum64())
+}
+
+// parentName names the directory that holds the private ones.
+func parentName() string { return "shim-" + strconv.Itoa(os.Geteuid()) }
+
+const privateNameLen = 16
+
+// privateName names a plugin's private directory. The hash is a strong one, so
+// that no plugin can choose a name that gives it another's directory.
+func privateName(identity string) string {
+	sum := sha256.Sum256([]byte(identity))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:privateNameLen])
+}
+
+// TmpfsMountPoint is the one directory that is empty on every system, so that a
+// tmpfs on it needs nothing writable and hides nothing. The kernel reserves it
+// as a mount point, whether or not it has an NFS server.
+const TmpfsMountPoint = "/proc/fs/nfsd"
+
+// IsTmpfs reports whether dir is the name of a plugin's own tmpfs.
+func IsTmpfs(dir string) bool { return strings.HasSuffix(dir, "/root"+TmpfsMountPoint) }
+
+// IsSubstitute reports whether shim put dir in the place of the user's TMPDIR.
+func IsSubstitute(dir string) bool {
+	return isAlias(dir) || isProcAlias(dir) || strings.HasPrefix(filepath.Base(dir), standInPrefix())
+}
+
+func isAlias(dir string) bool { return filepath.Base(filepath.Dir(TrimSlash(dir))) == aliasDirName() }
+
+func isAliasOf(dir, target string) bool {
+	return isAlias(dir) && filepath.Base(dir) == hashPath(target)
+}
+
+func isProcAlias(dir string) bool {
+	return strings.HasPrefix(dir, "/proc/") && strings.Contains(dir, "/fd/")
+}
