@@ -112,7 +112,7 @@ func (p *plan) planPlugin(path string, argv []string, attr *syscall.ProcAttr) {
 		p.become = append(p.become, call{unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, address(p, limit)})
 	}
 	for _, sig := range handled {
-		if !signal.Ignored(sig) {
+		if sig == unix.SIGPIPE || !signal.Ignored(sig) { // a wrapper ignores SIGPIPE for itself
 			p.become = append(p.become, call{unix.SYS_RT_SIGACTION, uintptr(sig), address(p, &sigaction{}), 0, sigsetSize})
 		}
 	}

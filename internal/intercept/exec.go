@@ -29,6 +29,9 @@ func (tr *tracer) atSyscall(t *task) {
 		if showsAffinity(r.number()) {
 			tr.pins.unpin(t)
 		}
+		if t.steps == Unlimited {
+			t.skipLoop(&r)
+		}
 		t.resume(0)
 		return
 	}

@@ -6,9 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (r *registers) number() uint64 { return r.Regs[8] }
-func (r *registers) result() uint64 { return r.Regs[0] }
-func (r *registers) stack() uint64  { return r.Sp }
+func (r *registers) number() uint64      { return r.Regs[8] }
+func (r *registers) result() uint64      { return r.Regs[0] }
+func (r *registers) stack() uint64       { return r.Sp }
+func (r *registers) instruction() uint64 { return r.Pc }
 
 func (r *registers) arguments() [6]*uint64 {
 	return [6]*uint64{&r.Regs[0], &r.Regs[1], &r.Regs[2], &r.Regs[3], &r.Regs[4], &r.Regs[5]}

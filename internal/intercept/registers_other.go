@@ -15,6 +15,7 @@ type registers struct{}
 func readRegisters(int) (registers, error)              { return registers{}, errors.ErrUnsupported }
 func (*registers) number() uint64                       { return 0 }
 func (*registers) result() uint64                       { return 0 }
+func (*registers) instruction() uint64                  { return 0 }
 func (*registers) stack() uint64                        { return 0 }
 func (*registers) argument(int) uint64                  { return 0 }
 func (*registers) replace(int, uint64, ...uint64) error { return errors.ErrUnsupported }

@@ -46,8 +46,7 @@ func TakeOver() []string {
 // handOver reports whether t's signal was a call of TakeOver, now answered.
 func (tr *tracer) handOver(t *task) bool {
 	var info siginfo
-	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(t.tid), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
-	if errno != 0 || info.code != siQueue || info.errno != takeOverMagic {
+	if !t.request(unix.PTRACE_GETSIGINFO, 0, unsafe.Pointer(&info)) || info.code != siQueue || info.errno != takeOverMagic {
 		return false
 	}
 	entries := []byte(strings.Join(tr.HandOver(t.pid == tr.root), "\x00") + "\x00\x00")

@@ -32,6 +32,10 @@ type task struct {
 	heldStop  unix.Signal  // a stop signal that it gets once it executes
 	next      string       // the path that it was last seen to execute
 
+	sigactionSite uint64 // where its last system call was, if that was rt_sigaction
+	skipping      bool   // it runs freely through a loop of those
+	mask          uint64 // its blocked signals meanwhile
+
 	// pending takes the place of the usual work at its next system call stop.
 	pending func()
 }
@@ -149,6 +153,7 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 	case event != 0:
 		t.resume(0)
 	case sig == takeOverSignal && tr.handOver(t):
+	case sig == unix.SIGSYS && t.endSkip():
 	default:
 		t.resume(t.holdStop(sig))
 	}
@@ -156,7 +161,7 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 
 func (t *task) resume(sig unix.Signal) {
 	request := unix.PTRACE_CONT
-	if t.steps != 0 || t.pending != nil {
+	if t.steps != 0 && !t.skipping || t.pending != nil {
 		request = unix.PTRACE_SYSCALL
 	}
 	_ = ptrace(request, t.tid, uintptr(sig))

@@ -3,7 +3,7 @@ package wrap
 import (
 	"os"
 	"os/signal"
-	"syscall"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -15,28 +15,25 @@ import (
 // parent pid shows that the whole host has.
 const hostSignal = unix.SIGCHLD
 
-// catchSignals starts with a hostSignal, in case the host is already gone.
+// catchSignals returns a function that waits for the next signal.
 //
 // SIGINT is caught only to survive it: a terminal sends it to the plugin too.
-func catchSignals() <-chan os.Signal {
-	signals := make(chan os.Signal, 32)
-	for _, sig := range []os.Signal{unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGINT, unix.SIGPIPE, hostSignal} {
-		if !signal.Ignored(sig) {
-			signal.Notify(signals, sig)
-		}
-	}
+func catchSignals() (next func() unix.Signal, err error) {
+	signal.Ignore(unix.SIGPIPE)
+	wanted := []unix.Signal{unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGINT, hostSignal}
+	next, err = catch(slices.DeleteFunc(wanted, func(sig unix.Signal) bool { return signal.Ignored(sig) }))
 	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(hostSignal), 0, 0, 0)
-	signals <- hostSignal
-	return signals
+	return next, err
 }
 
-func forward(signals <-chan os.Signal, plugin *lifecycle.Plugin, host int) {
-	for sig := range signals {
+// forward starts as if with a hostSignal, in case the host is already gone.
+func forward(next func() unix.Signal, plugin *lifecycle.Plugin, host int) {
+	for sig := hostSignal; ; sig = next() {
 		if os.Getppid() != host {
 			plugin.HostGone()
 		}
-		if sig != unix.SIGINT && sig != unix.SIGPIPE && sig != hostSignal {
-			plugin.Signal(sig.(syscall.Signal))
+		if sig != unix.SIGINT && sig != hostSignal {
+			plugin.Signal(sig)
 		}
 	}
 }

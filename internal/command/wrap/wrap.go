@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"sync"
+	"runtime"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
@@ -53,7 +53,7 @@ func wrap(host int, m config.Message, argv []string) int {
 	if err != nil {
 		return NotStarted(err)
 	}
-	cmd := &exec.Cmd{Path: path, Args: append([]string{m.Argv0}, argv[1:]...), Env: os.Environ(), Stdin: os.Stdin, Stderr: os.Stderr}
+	cmd := &exec.Cmd{Path: path, Args: append([]string{m.Argv0}, argv[1:]...), Env: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	d := lifecycle.Decide(c, cmd, m.Nested)
 	opts := options(host, m)
 	fail := NotStarted
@@ -68,17 +68,18 @@ func wrap(host int, m config.Message, argv []string) int {
 		return fail(lifecycle.Exec(d, opts))
 	}
 
-	// Installing handlers takes a tenth of a launch, so it runs beside the
-	// plugin's start. Only the handshake waits for it.
-	signals := sync.OnceValue(catchSignals)
-	cmd.Stdout = writerFunc(func(chunk []byte) (int, error) { signals(); return os.Stdout.Write(chunk) })
-	plugin, err := lifecycle.Start(d, cmd, opts)
-	signals()
+	nextSignal, err := catchSignals()
 	if err != nil {
 		return fail(err)
 	}
+	plugin, err := lifecycle.Start(d, cmd, opts)
+	if err != nil {
+		return fail(err)
+	}
+	// While the plugin starts up, there is time to make this process smaller.
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	go endWithHost(plugin)
-	go forward(signals(), plugin, host)
+	go forward(nextSignal, plugin, host)
 	status, err := plugin.Wait()
 	switch {
 	case err == nil:
@@ -111,10 +112,6 @@ func options(host int, m config.Message) lifecycle.Options {
 	}
 	return opts
 }
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(chunk []byte) (int, error) { return f(chunk) }
 
 // StartedByHost reports whether a host is waiting for our handshake.
 func StartedByHost() bool { return hosts.StartedAsPlugin(os.Environ()) }

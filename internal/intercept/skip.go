@@ -1,0 +1,57 @@
+package intercept
+
+import (
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Nearly all the system calls between a fork and its execve are one loop that
+// resets some 60 signal handlers. Stepping through it would be most of the cost
+// of a launch, so the child runs through it freely where the kernel allows that
+// (amd64, from Linux 6.4). Syscall user dispatch lets calls from the loop's one
+// instruction pass, and turns the first from anywhere else into a SIGSYS. The
+// tracer takes that signal away, and steps on from the same call.
+
+// dispatchConfig is struct ptrace_sud_config.
+type dispatchConfig struct{ mode, selector, offset, length uint64 }
+
+// sysUserDispatch is the si_code of such a SIGSYS.
+const sysUserDispatch = 2
+
+// skipLoop is called as t enters any system call but execve.
+func (t *task) skipLoop(r *registers) {
+	site := r.instruction()
+	if r.number() != unix.SYS_RT_SIGACTION || !t.shared || runtime.GOARCH != "amd64" {
+		site = 0
+	}
+	if site != 0 && site == t.sigactionSite && t.request(unix.PTRACE_GETSIGMASK, unsafe.Sizeof(t.mask), unsafe.Pointer(&t.mask)) {
+		on := dispatchConfig{mode: unix.PR_SYS_DISPATCH_ON, offset: site, length: 1}
+		t.skipping = t.request(unix.PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, unsafe.Sizeof(on), unsafe.Pointer(&on))
+	}
+	t.sigactionSite = site
+}
+
+// endSkip reports whether t's SIGSYS was the end of the loop, now dealt with.
+func (t *task) endSkip() bool {
+	var info siginfo
+	if !t.skipping || !t.request(unix.PTRACE_GETSIGINFO, 0, unsafe.Pointer(&info)) || info.code != sysUserDispatch {
+		return false
+	}
+	var off dispatchConfig
+	t.request(unix.PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, unsafe.Sizeof(off), unsafe.Pointer(&off))
+	t.request(unix.PTRACE_SETSIGMASK, unsafe.Sizeof(t.mask), unsafe.Pointer(&t.mask)) // the kernel unblocked the signal to send it
+	if r, err := readRegisters(t.tid); err == nil {
+		_ = r.again(t.tid, r.number())
+	}
+	t.skipping, t.inSyscall, t.sigactionSite = false, false, 0
+	t.resume(0)
+	return true
+}
+
+// request makes a ptrace request that takes a pointer, and reports whether it worked.
+func (t *task) request(request int, size uintptr, data unsafe.Pointer) bool {
+	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(t.tid), size, uintptr(data), 0, 0)
+	return errno == 0
+}
