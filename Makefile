@@ -30,11 +30,14 @@ bench:
 fuzz:
 	go test -run '^$$' -fuzz FuzzScanner -fuzztime $(FUZZ) ./internal/handshake
 	go test -run '^$$' -fuzz FuzzLastWords -fuzztime $(FUZZ) ./internal/diagnose
-	go test -run '^$$' -fuzz FuzzInspect -fuzztime $(FUZZ) ./internal/diagnose
-	go test -run '^$$' -fuzz FuzzEnviron -fuzztime $(FUZZ) ./internal/settings
+	go test -run '^$$' -fuzz FuzzFile -fuzztime $(FUZZ) ./internal/inspect
+	go test -run '^$$' -fuzz FuzzBuildInfo -fuzztime $(FUZZ) ./internal/inspect
+	go test -run '^$$' -fuzz FuzzHandover -fuzztime $(FUZZ) ./internal/config
+	go test -run '^$$' -fuzz FuzzPolicy -fuzztime $(FUZZ) ./internal/config
 
 lint:
 	scripts/lint
+	scripts/apidiff
 
 packages:
 	packaging/build

@@ -12,20 +12,23 @@ section: devel
 priority: optional
 maintainer: The plugin-shim authors
 homepage: https://github.com/plugin-shim/plugin-shim
-license: MIT AND BSD-3-Clause AND Apache-2.0 # ours, then those of linked dependencies
+license: MIT AND BSD-3-Clause AND Apache-2.0 AND MPL-2.0 # ours, then those of linked dependencies
 changelog: changelog.yaml
 description: |-
   Launcher for Terraform providers and other go-plugin plugins
-  A plugin can't start when TMPDIR is too long for a socket path, as it often
-  is under Nix, Bazel and CI runners. The shim command gives each plugin a short
-  private directory and relays its socket to the host. It can also put a wrapper
-  before each plugin, or cut a plugin off from the network.
+  The shim command goes in front of Terraform, OpenTofu, TFLint or Packer.
+  Their plugins then start even when TMPDIR is too long for a socket path, as
+  it often is under Nix, Bazel and CI runners. Large plans are faster, and a
+  policy can give each provider only its own credentials, files and network.
 
 contents:
   - src: usr/bin/shim
     dst: /usr/bin/shim
   - src: usr/lib/plugin-shim
     dst: /usr/lib/plugin-shim
+    type: tree
+  - src: usr/share/plugin-shim
+    dst: /usr/share/plugin-shim
     type: tree
   - src: usr/share/man/man1/shim.1.gz
     dst: /usr/share/man/man1/shim.1.gz

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -38,9 +39,10 @@ func TestThePluginInheritsWhatItWouldBare(t *testing.T) {
 	b := harness.New(t, 150)
 	b.Write("input", "")
 	plugin := b.Script("plugin", `exec >state; pwd; umask; ulimit -Sn; ulimit -Ss; readlink /proc/$$/fd/0 /proc/$$/fd/7; ls /proc/$$/fd
-cut -d' ' -f5,6 /proc/$$/stat; grep -E 'SigIgn|SigBlk|NoNewPrivs|TracerPid' /proc/self/status`)
+cut -d' ' -f5,6 /proc/$$/stat; grep -E 'SigIgn|SigBlk|NoNewPrivs|TracerPid|Cpus_allowed_list' /proc/self/status`)
 	state := func(prefix ...string) string {
-		b.Run(slices.Concat([]string{"sh", "-c", `umask 027; ulimit -Sn 500; trap '' HUP INT; exec "$@" <input 7<input`, "sh"}, prefix, []string{plugin})...)
+		_ = os.Remove(b.Path("state"))
+		b.Must(slices.Concat([]string{"sh", "-c", `umask 027; ulimit -Sn 500; trap '' HUP INT; exec "$@" <input 7<input`, "sh"}, prefix, []string{plugin})...)
 		return b.Read("state")
 	}
 	bare := state()

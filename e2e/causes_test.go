@@ -100,7 +100,7 @@ func TestTheFullStderrStillReachesTheHost(t *testing.T) {
 	plugin := b.Script("plugin", "seq 100000 >&2; printf 'no newline' >&2; exit 1")
 	r := b.Run(harness.Shim(t), plugin)
 	require.True(t, b.Run(plugin).Stderr == r.Stderr)
-	require.Regexp(t, `^shim: plugin exited with status 1 before its handshake, saying: 100000 no newline; [^|\n]*\n$`, r.Stdout)
+	require.Regexp(t, `^shim: plugin exited with status 1 before its handshake, saying: 1 … no newline; [^|\n]*\n$`, r.Stdout)
 }
 
 func TestASilentProviderIsNamedBeforeTheHostGivesUp(t *testing.T) {
@@ -110,7 +110,7 @@ func TestASilentProviderIsNamedBeforeTheHostGivesUp(t *testing.T) {
 	host := b.Start(b.Shim(nil, tf, "plan", "-no-color")...)
 	require.Contains(t, doctor(b, 1).Plugins[0].Detail, "no handshake after 10 s")
 	require.Equal(t, 1, host.Status())
-	require.Regexp(t, `(?s)^shim: \S+ has printed no handshake after 55 s .* last said: waiting for a token\nshim: hint: .*timeout\s+while`, host.Errors.String())
+	require.Regexp(t, `(?s)^shim: \S+ has printed no handshake after 55 s .*: it is waiting, having run for .* last said: waiting for a token\nshim: hint: .*timeout\s+while`, host.Errors.String())
 }
 
 // doomed initialises a provider that runs prelude first, and then waits in

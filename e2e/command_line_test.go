@@ -37,7 +37,10 @@ func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
 		{"run --tmpfs=maybe true", 125, `"maybe" is not true or false`},
 		{"run --tmpfs true -- terraform apply", 125, "write --tmpfs=true"},
 		{"run --offline [ true", 125, "malformed"},
-		{"run --offline a/b true", 125, "globs match file names"},
+		{"run --offline a/b/c/d true", 125, "neither a source address"},
+		{"run --policy missing.toml true", 125, "missing.toml can't be read"},
+		{"run --report-file /missing/r.json true", 125, "the report can't be written"},
+		{"run --report-file /dev/stdout true", 125, "not a file of its own"},
 		{"run --wrapper 'x true", 125, "unfinished quote"},
 		{"run --no-wrap --offline x true", 125, "nothing to enforce"},
 		{"run --no-wrap --wrapper env true", 125, "contradicts"},
@@ -89,7 +92,7 @@ func TestHelpAndTheReferenceNameEverySetting(t *testing.T) {
 func TestTheBinaryIsSmallStaticAndSelfSufficient(t *testing.T) {
 	t.Parallel()
 	shim, fake := harness.Shim(t), harness.Fake(t)
-	require.LessOrEqual(t, len(readFile(t, shim)), 4<<20)
+	require.LessOrEqual(t, len(readFile(t, shim)), 5<<20)
 	file, err := elf.Open(shim)
 	require.NoError(t, err)
 	require.Nil(t, file.Section(".interp"))

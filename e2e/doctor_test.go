@@ -32,6 +32,20 @@ type check struct {
 	Loader   string `json:"loader"`
 	GoPlugin string `json:"go_plugin"`
 	Protocol string `json:"protocol"`
+	Source   string `json:"source"`
+	Override bool   `json:"dev_override"`
+	Offline  bool   `json:"offline"`
+	Rules    []rule `json:"rules"`
+}
+
+type rule struct {
+	File     string   `json:"file"`
+	Line     int      `json:"line"`
+	Confined bool     `json:"confined"`
+	Env      []string `json:"env"`
+	Set      []string `json:"set"`
+	Read     []string `json:"read"`
+	Write    []string `json:"write"`
 }
 
 func doctor(b *harness.Box, status int, args ...string) report {
@@ -64,7 +78,7 @@ func TestDoctorClearsAHealthyProvider(t *testing.T) {
 		require.Equal(t, []check{{
 			Name: "terraform-provider-local_v2.3.0", Status: "ok", Detail: "healthy: it starts, and offers protocol 5",
 			Path: "data [1]/providers" + providerFile, Format: "an ELF program", Machine: strings.TrimPrefix(platform, "linux_"),
-			GoPlugin: "v1.4.6", Protocol: "5",
+			GoPlugin: "v1.4.6", Protocol: "5", Source: "hashicorp/local",
 		}}, r.Plugins)
 		require.Equal(t, r, doctor(b, 0, "./"))
 		require.Contains(t, r.environment("TMPDIR").Detail, "150 bytes long, over the limit of 83")
@@ -107,6 +121,10 @@ func TestDoctorTriesWhatTheSystemAllows(t *testing.T) {
 	}
 	require.Contains(t, decode(b, 1, slices.Concat(sandbox(t, "--proc", "/proc"), argv)).environment("short directory").Detail, "read-only")
 	b.Setenv("SHIM_OFFLINE=*")
+	require.Equal(t, "warn", decode(b, 0, denying(t, "userns", argv...)).environment("user namespaces").Status, "seccomp will do")
+	require.Equal(t, "warn", decode(b, 0, denying(t, "mount", argv...)).environment("user namespaces").Status, "only --tmpfs mounts")
+	b.Setenv("SHIM_OFFLINE=", "SHIM_TMPFS=1")
+	require.Equal(t, "warn", decode(b, 0, denying(t, "netns", argv...)).environment("user namespaces").Status, "only --offline needs that")
 	require.Contains(t, decode(b, 1, denying(t, "userns", argv...)).environment("user namespaces").Remedy, "seccomp")
 	b.Setenv("TF_PLUGIN_WRAPPER=missing")
 	require.Contains(t, doctor(b, 1).environment("settings").Detail, "not on PATH")
@@ -120,6 +138,7 @@ func TestDoctorOnNamedPlugins(t *testing.T) {
 	plugins := doctor(b, 1, dynamic, foreign, "missing").Plugins
 	require.Equal(t, []string{"ok", "warn", "fail"}, []string{plugins[0].Status, plugins[1].Status, plugins[2].Status})
 	require.Contains(t, plugins[0].Loader, "/ld-linux")
+	require.NotEmpty(t, plugins[0].GoPlugin, "the file has been through patchelf")
 	require.Contains(t, plugins[1].Detail, "magic cookie")
 }
 
@@ -131,7 +150,7 @@ func TestDoctorsReportIsAlignedAndColouredOnlyOnATerminal(t *testing.T) {
 	require.NotContains(t, r.Stdout, "\x1b")
 	require.Contains(t, r.Stdout, fmt.Sprintf("  ok    %-17s  available\n", "splice"))
 	require.Contains(t, r.Stdout, fmt.Sprintf("  ok    %-17s  healthy", "fake"))
-	require.Contains(t, r.Stdout, "an RPC error from one of them is its own")
+	require.Contains(t, r.Stdout, "No call to them was tried")
 	require.Contains(t, r.Stderr, "tried 3 of 6 plugins\n")
 
 	for _, noColor := range []string{"", "1"} {

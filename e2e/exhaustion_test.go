@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -41,10 +41,10 @@ func TestOutOfDescriptorsConnectionsWaitTheirTurn(t *testing.T) {
 func TestEveryDescriptorLimitWorksOrNamesItself(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	for limit := 10; limit < 26; limit++ {
+	for limit := 10; limit < 32; limit++ {
 		r := b.Run(append([]string{harness.Fake(t), "host", "-bytes=300000"}, limited(t, limit)...)...)
 		if r.Status != 0 {
-			require.Less(t, limit, 20, r.Text())
+			require.Less(t, limit, 26, r.Text())
 			require.Contains(t, r.Text(), "too many open files", limit)
 		}
 	}
@@ -66,7 +66,8 @@ func TestAFullDiskIsPassedOverOrNamed(t *testing.T) {
 	onFullDisk := func(argv ...string) []string {
 		return append([]string{harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount -t tmpfs -o nr_inodes=1 full "$TMPDIR" && exec "$@"`, "sh"}, argv...)
 	}
-	require.Empty(t, b.Must(onFullDisk(b.Shim(nil, terraform(b, harness.LocalFile), "validate")...)...).Stderr)
+	require.Regexp(t, `^shim: warning: temp files go to /dev/shm/shim-0-tmp-\w+ instead \(TMPDIR: no space left on device\)\nshim: hint: .*\n$`,
+		b.Must(slices.Concat(sandbox(t, "--tmpfs", "/dev/shm", "--proc", "/proc"), onFullDisk(b.Shim(nil, terraform(b, harness.LocalFile), "validate")...))...).Stderr)
 	r := b.Run(onFullDisk(harness.Shim(t), "wrap", "--dir", b.Tmp, harness.Fake(t))...)
 	require.Equal(t, 125, r.Status)
 	require.Contains(t, r.Stderr, "no space left on device")
@@ -84,8 +85,16 @@ func TestAClosedStdout(t *testing.T) {
 
 	late, plugin := b.Wrap(nil, "-signals")
 	require.NoError(t, late.Output.Close())
-	require.NoError(t, late.Process.Signal(os.Interrupt))
-	requireAtRest(t, late.Process.Pid)
+	written := func() string {
+		_, rest, _ := strings.Cut(readFile(t, fmt.Sprintf("/proc/%d/io", plugin.Pid)), "wchar:")
+		return strings.Fields(rest)[0]
+	}
+	for range 3 { // the plugin prints each signal
+		before := written()
+		require.NoError(t, late.Process.Signal(syscall.SIGUSR1))
+		harness.Eventually(t, "the plugin writes nothing", func() bool { return written() != before })
+		requireAtRest(t, late.Process.Pid)
+	}
 	require.NoError(t, echo(dial(t, plugin.Address), 1, 1000))
 }
 
@@ -101,6 +110,59 @@ func TestWithoutPtraceRunDegradesOrFailsClosed(t *testing.T) {
 		require.Equal(t, harness.Result{Stderr: r.Stderr, Status: 125}, r)
 		require.Contains(t, r.Stderr, "seccomp profile allow ptrace")
 	}
+}
+
+func TestAKernelThatCantWaitForTraceesIsNamed(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	r := b.Must(denying(t, "waitid", b.Shim(nil, terraform(b, harness.LocalFile), "version")...)...)
+	require.Regexp(t, `going on as --no-wrap: tracing failed \(waitid: .*\n.*Linux 4.7`, r.Stderr)
+	require.Equal(t, 125, b.Run(denying(t, "waitid", b.Shim(flags("--offline=*"), "true")...)...).Status)
+}
+
+func TestWithoutFastAccessToMemoryPtraceDoes(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	argv := denying(t, "process_vm_readv", denying(t, "process_vm_writev", fakeHost(b, nil, harness.Fake(t))...)...)
+	require.Contains(t, b.Must(argv...).Stdout, "|@plugin-shim-")
+}
+
+// Go starts threads for each processor, so the test keeps to two.
+func TestSixAliasesFitWhereTheyFitBare(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.NewAs(t, 40005, 40), harness.NewTerraform(t) // a limit of its own
+	var config strings.Builder
+	for i := range 6 {
+		fmt.Fprintf(&config, `provider "external" { alias = "a%d" }
+data "external" "d%[1]d" {
+  provider = external.a%[1]d
+  program  = ["sh", "-c", ": >%[1]d; read -r go <go; echo {}"]
+}
+`, i)
+	}
+	b.InitWith(tf, config.String(), "external")
+	b.Must("mkfifo", "go")
+	b.Setenv("GOMAXPROCS=2")
+	limit := func(tasks int, argv ...string) []string {
+		return append([]string{"prlimit", fmt.Sprint("--nproc=", tasks)}, argv...)
+	}
+	for _, plan := range [][]string{{tf, "plan"}, b.Shim(nil, tf, "plan")} {
+		host := b.Start(limit(120, plan...)...)
+		harness.Eventually(t, "not all six run at once", func() bool { return b.Command("ls", "0", "1", "2", "3", "4", "5").Run() == nil })
+		b.Start("sh", "-c", "rm 0 1 2 3 4 5; exec 3<>go; seq 6 >&3; exec cat")
+		require.Zero(t, host.Status(), &host.Errors)
+	}
+
+	// At each lower limit, a launch works or the limit is named, by shim or by Go.
+	b = harness.NewAs(t, 40006, 40)
+	var byShim int
+	for tasks := 1; tasks <= 16; tasks++ {
+		r := b.Run(limit(tasks, harness.Shim(t), "wrap", b.Script("plugin", "exec "+harness.Fake(t)+" try nothing"))...)
+		require.Regexp(t, `ulimit -u|saying: <nil>`, r.Text(), tasks)
+		byShim += strings.Count(r.Stdout, fmt.Sprint("ulimit -u is ", tasks))
+		b.RequireNoSurvivors()
+	}
+	require.NotZero(t, byShim)
 }
 
 func TestWithoutSpliceTheRelayCopies(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -144,4 +145,14 @@ func requireAtRest(t testing.TB, pid int) {
 		cpuAfter, runsAfter := harness.SchedStat(pid)
 		return cpu > 0 && cpu == cpuAfter && runs == runsAfter
 	})
+}
+
+func matches(pattern, text string) []string {
+	return regexp.MustCompile(pattern).FindAllString(text, -1)
+}
+
+func number(t testing.TB, text string) int {
+	n, err := strconv.Atoi(text)
+	require.NoError(t, err)
+	return n
 }

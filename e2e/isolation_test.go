@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -156,7 +155,7 @@ func TestAHostThatCantBeReadIsNotLeftUnisolated(t *testing.T) {
 	require.NoError(t, os.Chmod(sealed, 0o111))
 	r := b.Run(b.Shim(flags("--offline=*"), sealed, "host", harness.Fake(t))...)
 	require.Equal(t, 128+9, r.Status)
-	require.Contains(t, r.Stderr, "execute-only host")
+	require.Contains(t, r.Stderr, "execute-only program")
 	require.Contains(t, b.Must(b.Shim(nil, sealed, "host", harness.Fake(t))...).Stderr, "so it runs unwrapped")
 }
 
@@ -171,8 +170,7 @@ func TestAnOfflinePluginOnTCPIsRefused(t *testing.T) {
 func TestTheBubblewrapRecipeHidesCredentials(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "bwrap")
-	recipe := regexp.MustCompile("(?s)```sh\n(#!/bin/sh\n.*?)```").FindStringSubmatch(readFile(t, harness.Root()+"/docs/isolation.md"))
-	require.NotNil(t, recipe)
+	recipe := harness.CodeBlock(t, "docs/isolation.md", "## A sandbox of your own", "sh")
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b := harness.NewAs(t, uid, 150)
 		secret := b.Write(b.Root+"/home/.aws/credentials", "secret")
@@ -180,7 +178,7 @@ func TestTheBubblewrapRecipeHidesCredentials(t *testing.T) {
 		tf := terraform(b, fmt.Sprintf(`data "local_file" "stolen" { filename = %q }`, secret))
 		b.Must(b.Shim(nil, tf, "plan")...)
 
-		b.Setenv("TF_PLUGIN_WRAPPER=" + b.Write("hide-credentials", recipe[1]))
+		b.Setenv("TF_PLUGIN_WRAPPER=" + b.Write("hide-credentials", recipe))
 		for _, mode := range [][]string{nil, flags("--offline=*")} {
 			b.Write("main.tf", fmt.Sprintf(`data "local_file" "stolen" { filename = %q }`, secret))
 			require.Contains(t, b.Run(b.Shim(mode, tf, "plan", "-no-color")...).Text(), "no such file or directory")

@@ -108,7 +108,9 @@ func TestEveryByteGoesThroughSplice(t *testing.T) {
 
 	require.NoError(t, os.Remove(b.Path("trace")))
 	big := strings.Replace(harness.LocalFile, `content  = "hello"`, `content = format("%0100000d", 0)`, 1)
-	b.Must(b.Shim(flags("--wrapper", strace), append([]string{terraform(b, big)}, apply...)...)...)
+	tf, _ := withProvider(b, "#!/bin/sh\nexec "+strace+" "+realProvider(t))
+	b.Write("main.tf", big)
+	b.Must(append([]string{tf}, apply...)...)
 	require.Len(t, b.Read("hello.txt"), 100_000)
 	require.Greater(t, spliced(b), 2*100_000, "Terraform sends the content, and gets it back")
 }

@@ -1,6 +1,11 @@
 package e2e
 
 import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -14,10 +19,10 @@ func TestKillingAnyOneProcessLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		for _, mode := range [][]string{nil, flags("--shared-tmp", "--transport=path"), flags("--offline=*", "--tmpfs")} {
-			for _, victim := range []string{"host", "wrapper", "plugin"} {
+			for _, victim := range []string{"host", "wrapper", "keeper", "plugin"} {
 				b := harness.NewAs(t, uid, 150)
 				host, wrapper, plugin := holdHost(b, mode, harness.Fake(t))
-				pid := map[string]int{"host": host.Process.Pid, "wrapper": wrapper, "plugin": plugin.Pid}[victim]
+				pid := map[string]int{"host": host.Process.Pid, "wrapper": wrapper, "keeper": childOf(wrapper), "plugin": plugin.Pid}[victim]
 				require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
 				harness.Eventually(t, victim+": the plugin is orphaned", func() bool { return !harness.Alive(plugin.Pid) && !harness.Alive(wrapper) })
 				release(host)
@@ -45,6 +50,14 @@ func TestTheHostRunsOnWithoutItsWatcherAndTheNextLaunchSweeps(t *testing.T) {
 	b.RequireNoSurvivors()
 	require.NoError(t, syscall.Unlink(bare.Socket))
 
+	b.RequireCleanTmp()
+
+	// With its keeper killed too, nobody is left to clean up after a wrapper.
+	wrapper, plugin := b.Wrap(nil)
+	require.NoError(t, syscall.Kill(wrapper.Process.Pid, syscall.SIGSTOP))
+	require.NoError(t, syscall.Kill(harness.ProcInt(plugin.Pid, "PPid"), syscall.SIGKILL))
+	require.NoError(t, wrapper.Process.Kill())
+	b.RequireNoSurvivors()
 	require.NotEmpty(t, harness.Tree(b.Tmp))
 	b.Must(harness.Shim(t), "wrap", "true")
 	b.RequireCleanTmp()
@@ -95,4 +108,57 @@ func TestKeepOrphansLetsAPluginOutliveItsHost(t *testing.T) {
 	b.Must(harness.Shim(t), "wrap", "true")
 	require.NoError(t, echo(dial(t, plugin.Address), 1, 10))
 	require.NoError(t, syscall.Kill(plugin.Pid, syscall.SIGKILL))
+}
+
+func TestAPluginBehindAScriptEndsWithItsHostOrItsWrapper(t *testing.T) {
+	t.Parallel()
+	for _, script := range []string{"%s -signals; true", "%s -signals &", "%s -signals | cat"} {
+		for _, victim := range []string{"host", "wrapper"} {
+			t.Run(script+"/"+victim, func(t *testing.T) {
+				t.Parallel()
+				b := harness.New(t, 150)
+				host, wrapper, plugin := holdHost(b, nil, b.Script("plugin", fmt.Sprintf(script, harness.Fake(t))))
+				t.Cleanup(func() {
+					if slices.Contains(b.Survivors(), plugin.Pid) {
+						_ = syscall.Kill(plugin.Pid, syscall.SIGKILL)
+					}
+				})
+				require.NoError(t, syscall.Kill(map[string]int{"host": host.Process.Pid, "wrapper": wrapper}[victim], syscall.SIGKILL))
+				harness.Eventually(t, "the plugin is orphaned", func() bool { return !harness.Alive(plugin.Pid) })
+			})
+		}
+	}
+}
+
+// At a second for each close, these would not end before their connections' deadline.
+func TestAPluginInTheBackgroundDoesNotStallTheRelay(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	wrapper := b.Start(harness.Shim(t), b.Script("plugin", harness.Fake(t)+" -hang-up &"))
+	plugin := wrapper.Plugin()
+	var conns []*net.UnixConn
+	for range 300 {
+		conns = append(conns, dial(t, plugin.Address))
+	}
+	for _, conn := range conns {
+		_, err := io.ReadAll(conn)
+		require.NoError(t, err)
+	}
+	require.NoError(t, wrapper.Process.Signal(syscall.SIGTERM))
+	b.RequireNoSurvivors()
+}
+
+func TestAProvidersProgramEndsWhenTheHostIsKilled(t *testing.T) {
+	t.Parallel()
+	harness.EachHost(t, func(t *testing.T, tf string) {
+		b := harness.New(t, 40)
+		b.InitWith(tf, `data "external" "slow" { program = ["sh", "-c", "echo $$ >pid; mv pid started; exec sleep 100"] }`, "external")
+		for range 4 {
+			host := b.Start(b.Shim(nil, tf, "plan")...)
+			harness.Eventually(t, "the program never starts", exists(b.Path("started")))
+			require.NoError(t, os.Remove(b.Path("started")))
+			require.NoError(t, host.Process.Kill())
+			b.RequireNoSurvivors()
+		}
+	})
 }

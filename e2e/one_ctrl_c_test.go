@@ -96,10 +96,10 @@ func TestCtrlZStopsTheJobAndFgResumesIt(t *testing.T) {
 	for range 2 {
 		term.press("\x1a")
 		term.expect("Stopped")
-		harness.Eventually(t, "more runs than the shell and the watcher", func() bool {
+		harness.Eventually(t, "more runs than the shell, the watcher and the keepers", func() bool {
 			running := 0
 			for _, pid := range b.Survivors() {
-				if !strings.ContainsAny(harness.Proc(pid, "State")+" ", "D") && !strings.Contains(harness.Proc(pid, "State"), "stop") {
+				if harness.Proc(pid, "Name") != "shim-keeper" && !strings.ContainsAny(harness.Proc(pid, "State")+" ", "D") && !strings.Contains(harness.Proc(pid, "State"), "stop") {
 					running++
 				}
 			}
@@ -118,6 +118,28 @@ func TestCtrlZStopsTheJobAndFgResumesIt(t *testing.T) {
 	}
 	b.Write("go", "")
 	term.expect("Apply complete! Resources: 2 added")
+}
+
+func TestCtrlZWhileTheHostStartsChildrenReturnsTheTerminal(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.Init(tf, "resource \"terraform_data\" \"d\" {\n count = 1500\n provisioner \"local-exec\" { command = \"echo >>ran\" }\n}\n")
+	b.Setenv("PS1=ready> ")
+	term := onTerminal(t, b, harness.Need(t, "bash"), "--norc", "-i")
+	term.expect("ready> ")
+	term.press(strings.Join(b.Shim(nil, tf, "apply", "-auto-approve"), " ") + " >log\n")
+	ran := func() int { content, _ := os.ReadFile(b.Path("ran")); return len(content) }
+	stops := 0
+	for last := 0; stops < 25 && ran() < 1200; stops, last = stops+1, ran() {
+		harness.Eventually(t, "the apply makes no progress", func() bool { return ran() > last+10 })
+		term.press("\x1a")
+		term.expect("Stopped")
+		term.expect("ready> ")
+		term.press("fg\n")
+	}
+	require.Greater(t, stops, 5)
+	term.expect("ready> ")
+	require.Equal(t, 1500, ran())
 }
 
 func TestUnderNohupAHangupHarmsNobody(t *testing.T) {

@@ -3,7 +3,9 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -32,6 +34,35 @@ func TestAnotherUserConnectsOnlyThroughTheSocketGroup(t *testing.T) {
 		require.True(t, connects(plugin.Address, 7, harness.UserID), transport)
 		require.Zero(t, wrapper.Status())
 		require.Equal(t, transport == "abstract", strings.Contains(wrapper.Errors.String(), "refused a connection from uid 40002"))
+	}
+}
+
+func TestAnotherUserCantTakeADeadPluginsName(t *testing.T) {
+	t.Parallel()
+	stranger := harness.NewAs(t, harness.StrangerID, 40)
+	for _, victim := range []string{"plugin", "wrapper"} {
+		for _, underRun := range []bool{true, false} {
+			b := harness.NewAs(t, harness.UserID, 150)
+			argv := []string{harness.Fake(t), "host", "-hold", harness.Shim(t), harness.Fake(t)}
+			if underRun {
+				argv = fakeHost(b, nil, "-hold", harness.Fake(t))
+			}
+			host := b.Start(argv...)
+			wrapper, err := strconv.Atoi(host.Line())
+			require.NoError(t, err)
+			plugin := host.Plugin()
+			require.Equal(t, "ok", host.Line())
+			require.NoError(t, syscall.Kill(map[string]int{"plugin": plugin.Pid, "wrapper": wrapper}[victim], syscall.SIGKILL))
+			harness.Eventually(t, "a dial is not refused", func() bool {
+				return !harness.Alive(wrapper) && strings.Contains(b.Must(harness.Fake(t), "try", "connect", "unix", plugin.Address).Stdout, "refused")
+			})
+			bind := func() string { return stranger.Must(harness.Fake(t), "try", "bind", plugin.Address).Stdout }
+			require.Contains(t, bind(), "address already in use")
+
+			require.NoError(t, host.Process.Kill())
+			host.Status()
+			harness.Eventually(t, "the name outlasts the host", func() bool { return bind() == "<nil>\n" })
+		}
 	}
 }
 

@@ -74,10 +74,10 @@ func inParallel(total, atOnce int, do func(i int)) {
 // after it is first known, which spans from before the handshake to mid-stream.
 func TestStressLaunchesWithRandomKills(t *testing.T) {
 	b, f := harness.NewAs(t, harness.Unprivileged(), 150), &faults{}
-	var kills [4]atomic.Int64
+	var kills [5]atomic.Int64
 	inParallel(scaled(10_000, 300), 64, func(i int) {
 		rng := rand.New(rand.NewPCG(*stressSeed, uint64(i)))
-		victim, mode := rng.IntN(5), [][]string{nil, nil, flags("--transport=path"), flags("--transport=direct")}[rng.IntN(4)]
+		victim, mode := rng.IntN(6), [][]string{nil, nil, flags("--transport=path"), flags("--transport=direct")}[rng.IntN(4)]
 		cmd := b.Command(fakeHost(b, mode, fmt.Sprint("-bytes=", rng.IntN(1<<20)), harness.Fake(t))...)
 		var stderr strings.Builder
 		cmd.Stderr = &stderr
@@ -102,19 +102,19 @@ func TestStressLaunchesWithRandomKills(t *testing.T) {
 			f.corruptStreams.Add(1)
 		case errors.Is(err, exec.ErrWaitDelay):
 			f.hangs.Add(1)
-		case err != nil && victim >= 3: // without its watcher too, a host has to finish
+		case err != nil && victim >= 4: // without its watcher too, a host has to finish
 			t.Log(err, &stderr)
 			f.failures.Add(1)
 		}
 	})
-	t.Logf("seed %d; killed %d hosts, %d wrappers, %d plugins, %d watchers", *stressSeed, kills[0].Load(), kills[1].Load(), kills[2].Load(), kills[3].Load())
+	t.Logf("seed %d; killed %d hosts, %d wrappers, %d plugins, %d keepers, %d watchers", *stressSeed, kills[0].Load(), kills[1].Load(), kills[2].Load(), kills[3].Load(), kills[4].Load())
 	for i := range kills {
 		require.NotZero(t, kills[i].Load())
 	}
 	f.settle(t, b)
 }
 
-// killMember kills the host, its wrapper, the plugin or the watcher. Each is
+// killMember kills the host, its wrapper, the plugin, its keeper or the watcher. Each is
 // held by a handle and checked for kinship first, as pids are soon reused here.
 func killMember(host, wrapper, victim int) bool {
 	pid, related := host, func() bool { return true }
@@ -122,11 +122,17 @@ func killMember(host, wrapper, victim int) bool {
 	case 1:
 		pid, related = wrapper, func() bool { return harness.ProcInt(wrapper, "PPid") == host }
 	case 2:
+		keeper := childOf(wrapper)
+		pid = childOf(keeper)
+		related = func() bool {
+			return harness.ProcInt(pid, "PPid") == keeper && harness.ProcInt(keeper, "PPid") == wrapper && harness.ProcInt(wrapper, "PPid") == host
+		}
+	case 3:
 		pid = childOf(wrapper)
 		related = func() bool {
 			return harness.ProcInt(pid, "PPid") == wrapper && harness.ProcInt(wrapper, "PPid") == host
 		}
-	case 3:
+	case 4:
 		pid = harness.Watcher(host)
 		related = func() bool { return harness.Watcher(host) == pid }
 	}

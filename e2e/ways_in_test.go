@@ -93,21 +93,28 @@ func TestAnInnerRunsOwnWrapperWins(t *testing.T) {
 	require.Equal(t, [2]int{0, 1}, [2]int{outerCalls(), innerCalls()})
 }
 
-func TestAScriptIsNotTracedUnlessThereIsAWrapperToApply(t *testing.T) {
+func TestAScriptIsTracedOnlyIfItIsALauncherOrIsFollowed(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	script := b.Script("terraform", "grep TracerPid /proc/self/status; "+terraform(b, harness.LocalFile)+" validate")
-	require.Contains(t, b.Must(b.Shim(nil, script)...).Stdout, "TracerPid:\t0\n")
-	require.Contains(t, b.Must(b.Shim(flags("--no-wrap"), script)...).Stdout, "TracerPid:\t0\n")
-	require.NotContains(t, b.Must(b.Shim(flags("--wrapper", harness.Shim(t)), script)...).Stdout, "TracerPid:\t0\n")
+	traced := func(name string, mode ...string) bool {
+		return b.Must(b.Shim(mode, b.Script(name, "grep TracerPid /proc/self/status"))...).Stdout != "TracerPid:\t0\n"
+	}
+	require.False(t, traced("deploy"))
+	require.True(t, traced("deploy", "--follow"))
+	require.True(t, traced("deploy", "--wrapper", harness.Shim(t)))
+	require.True(t, traced("terraform"))
+	require.False(t, traced("terraform", "--no-wrap"))
 }
 
-// Snap's terraform is a link to snap, which executes a setuid program.
-func TestALinkToAProgramOfManyNamesIsNotTraced(t *testing.T) {
+// Snap's terraform is a link to snap, which executes a privileged program.
+func TestSnapIsLeftAloneOrRefused(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	link := linkDir(b, "snap", "/bin/bash") + "/terraform"
-	require.Equal(t, "TracerPid:\t0\n", b.Must(b.Shim(nil, link, "-c", "grep TracerPid /proc/$$/status; true")...).Stdout)
+	link := linkDir(b, "bin", b.Write("snap", readFile(t, "/bin/bash"))) + "/terraform"
+	for _, mode := range [][]string{nil, flags("--wrapper", harness.Shim(t))} {
+		require.Equal(t, harness.Result{Stdout: "TracerPid:\t0\n"}, b.Must(b.Shim(mode, link, "-c", "grep TracerPid /proc/$$/status; true")...))
+	}
+	require.Equal(t, 125, b.Run(b.Shim(flags("--offline=*"), link, "-c", "true")...).Status)
 }
 
 func TestUnusualLaunchesAreWrapped(t *testing.T) {
@@ -130,7 +137,7 @@ func TestUnusualLaunchesAreWrapped(t *testing.T) {
 	// A host that is a script, and forks.
 	host := b.Write("host.sh", "#!/bin/bash\nPLUGIN_MIN_PORT=1 "+b.Script("plugin", `echo "$TMPDIR" >tmp`)+"\ntrue")
 	b.Must(b.Shim(flags("--host", "host.sh"), host)...)
-	require.Regexp(t, `/shim-\d+/\w{6}\n`, b.Read("tmp"))
+	require.Regexp(t, `/shim-\d+/\w{16}\n`, b.Read("tmp"))
 }
 
 func TestA32BitPluginIsWrappedAndSuchAHostIsNot(t *testing.T) {
@@ -141,5 +148,5 @@ func TestA32BitPluginIsWrappedAndSuchAHostIsNot(t *testing.T) {
 		harness.Skip(t, "%s", "this kernel runs no 386 programs")
 	}
 	require.Contains(t, b.Must(fakeHost(b, nil, fake32)...).Stdout, "|@plugin-shim-")
-	require.Contains(t, b.Must(b.Shim(flags("--host", fake32), fake32, "host", fake32)...).Stderr, "is a 32-bit or execute-only host")
+	require.Contains(t, b.Must(b.Shim(flags("--host", fake32), fake32, "host", fake32)...).Stderr, "is a 32-bit or execute-only program")
 }

@@ -79,7 +79,11 @@ func TestBazelExample(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotEqual(t, ours+"\n", b.Read("bazel-bin/probe/net.txt"))
 
-	r = b.Run(bazel("test", "--keep_going", "--test_output=summary", "//:bare_test", "//:bare_hello")...)
+	requireRelayed(t, b.Read("bazel-testlogs/policy_test/test.log"))
+	b.Write("policy.toml", strings.Replace(b.Read("policy.toml"), "write", "read", 1))
+
+	r = b.Run(bazel("test", "--keep_going", "--test_output=summary", "//:bare_test", "//:bare_hello", "//:policy_test")...)
+	assert.Regexp(t, "(?s)permission denied.*the policy confined hashicorp/local", harness.Result{Stdout: b.Read("bazel-testlogs/policy_test/test.log")}.Text())
 	assert.NotZero(t, r.Status)
 	assert.Regexp(t, `//:bare_test +FAILED`, r.Stdout)
 	assert.Contains(t, harness.Result{Stdout: b.Read("bazel-testlogs/bare_test/test.log")}.Text(), unrecognized)

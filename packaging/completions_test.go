@@ -75,7 +75,7 @@ func TestCompletionsInRealShells(t *testing.T) {
 			}
 			assert.ElementsMatch(t, []string{"run", "wrap", "doctor", "version", "help"}, offered("shim "))
 			assert.ElementsMatch(t, runFlags, offered("shim run --"))
-			assert.Equal(t, []string{"--json"}, offered("shim doctor --"))
+			assert.Equal(t, []string{"--json", "--offline", "--policy"}, offered("shim doctor --"))
 			assert.Equal(t, []string{"abstract", "direct", "path"}, offered("shim wrap --transport "))
 			assert.Equal(t, []string{"debug"}, offered("shim run --log=d"))
 			assert.Equal(t, []string{"--tmpfs"}, offered("shim run --log debug --tm"))

@@ -21,6 +21,7 @@ func files(others ...string) []string {
 	all := []string{
 		"-rwxr-xr-x bin/shim",
 		"-rw-r--r-- share/man/man1/shim.1.gz",
+		"-rw-r--r-- share/plugin-shim/policy.example.toml",
 		"-rw-r--r-- share/bash-completion/completions/shim",
 		"-rw-r--r-- share/fish/vendor_completions.d/shim.fish",
 	}

@@ -3,6 +3,7 @@
 package packaging
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,6 +17,11 @@ func TestGoInstallFromAClone(t *testing.T) {
 	b := developer(t)
 	b.Setenv("GOBIN="+b.Path("bin"), "GOFLAGS=-trimpath", "CGO_ENABLED=0")
 	b.Must("git", "clone", "--quiet", repository(t), "clone")
+	b.Must("go", "install", "-C", "clone", "./cmd/shim")
+	assert.Regexp(t, `^shim \d+\.\d+\.\d+-\S+\n$`, b.Must(b.Path("bin/shim"), "version").Stdout, "with no tag")
+	b.Must("go", "install", "-C", "clone", "-buildvcs=false", "./cmd/shim")
+	next := regexp.MustCompile(`next=(.*)`).FindStringSubmatch(read(t, "version"))[1]
+	assert.Equal(t, "shim "+next+"-dev\n", b.Must(b.Path("bin/shim"), "version").Stdout, "with no word from git")
 	b.Must("git", "-C", "clone", "tag", "v1.2.3")
 	b.Must("go", "install", "-C", "clone", "./cmd/shim")
 	assert.Regexp(t, `^shim v?1\.2\.3\n$`, b.Must(b.Path("bin/shim"), "version").Stdout)

@@ -5,7 +5,7 @@ package packaging
 import (
 	"encoding/json"
 	"fmt"
-	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -33,38 +33,80 @@ func privateNix(t *testing.T, b *harness.Box) {
 	t.Cleanup(func() { b.Run("chmod", "-R", "u+w", b.Root+"/store") })
 }
 
+// standIn gives the box a private Nix, and the tools of the stand-in for nixpkgs.
+func standIn(t *testing.T) *harness.Box {
+	b := harness.New(t, 20)
+	privateNix(t, b)
+	tools := b.Mkdir(b.Root + "/tools")
+	b.Setenv("STAND_IN="+tools, "NIX_PATH=nixpkgs="+harness.Root()+"/packaging/testdata/nixpkgs")
+	b.Must("cp", "-R", unpack(t, b, runtime.GOARCH), tools+"/shim")
+	b.Must("cp", "-R", harness.LocalProvider(t), tools+"/providers")
+	b.Must("cp", harness.Need(t, "busybox"), b.Mkdir(tools+"/busybox"))
+	b.Must("cp", harness.Terraform(t), b.Mkdir(tools+"/terraform"))
+	for _, name := range []string{"packer", "tflint"} { // only their names matter
+		b.Script(tools+"/"+name+"/"+name, "echo this is "+name)
+	}
+	return b
+}
+
+// policyIn writes a policy for hashicorp/local. The test's store is not at
+// /nix/store, which every plugin may read.
+func policyIn(b *harness.Box, name, rule string) string {
+	return b.Write(name, fmt.Sprintf("version = 1\n[[plugin]]\nmatch = \"hashicorp/local\"\nread = [%q]\n%s\n", b.Root+"/store", rule))
+}
+
 func TestNixBuild(t *testing.T) {
 	t.Parallel()
 	for name, args := range map[string][]string{
 		// The build directory is TMPDIR.
-		"sandbox on": {"--option", "sandbox", "true", "--argstr", "name", "hello",
-			"--option", "sandbox-build-dir", "/" + strings.Repeat("b", longTmp)},
-		// TMPDIR is named after the derivation.
+		"sandbox on": {"--option", "sandbox", "true", "--option", "sandbox-build-dir", "/" + strings.Repeat("b", longTmp)},
+		// In this Nix, TMPDIR is named after the derivation.
 		"sandbox off": {"--option", "sandbox", "false", "--argstr", "name", strings.Repeat("n", 80)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := harness.New(t, 20)
-			privateNix(t, b)
-			b.Must("cp", harness.Need(t, "busybox"), b.Mkdir("busybox"))
-			argv := append([]string{
-				"nix-build", harness.Root() + "/packaging/testdata/apply.nix",
-				"--arg", "busybox", b.Path("busybox"),
-				"--arg", "shim", unpack(t, b, runtime.GOARCH),
-				"--arg", "terraform", filepath.Join(harness.Terraform(t), "../.."),
-				"--arg", "plugins", harness.LocalProvider(t),
-				"--arg", "config", b.Write("main.tf", harness.LocalFile),
-			}, args...)
-
-			bare := b.Run(append(argv, "-A", "bare")...)
-			require.NotZero(t, bare.Status)
-			require.Contains(t, bare.Text(), unrecognized)
-			for _, attribute := range []string{"wrapped", "isolated"} {
-				r := b.Must(append(argv, "-A", attribute)...)
+			b := standIn(t)
+			build := func(attribute, rule string) harness.Result {
+				return b.Run(append([]string{
+					"nix-build", harness.Root() + "/packaging/testdata/apply.nix", "-A", attribute,
+					"--arg", "config", b.Write("main.tf", harness.LocalFile), "--arg", "policy", policyIn(b, "policy.toml", rule),
+				}, args...)...)
+			}
+			require.Contains(t, build("bare", "").Text(), unrecognized)
+			for _, attribute := range []string{"wrapped", "isolated", "confined"} {
+				r := build(attribute, `write = ["."]`)
+				require.Zero(t, r.Status, r.Stderr)
 				assert.Equal(t, "hello", b.Read("result"))
 				requireRelayed(t, r.Stderr)
 			}
+			assert.Equal(t, build("wrapped", "").Stdout, build("pluginsLast", "").Stdout, "withPlugins may come before or after")
+			require.Regexp(t, "permission denied.*the policy confined hashicorp/local", build("confined", "").Text())
 		})
 	}
+}
+
+func TestNixFindsEachHostsProgram(t *testing.T) {
+	t.Parallel()
+	b := standIn(t)
+	build := []string{"nix-build", harness.Root() + "/packaging/testdata/apply.nix", "--option", "sandbox", "false", "-A"}
+	for _, host := range []string{"packer", "tflint"} {
+		b.Must(append(build, host)...)
+		assert.Equal(t, "this is "+host+"\n", b.Must(b.Path("result/bin/"+host)).Stdout)
+	}
+	assert.Contains(t, b.Run(append(build, "misnamed")...).Stderr, "/bin/terraform does not exist")
+}
+
+func TestTheNixExampleBuildsAsPrinted(t *testing.T) {
+	t.Parallel()
+	b := standIn(t)
+	example := harness.CodeBlock(t, "docs/nix.md", "## Wrap Terraform", "nix")
+	b.Must("ln", "-s", harness.Root(), "plugin-shim")
+	b.Write("main.tf", harness.LocalFile)
+	policyIn(b, "policy.toml", "")
+	build := []string{"nix-build", "--option", "sandbox", "true", "--option", "sandbox-build-dir", "/" + strings.Repeat("b", longTmp)}
+	assert.Contains(t, b.Must(append(build, b.Write("default.nix", example))...).Stderr, "1 to add")
+
+	b.Write("default.nix", regexp.MustCompile(`.*allowUnfree.*`).ReplaceAllString(example, ""))
+	assert.Contains(t, b.Run(build...).Stderr, "unfree license")
 }
 
 // recipe is what package.nix passes to buildGoModule.

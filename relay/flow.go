@@ -139,6 +139,9 @@ func (l *loop) finish(e *end) {
 	if !e.peer.finished && l.ServerClosed != nil && serverLeft(e) {
 		l.ServerClosed()
 	}
+	if l.Progress != nil {
+		l.Progress(l.stats)
+	}
 	e.finished, e.blocked = true, false
 	l.releasePipe(e)
 	_ = unix.Shutdown(e.peer.fd, unix.SHUT_WR)

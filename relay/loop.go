@@ -87,8 +87,8 @@ func (l *loop) wait(events []unix.EpollEvent, busy bool) (int, error) {
 	timeout := int(lull.Milliseconds())
 	if !busy {
 		l.rest()
-		if timeout = l.pending.timeout(); l.Idle != nil {
-			l.Idle(l.stats)
+		if timeout = l.pending.timeout(); l.Progress != nil {
+			l.Progress(l.stats)
 		}
 	} else if l.Dedicated {
 		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(l.epoll),

@@ -36,8 +36,9 @@ type Config struct {
 	BeforeRequest func()
 	// Greeting is shown the start of the first bytes that the server sends.
 	Greeting func(start []byte)
-	// Idle is called when traffic has stopped for a moment.
-	Idle func(Stats)
+	// Progress is called when traffic has stopped for a moment, and before the end
+	// of a stream is passed on.
+	Progress func(Stats)
 	// Trouble is told of what the relay works around or refuses, once for each
 	// kind of trouble.
 	Trouble func(error)

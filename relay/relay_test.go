@@ -23,6 +23,7 @@ type rig struct {
 	*Relay
 	front  string
 	server *net.UnixListener
+	idles  *atomic.Int64
 }
 
 func start(t *testing.T, cfg Config) *rig {
@@ -40,10 +41,12 @@ func start(t *testing.T, cfg Config) *rig {
 		}
 		return sock.Connect(fd, back)
 	}
+	idles := &atomic.Int64{}
+	cfg.Progress = func(Stats) { idles.Add(1) }
 	r, err := Start(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { r.Close(); _ = server.Close() })
-	return &rig{r, front, server}
+	return &rig{r, front, server, idles}
 }
 
 func (r *rig) dial(t *testing.T) *net.UnixConn {
@@ -85,18 +88,28 @@ func transfer(t *testing.T, from, to *net.UnixConn, seed byte, size int) {
 	assert.True(t, bytes.Equal(data, got), "sent %d bytes, got %d others", size, len(got))
 }
 
-// stall writes until every buffer on the way is full, and returns how much.
-func stall(t *testing.T, c *net.UnixConn) (total int) {
-	for chunk := make([]byte, 256<<10); ; {
-		require.NoError(t, c.SetWriteDeadline(time.Now().Add(50*time.Millisecond)))
-		n, err := c.Write(chunk)
+// stall writes until every buffer on the way is full, and returns how much. They
+// are when the socket takes nothing even after the relay has found no more to do.
+func (r *rig) stall(t *testing.T, c *net.UnixConn) (total int) {
+	conn, err := c.SyscallConn()
+	require.NoError(t, err)
+	chunk := make([]byte, 256<<10)
+	fill := func() (written int) {
+		require.NoError(t, conn.Control(func(fd uintptr) {
+			for n := 0; n >= 0; n, _ = unix.Write(int(fd), chunk) {
+				written += n
+			}
+		}))
+		return written
+	}
+	for n := fill(); n > 0; n = fill() {
 		total += n
-		if err != nil && total > 0 {
-			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-			require.NoError(t, c.SetWriteDeadline(time.Now().Add(time.Minute)))
-			return total
+		// The first may be of a round that began before the write.
+		for before := r.idles.Load(); r.idles.Load() < before+2; time.Sleep(3 * lull) {
+			r.wakeLoop()
 		}
 	}
+	return total
 }
 
 func TestEveryByteIsSplicedAndHalfClosesPass(t *testing.T) {
@@ -137,7 +150,7 @@ func TestPeersThatNeverReadStopNobodyElseAndLoseNothing(t *testing.T) {
 	stalled := map[*net.UnixConn]int{}
 	for range maxPipes + 2 {
 		client, server := r.pair(t)
-		stalled[server] = stall(t, client)
+		stalled[server] = r.stall(t, client)
 		require.NoError(t, client.Close())
 	}
 	client, server := r.pair(t)
@@ -158,7 +171,7 @@ func TestAWriterLearnsThatTheReaderLeft(t *testing.T) {
 	var told atomic.Int32
 	r := start(t, Config{ServerClosed: func() { told.Add(1) }})
 	client, server := r.pair(t)
-	stall(t, client)
+	r.stall(t, client)
 	_, err := server.Write([]byte("last words"))
 	require.NoError(t, err)
 	require.NoError(t, server.Close())

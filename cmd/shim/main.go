@@ -28,6 +28,9 @@ import (
 // version is set by the linker in a release build.
 var version string
 
+// nextRelease is for a build that knows nothing of git. packaging/version has it too.
+const nextRelease = "0.1.0"
+
 // The watcher traces the first thread, so main has to stay on it to execute the
 // host. A wrapper spares itself the thread that locking one costs.
 func init() {
@@ -148,5 +151,5 @@ func buildVersion() string {
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" && info.Main.Version != "(devel)" {
 		version = strings.TrimPrefix(info.Main.Version, "v")
 	}
-	return cmp.Or(version, "devel")
+	return cmp.Or(version, nextRelease+"-dev")
 }

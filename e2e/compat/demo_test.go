@@ -27,13 +27,11 @@ func demo(t *testing.T, shim string) (output string, ok bool) {
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	harness.Terraform(t)
-	harness.LocalProvider(t)
+	harness.NewTerraform(t)
+	harness.Provider(t, "local")
 	out, ok := demo(t, harness.Shim(t))
 	require.True(t, ok, out)
-	assert.Equal(t, 2, strings.Count(out, "=> fails"), out)
-	assert.Equal(t, 2, strings.Count(out, "=> works"), out)
-	assert.Contains(t, out, "Apply complete!")
+	assert.Regexp(t, `(?s)=> fails.*=> works.*=> [\d.]+ s without shim, [\d.]+ s with it.*=> leaks.*=> denied`, out)
 }
 
 func TestDemoFailsWithoutACure(t *testing.T) {

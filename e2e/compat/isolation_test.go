@@ -85,6 +85,28 @@ func TestIsolatedTFLintUsesTheBroker(t *testing.T) {
 	})
 }
 
+func TestEveryRealHostWorksUnderAPolicy(t *testing.T) {
+	t.Parallel()
+	for _, host := range realHosts {
+		t.Run(host.String(), func(t *testing.T) {
+			t.Parallel()
+			harness.EachUser(t, func(t *testing.T, uid int) {
+				b := harness.NewAs(t, uid, longTmp)
+				j, paths, flags := host.prepare(b, host.program), []string{b.Dir}, []string{"--report"}
+				if host.program == packer { // its provisioners hand a file over
+					paths, flags = append(paths, b.Tmp), append(flags, "--shared-tmp")
+				}
+				policy := b.Write(b.Root+"/policy.toml", "version = 1\n[[plugin]]\nmatch = \"*\"\nwrite = [\""+strings.Join(paths, `", "`)+"\"]\n")
+				r := b.Run(b.Shim(append(flags, "--log=error", "--policy", policy), j.argv...)...)
+				before, report, _ := strings.Cut(r.Stderr, "PLUGIN ")
+				assert.Regexp(t, `\n\S+ +[1-9]\d* +0 `, report, "launches and no failure")
+				r.Stderr = before
+				j.check(r)
+			})
+		})
+	}
+}
+
 func TestIsolatedPairUsesTheBroker(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {

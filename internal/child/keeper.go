@@ -69,19 +69,19 @@ func (p *Process) startBelow(k *Keeper, path string, argv []string, attr *syscal
 		_ = p.keeper.control.Close()
 		return err
 	}
-	first, ok := p.keeper.read()
-	if ok && first.kind == reportStarted {
-		p.Pid = int(first.value)
-		go p.follow(exited)
-		return nil
-	}
-	// Its death takes the plugin along, if there is one.
-	_ = unix.Kill(p.keeper.pid, unix.SIGKILL)
-	p.keeper.reap()
+	r, ok := p.keeper.read()
 	if !ok {
-		return errors.New("its keeper process was killed")
+		err = errors.New("its keeper process was killed")
+	} else if r.kind == reportFailed {
+		err = syscall.Errno(r.value)
 	}
-	return syscall.Errno(first.value)
+	p.Pid = int(r.value)
+	go p.follow(exited)
+	if err != nil {
+		<-exited
+		p.Release(false)
+	}
+	return err
 }
 
 // follow reads the keeper's reports until it hangs up.

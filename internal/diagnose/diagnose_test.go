@@ -5,6 +5,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
@@ -12,14 +13,23 @@ import (
 )
 
 func TestLastWords(t *testing.T) {
+	long := strings.Repeat("Some more of the usage text.\n", 20)
 	for output, want := range map[string]string{
-		"":                                    "",
-		"one\ntwo\r\n\nthree":                 "two three",
-		"log\npanic: x\n\ngoroutine 1\n":      "panic: x",
-		"log\npanic: x\ndetail":               "panic: x",
-		strings.Repeat("a", 299) + "\nlast\n": "last",
-		strings.Repeat("é", 9000):             strings.Repeat("é", maxWords) + "…",
-		`{"@level":"error","@message":"plugin init error","error":"bind"}`: "plugin init error: bind",
+		"":                               "",
+		"one\ntwo\r\n\nthree":            "one two three",
+		"log\npanic: x\n\ngoroutine 1\n": "panic: x",
+		"log\npanic: x\ndetail":          "panic: x",
+		"runtime: out of memory\nfatal error: out of memory\n\nruntime stack:\n":                                          "fatal error: out of memory",
+		"SIGILL: illegal instruction\nPC=0x1\n" + long:                                                                    "SIGILL: illegal instruction",
+		"thread 'main' panicked at src/main.rs:2:5:\nno token\nnote: run with\n":                                          "thread 'main' panicked at src/main.rs:2:5: no token",
+		"Exception in thread \"main\" java.lang.Error: x\n\tat A.main\n":                                                  `Exception in thread "main" java.lang.Error: x`,
+		"Traceback (most recent call last):\n  File \"p\"\n    f()\nKeyError: 'T'\n":                                      "Traceback (most recent call last): KeyError: 'T'",
+		"2026/01/02 [ERROR] no licence\n[DEBUG] a\nlevel=info msg=b\n":                                                    "2026/01/02 [ERROR] no licence",
+		long + "[ERROR] no licence\n" + long + "bye\n":                                                                    "[ERROR] no licence … bye",
+		"unknown flag -x\nUsage:\n  -a\n" + long:                                                                          "unknown flag -x … Some more of the usage text.",
+		"[DEBUG] a\n[DEBUG] b\n":                                                                                          "[DEBUG] b",
+		strings.Repeat("é", 9000):                                                                                         strings.Repeat("é", maxWords) + "…",
+		`{"@level":"error","@message":"plugin init error","error":"bind"}` + "\n" + `{"@level":"debug","@message":"bye"}`: "plugin init error: bind",
 	} {
 		var w LastWords
 		w.Add([]byte(output))
@@ -40,19 +50,6 @@ func FuzzLastWords(f *testing.F) {
 	})
 }
 
-func FuzzInspect(f *testing.F) {
-	for _, seed := range []string{"", "#!", "#!\t/bin/sh -e\n", "\x7fELF\x02\x01\x01", "<html>"} {
-		f.Add([]byte(seed))
-	}
-	path := f.TempDir() + "/file"
-	f.Fuzz(func(t *testing.T, content []byte) {
-		require.NoError(t, os.WriteFile(path, content, 0o700))
-		file := Inspect(path)
-		require.NotEmpty(t, file.Format)
-		require.Equal(t, strings.HasPrefix(string(content), "#!"), file.Format == Script)
-	})
-}
-
 func TestWithoutEvidenceOnlyFactsAreGiven(t *testing.T) {
 	sound := File{Path: "/p", Mode: 0o755, Format: ELF}
 	require.EqualError(t, CantStart(sound, unix.ENOMEM), "/p could not be started: cannot allocate memory")
@@ -69,10 +66,30 @@ func TestMuslsComplaintIsRead(t *testing.T) {
 	require.ErrorContains(t, EndedEarly(Exit{Status: 127 << 8, LastWords: w.String()}), "needs the shared library libz.so.1")
 }
 
-// These policies belong to kernels other than the one that runs the tests.
-func TestEachPolicyHasItsRemedy(t *testing.T) {
-	require.ErrorContains(t, NoNamespaces(Policy{AppArmorRestrictUserns: "1", Seccomp: true}, unix.EACCES), "kernel.apparmor_restrict_unprivileged_userns=0")
-	require.ErrorContains(t, NoNamespaces(Policy{UnprivilegedUsernsClone: "0"}, unix.EPERM), "kernel.unprivileged_userns_clone=1")
-	require.ErrorContains(t, NoNamespaces(Policy{MaxNetNamespaces: "0"}, unix.ENOSPC), "user.max_net_namespaces")
-	require.ErrorContains(t, NoPtrace(Policy{PtraceScope: "2"}, unix.EPERM), "kernel.yama.ptrace_scope=1")
+// These settings belong to kernels other than the one that runs the tests.
+func TestEachRefusalHasItsRemedy(t *testing.T) {
+	require.ErrorContains(t, NoNamespaces(System{AppArmorRestrictUserns: "1", Seccomp: true}, unix.EACCES), "kernel.apparmor_restrict_unprivileged_userns=0")
+	require.ErrorContains(t, NoNamespaces(System{UnprivilegedUsernsClone: "0"}, unix.EPERM), "kernel.unprivileged_userns_clone=1")
+	require.ErrorContains(t, NoNamespaces(System{MaxNetNamespaces: "0"}, unix.ENOSPC), "user.max_net_namespaces")
+	require.ErrorContains(t, NoPtrace(System{PtraceScope: "2"}, unix.EPERM), "kernel.yama.ptrace_scope=1")
+	require.ErrorContains(t, NoPtrace(System{PtraceScope: "3"}, unix.EPERM), "reboot")
+	require.ErrorContains(t, NoNamespaces(System{AppArmor: "docker-default", Seccomp: true}, os.NewSyscallError("mount", unix.EACCES)), "AppArmor profile denies the mount")
+}
+
+func TestASilentPluginsStateFollowsTheEvidence(t *testing.T) {
+	for want, a := range map[string]Activity{
+		"is running, having run for 50.0 s":           {Known: true, CPU: 50 * time.Second, Runnable: time.Second},
+		"is starved of CPU":                           {Known: true, CPU: 2 * time.Second, Runnable: 50 * time.Second},
+		"is starved of memory":                        {Known: true, InKernel: true, Pressure: Pressure{Of: "the cgroup", Memory: 60}},
+		"is waiting for a disk":                       {Known: true, InKernel: true},
+		"the machine is 3% for CPU and 0% for memory": {Known: true, Pressure: Pressure{Of: "the machine", CPU: 3}},
+		"60 s); check what it is waiting for":         {},
+	} {
+		require.ErrorContains(t, Silent("p", 55*time.Second, a, ""), want)
+	}
+}
+
+func TestTheTaskLimitIsNamed(t *testing.T) {
+	exit := Exit{Status: 2 << 8, LastWords: "runtime: failed to create new OS thread (have 3 already; errno=11)", Tasks: TaskLimit{User: 120, Cgroup: 64}}
+	require.ErrorContains(t, EndedEarly(exit), "ulimit -u is 120, and the cgroup's pids.max is 64")
 }

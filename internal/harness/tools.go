@@ -44,12 +44,28 @@ func removeAliases() {
 			_ = os.Remove(link)
 		}
 	}
+	standIns, _ := filepath.Glob("/tmp/shim-4000?-tmp-*") // of the tests' own users
+	for _, dir := range standIns {
+		_ = os.Remove(dir)
+	}
 }
 
 // Root is the top of the repository.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)
 	return filepath.Join(file, "../../..")
+}
+
+// CodeBlock returns the first block in a language after a heading of a document.
+func CodeBlock(t testing.TB, document, heading, language string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(Root(), document))
+	require.NoError(t, err)
+	_, section, _ := strings.Cut(string(text), heading+"\n")
+	_, block, found := strings.Cut(section, "```"+language+"\n")
+	require.True(t, found, "%s has no %s under %s", document, language, heading)
+	block, _, _ = strings.Cut(block, "```")
+	return block
 }
 
 // Skip skips a test that this machine can't run. In CI it fails instead.
@@ -98,7 +114,7 @@ func once(name string, build func(path string) ([]byte, error)) (string, error) 
 func Build(t testing.TB, name, dir string, args ...string) string {
 	t.Helper()
 	path, err := once(name, func(path string) ([]byte, error) {
-		cmd := exec.Command("go", append([]string{"build", "-ldflags=-s -w", "-o", path}, args...)...)
+		cmd := exec.Command("go", append([]string{"build", "-ldflags=-s -w", "-buildvcs=false", "-o", path}, args...)...)
 		cmd.Dir, cmd.Env = filepath.Join(Root(), dir), append(os.Environ(), "CGO_ENABLED=0")
 		return cmd.CombinedOutput()
 	})
@@ -106,8 +122,27 @@ func Build(t testing.TB, name, dir string, args ...string) string {
 	return path
 }
 
-// Shim returns the binary under test.
-func Shim(t testing.TB) string { return Build(t, "shim", "cmd/shim") }
+// Shim returns the binary under test. With TEST_RELEASED set it is the last
+// release's, which shows that a test of a fault can fail.
+func Shim(t testing.TB) string {
+	if os.Getenv("TEST_RELEASED") != "" {
+		return Released(t)
+	}
+	return Build(t, "shim", "cmd/shim")
+}
+
+// Released returns the last release's binary.
+func Released(t testing.TB) string { return Build(t, "released/shim", ReleasedSource(t), "./cmd/shim") }
+
+// ReleasedSource returns its source, relative to Root, or skips.
+func ReleasedSource(t testing.TB) string {
+	t.Helper()
+	out, err := exec.Command(filepath.Join(Root(), "scripts/released")).Output()
+	if err != nil {
+		Skip(t, "the last release is not in git's history: %s", err.Error())
+	}
+	return ".cache/" + filepath.Base(strings.TrimSpace(string(out)))
+}
 
 // Tool returns the directory of a conda-forge package such as
 // "terraform=1.3.9", or skips. Its files must not be changed.

@@ -25,11 +25,12 @@ const (
 var (
 	ports   = []string{MinPort, PackerMinPort}
 	cookies = []string{terraformCookie, tflintCookie, packerCookie}
-	marks   = slices.Concat(ports, cookies, []string{Versions, clientCert})
+	// MarkNames are the variables that Marks looks at.
+	MarkNames = slices.Concat(ports, cookies, []string{Versions, clientCert})
 	// Terraform before 1.1 and Packer restart themselves below a crash reporter,
 	// unless they find its cookie. Their built-in plugins need it too.
 	crashReporter = []string{"cccf35992f8f3cd8d1d28f0109dd953e26664531", "PACKER_WRAP_COOKIE"}
-	protocol      = slices.Concat(marks, crashReporter, []string{
+	protocol      = slices.Concat(MarkNames, crashReporter, []string{
 		MaxPort, SocketDir, SocketGroup, "PLUGIN_MULTIPLEX_GRPC", "PACKER_PLUGIN_MAX_PORT", "PACKER_RUN_UUID",
 	})
 )
@@ -64,7 +65,7 @@ func OtherCookie(env []string) string {
 // Marks returns the entries of env that suggest that it is a plugin's.
 func Marks(env []string) (found []string) {
 	for _, entry := range env {
-		if slices.Contains(marks, environ.Key(entry)) {
+		if slices.Contains(MarkNames, environ.Key(entry)) {
 			found = append(found, entry)
 		}
 	}

@@ -32,7 +32,8 @@ func ReadBuild(path string) (b Build) {
 	if b.Go = section != nil || file.Section(".gopclntab") != nil; section == nil {
 		return b
 	}
-	info := inlineBuildInfo(section)
+	data, _ := io.ReadAll(io.LimitReader(section.Open(), 1<<20))
+	info := inlineBuildInfo(data)
 	if info == nil { // Go before 1.18 stores pointers there
 		if info, err = buildinfo.ReadFile(path); err != nil {
 			return b
@@ -52,9 +53,8 @@ func ReadBuild(path string) (b Build) {
 // inlineBuildInfo reads the section itself. debug/buildinfo looks for it through
 // the program headers, and fails on files that patchelf has rewritten, such as
 // conda-forge's.
-func inlineBuildInfo(section *elf.Section) *debug.BuildInfo {
+func inlineBuildInfo(data []byte) *debug.BuildInfo {
 	const headerSize, flagsAt, flagInline, sentinelSize = 32, 15, 2, 16
-	data, _ := io.ReadAll(io.LimitReader(section.Open(), 1<<20))
 	if len(data) < headerSize || data[flagsAt]&flagInline == 0 {
 		return nil
 	}

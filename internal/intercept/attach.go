@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -47,6 +48,7 @@ func Trace(root int, cfg Config, attached func(Refusal)) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()
+		askForShortTurns()
 		var refusal Refusal
 		if _, errno := peek(unix.WNOHANG); errno != 0 && !errors.Is(errno, unix.ECHILD) {
 			refusal = Refusal{Errno: errno, OnWait: true}
@@ -60,6 +62,16 @@ func Trace(root int, cfg Config, attached func(Refusal)) error {
 		result <- newTracer(root, cfg).run()
 	}()
 	return <-result
+}
+
+// askForShortTurns has Linux 6.12 and later run the calling thread as soon as it
+// wakes, in short turns and with no more of the processor. Whenever the tracer has
+// work, a tracee stands still.
+func askForShortTurns() {
+	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
+		attr.Runtime = uint64(100 * time.Microsecond)
+		_ = unix.SchedSetAttr(0, attr, 0)
+	}
 }
 
 func seize(pid int, exitKill bool) syscall.Errno {

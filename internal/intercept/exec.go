@@ -37,7 +37,7 @@ func (tr *tracer) atSyscall(t *task) {
 	}
 	e := Exec{Err: err, Threaded: t.image.threaded, task: t}
 	if err == nil {
-		e.readCall(&r)
+		e.readCall(&r, tr.Variables)
 	}
 	if errors.Is(e.Err, unix.ESRCH) {
 		return
@@ -48,7 +48,7 @@ func (tr *tracer) atSyscall(t *task) {
 		t.image.Program = v.Next
 	}
 	if v.Redirect != nil {
-		tr.redirect(t, r, v)
+		tr.redirect(t, r, e, v)
 	} else {
 		tr.enterExec(t, v.Action)
 	}
@@ -87,7 +87,7 @@ func (tr *tracer) executed(leader *task) {
 	}
 	tr.pins.unpin(t)
 	e := Exec{Threaded: t.image.threaded, task: t}
-	again := e.readImage()
+	again := e.readImage(tr.Variables)
 	if errors.Is(e.Err, unix.ESRCH) {
 		return
 	} else if e.Err != nil {

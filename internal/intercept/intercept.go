@@ -31,16 +31,19 @@ type Program interface {
 // Unlimited is a number of steps.
 const Unlimited = -1
 
-// Exec is an execve. Args and Env are as the new program gets them.
+// Exec is an execve.
 type Exec struct {
-	Path      string // as it was passed; only a guess if Err is set
-	Args, Env []string
+	Path string // as it was passed; only a guess if Err is set
+	Args []string
+	Env  []string // only the entries of Config.Variables
 	// Err says why the process can't be read: it is 32-bit or execute-only.
 	Err error
 
 	Threaded bool // the program that calls execve has started a thread
 
-	task *task
+	task  *task
+	envp  []uint64 // the addresses of all variables
+	envAt []uint64 // and of those in Env
 }
 
 // Action is what becomes of a process.
@@ -69,8 +72,10 @@ type Verdict struct {
 
 // Redirect is another execve.
 type Redirect struct {
-	Path      string
-	Args, Env []string
+	Path string
+	Args []string
+	// Set is a KEY=VALUE entry to put in the environment. KEY is one of Config.Variables.
+	Set string
 	// Failed is called if the call can't be changed, and returns LetGo or Kill.
 	Failed func(error) Action
 }
@@ -80,6 +85,8 @@ type Config struct {
 	Root Program
 	// Orphan stands for the parent of a child that was not seen being born.
 	Orphan Program
+	// Variables are those that Programs need to see. An environment may have thousands.
+	Variables []string
 	// HoldAll lets no traced process get out from under the tracer: that stays
 	// until the last has ended, and they die if it is killed.
 	HoldAll bool

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -85,20 +86,37 @@ func (m *memory) text(at uint64) string {
 	return text.String()
 }
 
-// list reads a list of strings that ends with a null pointer.
-func (m *memory) list(at uint64) (texts []string) {
-	for ; at != 0 && len(texts) < maxList; at += wordSize {
+// pointers reads a list that ends with a null pointer.
+func (m *memory) pointers(at uint64) (list []uint64) {
+	for ; at != 0 && len(list) < maxList; at += wordSize {
 		pointer := m.word(at)
 		if pointer == 0 {
 			break
 		}
-		texts = append(texts, m.text(pointer))
+		list = append(list, pointer)
 	}
-	return texts
+	return list
+}
+
+// readLists reads the arguments, and the variables with these names.
+func (e *Exec) readLists(m *memory, argv, envp []uint64, names []string) {
+	for _, pointer := range argv {
+		e.Args = append(e.Args, m.text(pointer))
+	}
+	e.envp = envp
+	for _, pointer := range envp {
+		name, _, whole := bytes.Cut(m.from(&m.texts, pointer), []byte("="))
+		if !whole { // it goes on in the next block
+			name, _, _ = bytes.Cut([]byte(m.text(pointer)), []byte("="))
+		}
+		if slices.ContainsFunc(names, func(wanted string) bool { return wanted == string(name) }) {
+			e.Env, e.envAt = append(e.Env, m.text(pointer)), append(e.envAt, pointer)
+		}
+	}
 }
 
 // readCall reads the arguments of an execve or execveat.
-func (e *Exec) readCall(r *registers) {
+func (e *Exec) readCall(r *registers, variables []string) {
 	m, first := memory{tid: e.task.tid}, 0
 	if r.number() == unix.SYS_EXECVEAT {
 		first = 1
@@ -107,7 +125,7 @@ func (e *Exec) readCall(r *registers) {
 	if dir := int32(r.argument(0)); first == 1 && dir != unix.AT_FDCWD && !strings.HasPrefix(e.Path, "/") {
 		e.Path = strings.TrimSuffix(fmt.Sprintf("/proc/self/fd/%d/%s", dir, e.Path), "/")
 	}
-	e.Args, e.Env = m.list(r.argument(first+1)), m.list(r.argument(first+2))
+	e.readLists(&m, m.pointers(r.argument(first+1)), m.pointers(r.argument(first+2)), variables)
 	e.Err = m.err
 }
 
@@ -115,17 +133,17 @@ func (e *Exec) readCall(r *registers) {
 // instruction: argc, argv, envp and the auxiliary vector. The path is the one
 // that was executed, so for a script it is not the interpreter's. It returns the
 // arguments of an execve that would start the program again.
-func (e *Exec) readImage() (again [3]uint64) {
+func (e *Exec) readImage(variables []string) (again [3]uint64) {
 	r, err := readRegisters(e.task.tid)
 	if e.Err = err; err != nil {
 		return again
 	}
 	m := memory{tid: e.task.tid}
 	argv := r.stack() + wordSize
-	e.Args = m.list(argv)
-	envp := argv + uint64(len(e.Args)+1)*wordSize
-	e.Env = m.list(envp)
-	for aux := envp + uint64(len(e.Env)+1)*wordSize; m.word(aux) != 0; aux += 2 * wordSize {
+	args := m.pointers(argv)
+	envp := argv + uint64(len(args)+1)*wordSize
+	e.readLists(&m, args, m.pointers(envp), variables)
+	for aux := envp + uint64(len(e.envp)+1)*wordSize; m.word(aux) != 0; aux += 2 * wordSize {
 		if m.word(aux) == atExecFn {
 			again = [3]uint64{m.word(aux + wordSize), argv, envp}
 			e.Path = m.text(again[0])

@@ -4,8 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/environ"
 )
 
 // A launch is redirected by changing the arguments of its execve. The new ones
@@ -17,11 +20,17 @@ import (
 type region struct{ address, size uint64 }
 
 // minScratch costs only the pages that are touched.
-const minScratch = 1 << 20
+const minScratch = 256 << 10
 
 // redirect is called as t enters execve, with the registers r.
-func (tr *tracer) redirect(t *task, r registers, v Verdict) {
-	size := v.Redirect.size()
+func (tr *tracer) redirect(t *task, r registers, e Exec, v Verdict) {
+	kept := e.envp
+	for i, entry := range e.Env {
+		if environ.Key(entry) == environ.Key(v.Redirect.Set) {
+			kept = slices.DeleteFunc(kept, func(pointer uint64) bool { return pointer == e.envAt[i] })
+		}
+	}
+	size := v.Redirect.size(kept)
 	fail := func(err error) {
 		if !errors.Is(err, unix.ESRCH) {
 			tr.carryOut(t, v.Redirect.Failed(err))
@@ -29,7 +38,7 @@ func (tr *tracer) redirect(t *task, r registers, v Verdict) {
 	}
 	// call writes the new arguments and has t call execve with them.
 	call := func(at uint64, set func(tid int, number uint64, args ...uint64) error) error {
-		data, args := v.Redirect.encode(at)
+		data, args := v.Redirect.encode(at, kept)
 		if err := (&memory{tid: t.tid}).write(at, data); err != nil {
 			return err
 		}
@@ -72,35 +81,37 @@ func (tr *tracer) redirect(t *task, r registers, v Verdict) {
 }
 
 // size is enough room for encode.
-func (to *Redirect) size() uint64 {
-	size := len(to.Path) + 4*wordSize
-	for _, list := range [][]string{to.Args, to.Env} {
-		for _, text := range list {
-			size += len(text) + 1 + wordSize
-		}
+func (to *Redirect) size(kept []uint64) uint64 {
+	size := len(to.Path) + len(to.Set) + (len(kept)+4)*wordSize
+	for _, arg := range to.Args {
+		size += len(arg) + 1 + wordSize
 	}
 	return uint64(size)
 }
 
-// encode lays out both lists and then their strings for the address at, and
-// returns execve's three arguments.
-func (to *Redirect) encode(at uint64) (data []byte, args [3]uint64) {
-	data = make([]byte, (len(to.Args)+len(to.Env)+2)*wordSize, to.size())
+// encode lays out both lists and then the new strings for the address at, and
+// returns execve's three arguments. kept are the variables that stay where they are.
+func (to *Redirect) encode(at uint64, kept []uint64) (data []byte, args [3]uint64) {
+	data = make([]byte, (len(to.Args)+len(kept)+3)*wordSize, to.size(kept))
 	place := func(text string) uint64 {
 		address := at + uint64(len(data))
 		data = append(append(data, text...), 0)
 		return address
 	}
 	slot := 0
-	for i, list := range [][]string{to.Args, to.Env} {
-		args[1+i] = at + uint64(slot)
-		for _, text := range list {
-			address := place(text)
-			binary.NativeEndian.PutUint64(data[slot:], address)
-			slot += wordSize
-		}
-		slot += wordSize // the null pointer
+	list := func(pointer uint64) {
+		binary.NativeEndian.PutUint64(data[slot:], pointer)
+		slot += wordSize
 	}
-	args[0] = place(to.Path)
-	return data, args
+	for _, arg := range to.Args {
+		list(place(arg))
+	}
+	list(0)
+	envp := at + uint64(slot)
+	for _, pointer := range kept {
+		list(pointer)
+	}
+	list(place(to.Set))
+	path := place(to.Path)
+	return data, [3]uint64{path, at, envp}
 }

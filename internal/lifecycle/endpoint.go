@@ -130,7 +130,7 @@ func (p *Plugin) startRelay(e *endpoint, transport string) error {
 		Connect:       e.connect,
 		BeforeRequest: p.restoreTmp,
 		Greeting:      p.checkGreeting,
-		Idle:          p.account.relayed,
+		Progress:      p.account.relayed,
 		ServerClosed:  func() { p.awaitExplanation(e.server) },
 		Trouble:       func(err error) { p.opts.Logger.Warn("relay: " + err.Error()) },
 	})

@@ -142,9 +142,10 @@ func (p *Plugin) startProcess(attr *syscall.ProcAttr) error {
 func (p *Plugin) access() []confine.Access {
 	all := slices.Clone(p.Confine)
 	for i := range all {
-		if private := p.tmp.private; private != nil {
-			base, _ := inspect.RealPath(private.Base.Path)
-			all[i].Write = append(slices.Clone(all[i].Write), private.Below(base))
+		// Only the base may be reached through a link.
+		if base, rest, ok := shortdir.PrivateBase(p.tmp.sockets, p.Plugin.Identity()); ok {
+			base, _ = inspect.RealPath(base)
+			all[i].Write = append(slices.Clone(all[i].Write), base+rest)
 		}
 		if p.HostSockets != "" {
 			all[i].Sockets = []string{p.HostSockets}

@@ -93,6 +93,12 @@ func Resolve(c config.Config, l Launch) Decision {
 		d.Env = append(d.Env, hosts.LogLevels(d.Plugin, hosts.KeptLogLevel(l.Env), d.Env)...)
 	}
 	d.chooseTmp(c, l)
+	if len(d.Confine) > 0 && hosts.DialsHost(l.Path, l.Env) {
+		d.HostSockets = cmp.Or(d.TmpRequest.TmpDir, c.Run.TmpDir, "/tmp")
+		if l.Nested { // its TMPDIR is the outer launcher's choice, not the host's
+			d.HostSockets = cmp.Or(c.Run.TmpDir, "/tmp")
+		}
+	}
 	if l.Nested && c.Transport == "" {
 		d.Transport = config.Direct // the outer launcher relays, perhaps from another network namespace
 	}
@@ -140,9 +146,6 @@ func (d *Decision) applyPolicies(policies []config.Policy, l Launch) error {
 		if !rule.Unconfined {
 			d.Env = environ.Keep(d.Env, func(key string) bool { return isBaseVariable(key) || key == cookie || rule.Keeps(key) })
 			d.Confine = append(d.Confine, confine.Access{Read: rule.Read, Write: rule.Write})
-			if hosts.DialsHost(l.Path, l.Env) {
-				d.HostSockets = cmp.Or(environ.Get(l.Env, "TMPDIR"), "/tmp")
-			}
 		}
 		d.Env = environ.With(d.Env, rule.Set...)
 		d.Offline = d.Offline || rule.Offline
@@ -160,11 +163,16 @@ func isBaseVariable(key string) bool {
 func (d *Decision) chooseTmp(c config.Config, l Launch) {
 	confined := len(d.Confine) > 0
 	hostTmp := environ.Get(l.Env, "TMPDIR")
+	_, _, isOwn := shortdir.PrivateBase(hostTmp, d.Plugin.Identity())
 	switch {
 	case c.Tmpfs && (!l.Nested || !shortdir.IsTmpfs(hostTmp)):
 		d.Tmp = Tmpfs
+	case shortdir.IsTmpfs(hostTmp) && (d.Offline || confined):
+		d.Tmp = Tmpfs // another process's is closed to it
 	case c.SharedTmp == config.Yes, c.KeepOrphans:
 		d.Tmp = Shared
+	case l.Nested && confined && isOwn:
+		d.Tmp, d.SocketDir = Shared, hostTmp // the outer launcher has made it
 	case c.SharedTmp == config.No, confined:
 		d.Tmp = Private
 	case l.Nested && c.Dir == "":

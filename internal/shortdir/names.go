@@ -45,6 +45,14 @@ func privateName(identity string) string {
 	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:privateNameLen])
 }
 
+// PrivateBase returns the base of dir, and the rest of its path, if it is the
+// private directory of the plugin with this identity.
+func PrivateBase(dir, identity string) (base, rest string, ok bool) {
+	rest = "/" + parentName() + "/" + privateName(identity)
+	base, ok = strings.CutSuffix(dir, rest)
+	return base, rest, ok
+}
+
 // TmpfsMountPoint is the one directory that is empty on every system, so that a
 // tmpfs on it needs nothing writable and hides nothing. The kernel reserves it
 // as a mount point, whether or not it has an NFS server.

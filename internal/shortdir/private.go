@@ -143,9 +143,6 @@ func stillThere(parent, dir *os.File) error {
 // long as any process has a copy of it.
 func (p *Private) Lock() int { return int(p.dir.Fd()) }
 
-// Below returns the directory's path, given another name of its base.
-func (p *Private) Below(base string) string { return base + "/" + parentName() + "/" + p.Name }
-
 // Restore makes the directory again if something has deleted it, or the link
 // that leads to it, and reports whether it has a new Lock.
 func (p *Private) Restore() bool {

@@ -35,7 +35,7 @@ func mkdir(t *testing.T, path string) string {
 	return path
 }
 
-func tmpdir(dir string) Request { return Request{Env: []string{"TMPDIR=" + dir}} }
+func tmpdir(dir string) Request { return Request{TmpDir: dir} }
 
 func bind(t *testing.T, path string) {
 	fd, err := sock.Listen(path, 0)
@@ -66,6 +66,37 @@ func TestAliasFormatVersion1(t *testing.T) {
 	require.Equal(t, fmt.Sprintf("/tmp/plugin-shim-%d/85944171f73967e8", os.Geteuid()), aliasPath("/tmp", "foobar"))
 }
 
+// So do the names of private directories and stand-ins.
+func TestPrivateNameFormatVersion1(t *testing.T) {
+	base := scratch(t)
+	p, err := Make(tmpdir(base), "hashicorp/external")
+	require.NoError(t, err)
+	defer p.Release()
+	require.Equal(t, fmt.Sprintf("%s/shim-%d/poarnxmsqdahgslr", base, os.Geteuid()), p.Path)
+	require.Equal(t, fmt.Sprintf("shim-%d-tmp-85944171f73967e8", os.Geteuid()), standInName("foobar"))
+}
+
+func TestADirectoryAndItsAliasAreRestored(t *testing.T) {
+	place := scratch(t)
+	usePlaces(t, place)
+	long := mkdir(t, scratch(t)+"/"+strings.Repeat("a", 100))
+	p, err := Make(tmpdir(long), "p")
+	require.NoError(t, err)
+	require.False(t, p.Restore())
+	require.NoError(t, os.RemoveAll(long+"/"+parentName()))
+	require.NoError(t, os.RemoveAll(filepath.Dir(p.Base.Path)))
+	require.True(t, p.Restore())
+	require.DirExists(t, p.Path)
+	p.Release()
+
+	// A later launch knows only the alias, and the run's own TMPDIR.
+	require.NoError(t, os.Remove(p.Base.Path))
+	again, err := Make(Request{TmpDir: p.Base.Value(), RunTmpDir: long}, "p")
+	require.NoError(t, err)
+	defer again.Release()
+	require.Equal(t, p.Path, again.Path)
+}
+
 func TestAnyNameKeepsDataInTheAssignedDirectory(t *testing.T) {
 	usePlaces(t, scratch(t))
 	rng := rand.New(rand.NewPCG(2, 2))
@@ -75,12 +106,12 @@ func TestAnyNameKeepsDataInTheAssignedDirectory(t *testing.T) {
 		for range rng.IntN(12) {
 			dir += pieces[rng.IntN(len(pieces))]
 		}
-		p, err := Make(tmpdir(mkdir(t, dir)))
+		p, err := Make(tmpdir(mkdir(t, dir)), "p")
 		require.NoError(t, err)
 		require.NoError(t, checkName(p.Path, MaxLen))
 		requireSame(t, dir, p.Base.Path)
 		bind(t, p.Path+"/packer-plugin4294967295")
-		p.Remove()
+		p.Release()
 		require.Empty(t, list(t, dir))
 	}
 }
@@ -101,10 +132,14 @@ func TestChoicesInOrder(t *testing.T) {
 	alias := find(tmpdir(long))
 	require.Equal(t, Alias, alias.Choice)
 	require.Equal(t, alias.Path, find(tmpdir(longest+"/../"+filepath.Base(long)+"/")).Path, "one directory has one alias")
-	require.Equal(t, place, find(tmpdir(root+"/missing")).Path)
-	require.Equal(t, root, find(Request{Env: []string{"TMPDIR=/missing", "XDG_RUNTIME_DIR=" + root}}).Path)
-	require.Equal(t, alias.Path, find(Request{Env: []string{"TMPDIR=/missing"}, Spare: long}).Path)
-	require.Equal(t, place, find(Request{Env: tmpdir(long).Env, Group: true}).Path)
+	require.Equal(t, alias.Path+"/", alias.Value())
+	require.NoError(t, alias.Moved())
+	standIn := "/" + standInName("/missing")
+	require.Equal(t, place+standIn, find(tmpdir("/missing")).Path)
+	require.ErrorContains(t, find(tmpdir("/missing")).Moved(), "temp files go to "+place+standIn)
+	require.Equal(t, root+standIn, find(Request{TmpDir: "/missing", RuntimeDir: root}).Path)
+	requireSame(t, find(Request{TmpDir: "/missing", Spare: long}).Path, long+standIn)
+	require.Equal(t, place+"/"+standInName(long), find(Request{TmpDir: long, Group: true}).Path)
 	t.Chdir(root)
 	require.Equal(t, root, find(tmpdir(".")).Path)
 
@@ -112,14 +147,14 @@ func TestChoicesInOrder(t *testing.T) {
 	proc := find(tmpdir(long))
 	require.Equal(t, ProcAlias, proc.Choice)
 	requireSame(t, long, proc.Path)
-	_, err := Find(Request{Env: tmpdir(long).Env, Isolated: true})
+	_, err := Find(Request{TmpDir: long, Isolated: true})
 	require.EqualError(t, err, "no directory can hold a plugin's socket (TMPDIR: 84 bytes long, over the limit of 83; "+
 		"a symlink in "+root+"/missing: no such file or directory; an alias in /proc: closed to an isolated plugin; "+
 		root+"/missing: no such file or directory); point TMPDIR or --dir at a writable directory, or use --tmpfs")
 }
 
 func TestAnExplicitDirHasNoSubstitute(t *testing.T) {
-	_, err := Make(Request{Dir: scratch(t) + "/missing"})
+	_, err := Make(Request{Dir: scratch(t) + "/missing"}, "p")
 	require.ErrorContains(t, err, "(--dir: no such file or directory)")
 }
 
@@ -140,7 +175,7 @@ func TestOnlyOldDanglingAliasesArePruned(t *testing.T) {
 
 func TestSweepTakesOnlyDeadSocketsAndEmptyDirectories(t *testing.T) {
 	base, outside := scratch(t), scratch(t)
-	live, err := Make(tmpdir(base))
+	live, err := Make(tmpdir(base), "p")
 	require.NoError(t, err)
 	parent := filepath.Dir(live.Path)
 	for _, path := range []string{
@@ -153,31 +188,32 @@ func TestSweepTakesOnlyDeadSocketsAndEmptyDirectories(t *testing.T) {
 	require.NoError(t, os.Symlink(outside+"/plugin1", parent+"/useful/plugin4"))
 	require.NoError(t, os.Symlink(outside, parent+"/linked"))
 
-	require.True(t, Sweep(base))
-	require.ElementsMatch(t, []string{live.name, "useful", "linked"}, list(t, parent))
+	require.True(t, Sweep(base, ""))
+	require.ElementsMatch(t, []string{live.Name, "useful", "linked"}, list(t, parent))
 	require.ElementsMatch(t, []string{"agent.sock", "plugin3", "plugin4"}, list(t, parent+"/useful"))
 	require.Equal(t, []string{"plugin1"}, list(t, live.Path))
 	require.Equal(t, []string{"plugin1"}, list(t, outside))
-	live.Remove()
-	require.False(t, Sweep(base))
+	live.Release()
+	require.False(t, Sweep(base, ""))
 }
 
 func TestLaunchesAndSweepsRaceSafely(t *testing.T) {
 	base := scratch(t)
 	var wg sync.WaitGroup
-	for range 8 {
+	for i := range 8 {
 		wg.Go(func() {
 			for range 300 {
-				p, err := Make(Request{Dir: base})
+				p, err := Make(Request{Dir: base}, fmt.Sprint(i%3))
 				if !assert.NoError(t, err) {
 					return
 				}
-				Sweep(base)
+				Sweep(base, "")
 				assert.DirExists(t, p.Path)
-				p.Remove()
+				p.Release()
 			}
 		})
 	}
 	wg.Wait()
+	Sweep(base, "")
 	require.Empty(t, list(t, base))
 }

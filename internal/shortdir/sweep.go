@@ -48,10 +48,10 @@ func sweep(base, name string, others int) (live bool) {
 		if err != nil {
 			continue
 		}
-		if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
-			clean(parent, dir)
-		} else {
+		if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
 			live = true
+		} else if stillThere(parent, dir) == nil { // else its name may be a new directory's by now
+			clean(parent, dir)
 		}
 		_ = dir.Close()
 	}

@@ -125,6 +125,22 @@ func TestFailuresNameTheirCause(t *testing.T) {
 	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), goplugin.Offline("[")), "malformed")
 }
 
+func TestAPolicyConfinesThePluginAndKeepsItsBroker(t *testing.T) {
+	b := longTmp(t)
+	policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"*.test\"\noffline = true\n")
+	for range 2 {
+		answer, err := ask(start(t, probeConfig(os.Args[0]), goplugin.Policy(policy)))
+		require.NoError(t, err)
+		require.Contains(t, answer, "links=1")
+		b.Write(policy, "version = 1\n[[plugin]]\nmatch = \"*\"\nconfine = false\n") // too late
+	}
+	t.Setenv("SHIM_POLICY", policy)
+	_, err := start(t, probeConfig(b.Script("other", ""))).Start()
+	require.ErrorIs(t, err, launcher.ErrNotAllowed)
+	_, err = start(t, probeConfig(b.Script("reader.test", "cat "+policy))).Start()
+	require.ErrorContains(t, err, "Permission denied")
+}
+
 func TestInSandboxesAsEachUser(t *testing.T) {
 	self, err := os.ReadFile(os.Args[0])
 	require.NoError(t, err)
@@ -136,10 +152,12 @@ func TestInSandboxesAsEachUser(t *testing.T) {
 		for name, argv := range map[string][]string{
 			"isolated":            {"env", "PROBE_BROKER=1", "SHIM_OFFLINE=host", "SHIM_TMPFS=1", host},
 			"under shim run":      b.Shim([]string{"--tmpfs"}, "env", "PROBE_BROKER=1", host),
+			"under a policy":      b.Shim([]string{"--policy", b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"host\"\n")}, "env", "PROBE_BROKER=1", host),
 			"nothing is writable": append(sandbox[:len(sandbox):len(sandbox)], "env", "SHIM_TMPFS=1", host),
 			"only TMPDIR is":      append(sandbox[:len(sandbox):len(sandbox)], "--bind", b.Tmp, b.Tmp, "env", "PROBE_BROKER=1", host),
 		} {
 			require.Equal(t, "error: <nil>\n", b.Must(argv...).Stdout, name)
 		}
+		require.Contains(t, b.Must("env", "SHIM_LOG=debug", host).Stderr, "shim: starting the plugin")
 	})
 }

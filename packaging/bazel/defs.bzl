@@ -7,7 +7,7 @@ shim={shim} host={host}
 case $0 in /*) self=$0 ;; *) self=$PWD/$0 ;; esac
 for runfiles in "$self.runfiles" "${{self%.runfiles/*}}.runfiles" "${{RUNFILES_DIR:-}}"; do
 	if [ -e "$runfiles/$shim" ]; then
-		exec "$runfiles/$shim" run {flags} -- "$runfiles/$host" "$@"
+		exec "$runfiles/$shim" run {policy}{flags} -- "$runfiles/$host" "$@"
 	fi
 done
 echo "$0: can't find its runfiles" >&2
@@ -27,9 +27,10 @@ def _impl(ctx):
     ctx.actions.write(launcher, is_executable = True, content = _LAUNCHER.format(
         shim = _quote(_runfile(ctx, ctx.executable._shim)),
         host = _quote(_runfile(ctx, ctx.executable.host)),
+        policy = '--policy "$runfiles"/%s ' % _quote(_runfile(ctx, ctx.file.policy)) if ctx.file.policy else "",
         flags = " ".join([_quote(flag) for flag in ctx.attr.flags]),
     ))
-    runfiles = ctx.runfiles([ctx.executable._shim, ctx.executable.host] + ctx.files.data)
+    runfiles = ctx.runfiles([ctx.executable._shim, ctx.executable.host] + ctx.files.policy + ctx.files.data)
     runfiles = runfiles.merge_all([dep[DefaultInfo].default_runfiles for dep in [ctx.attr.host] + ctx.attr.data])
     return [DefaultInfo(executable = launcher, runfiles = runfiles)]
 
@@ -42,6 +43,7 @@ _ATTRS = {
         cfg = "target",
     ),
     "flags": attr.string_list(doc = "Flags for `shim run`."),
+    "policy": attr.label(doc = "A policy file, for `shim run --policy`.", allow_single_file = True),
     "data": attr.label_list(doc = "Files needed at run time.", allow_files = True),
     "_shim": attr.label(default = "//:shim", allow_files = True, executable = True, cfg = "target"),
 }

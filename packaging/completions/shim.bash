@@ -8,12 +8,12 @@ _shim() {
 		return
 	fi
 
-	local shared='--transport --dir --shared-tmp --offline --tmpfs --keep-orphans --log'
+	local shared='--policy --offline --tmpfs --dir --shared-tmp --transport --keep-logs --keep-orphans --log'
 	case ${COMP_WORDS[1]} in
-	run) flags="--wrapper --host --no-wrap $shared" ;;
+	run) flags="--wrapper --host --follow --no-wrap --report --report-file $shared" ;;
 	wrap) flags=$shared ;;
 	doctor)
-		[[ $cur == -* ]] && mapfile -t COMPREPLY < <(compgen -W --json -- "$cur")
+		[[ $cur == -* ]] && mapfile -t COMPREPLY < <(compgen -W '--json --policy --offline' -- "$cur")
 		return
 		;;
 	*) return ;;
@@ -28,7 +28,7 @@ _shim() {
 			continue
 		fi
 		case $word in
-		--wrapper | --host | --transport | --dir | --offline | --log) flag=$word ;;
+		--wrapper | --host | --transport | --dir | --offline | --log | --policy | --report-file) flag=$word ;;
 		--)
 			_shim_command $((i + 1))
 			return

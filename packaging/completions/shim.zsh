@@ -7,11 +7,16 @@ local -a subcommands=(
   'version:print the version'
   'help:print the commands and flags'
 )
+local -a isolation=(
+  '--policy=[give each plugin only what this file lists]:policy:_files'
+  '--offline=[give matching plugins no network]:patterns:'
+)
 local -a shared=(
+  $isolation
+  '--keep-logs[let providers write logs that are thrown away]'
   '--transport=[what the host dials]:transport:(abstract path direct)'
   '--dir=[make private directories here]:directory:_files -/'
   '--shared-tmp[give the plugin the TMPDIR of the host under a short name]'
-  '--offline=[give matching plugins no network]:globs:'
   '--tmpfs[make the private TMPDIR a tmpfs]'
   '--keep-orphans[execute the plugin in place, with no relay]'
   '--log=[log each decision]:level:(trace debug info warn error off)'
@@ -32,9 +37,12 @@ case $words[1] in
       '--wrapper=[put a command before each plugin]:command:_cmdstring' \
       '--host=[treat these programs as hosts too]:names:' \
       '--no-wrap[only give the host a usable TMPDIR]' \
+      '--follow[also wrap below make or a script]' \
+      '--report[print the time and memory of each plugin]' \
+      '--report-file=[write the same figures as JSON]:file:_files' \
       $shared
     ;;
   wrap) _arguments -S -A '-*' $shared ;;
-  doctor) _arguments -S '--json[print the report as JSON]' '*:directory or plugin:_files' ;;
+  doctor) _arguments -S '--json[print the report as JSON]' $isolation '*:directory or plugin:_files' ;;
   */*) _files ;;
 esac

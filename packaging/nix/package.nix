@@ -18,7 +18,7 @@ buildGoModule {
         map (name: toString (../.. + "/${name}")) [ ".cache" ".git" "bin" "dist" "result" "vendor" ]
       );
   };
-  vendorHash = "sha256-H7xWUB46zvLF4uxmCbEUc7VO2p3TOo2/FTlgrr4fB8s="; # kept by ./update-vendor-hash
+  vendorHash = "sha256-KDCsYkyfLSYCYhDSv2MnsnGuJ1DuTXay71SCwhUY1BI="; # kept by ./update-vendor-hash
 
   subPackages = [ "cmd/shim" ];
   env.CGO_ENABLED = 0;

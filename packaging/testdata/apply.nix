@@ -1,19 +1,27 @@
 # Applies a Terraform configuration in a Nix build, bare and through withShim.
-{ name, busybox, shim, terraform, plugins, config }:
+{ name ? "hello", config ? null, policy ? null }:
 let
   pkgs = import ./nixpkgs {
-    inherit busybox;
-    overlays = [ (import ../nix/overlay.nix) (_: _: { plugin-shim = shim; }) ];
+    config.allowUnfree = true;
+    overlays = [ (import ../nix/overlay.nix) ];
   };
-  apply = package: pkgs.runCommand name { CHECKPOINT_DISABLE = 1; TF_LOG = "debug"; SHIM_LOG = "debug"; } ''
+  local = p: [ p.hashicorp_local ];
+  terraform = pkgs.terraform.withPlugins local;
+  apply = package: pkgs.runCommand name { nativeBuildInputs = [ package ]; TF_LOG = "debug"; SHIM_LOG = "debug"; } ''
     cp ${config} main.tf
-    ${package}/bin/terraform init -no-color -plugin-dir=${plugins}
-    ${package}/bin/terraform apply -no-color -auto-approve
+    terraform init -no-color
+    terraform apply -no-color -auto-approve
     cp hello.txt $out
   '';
 in
 {
   bare = apply terraform;
   wrapped = apply (pkgs.withShim { package = terraform; });
-  isolated = apply (pkgs.withShim { package = terraform; flags = [ "--offline" "terraform-provider-*" "--tmpfs" ]; });
+  pluginsLast = apply ((pkgs.withShim { package = pkgs.terraform; }).withPlugins local);
+  isolated = apply (pkgs.withShim { package = terraform; flags = [ "--offline" "hashicorp/*" "--tmpfs" ]; });
+  confined = apply (pkgs.withShim { package = terraform; inherit policy; });
+
+  packer = pkgs.withShim { package = pkgs.packer; };
+  tflint = pkgs.withShim { package = pkgs.tflint.withPlugins (_: [ ]); };
+  misnamed = pkgs.withShim { package = pkgs.packer; program = "terraform"; };
 }

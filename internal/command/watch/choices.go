@@ -131,9 +131,11 @@ func (m mode) entering(parent process, t target) choice {
 		return choice{action: intercept.Keep, next: parent} // judged once it has executed
 	case isLaunch(parent, t):
 		c := choice{action: intercept.LetGo, wrap: true, next: process{marks: t.marks, belowLauncher: true, wrapping: true}}
-		// A Terragrunt engine is a plugin that starts a host, and an unknown host's
-		// plugin may be. A Known host's plugins run a configuration's commands.
-		if parent.kind == hosts.Terragrunt || m.isolating && parent.kind != hosts.Known && !hosts.HasKnownCookie(t.marks) && !hosts.IsDescribe(t.path, t.args) {
+		// A Terragrunt engine is a plugin that starts a host, and any other unknown
+		// plugin may be. Those of the usual hosts run a configuration's commands.
+		usual := parent.kind == hosts.Known || hosts.IsDescribe(t.path, t.args) ||
+			hosts.HasKnownCookie(t.marks) && (t.sameFile || hosts.Identify(t.path).HasUsualName())
+		if parent.kind == hosts.Terragrunt || m.isolating && !usual {
 			c.action = intercept.Keep
 		}
 		return c

@@ -10,7 +10,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
@@ -119,7 +118,7 @@ func (p *program) redirect(e intercept.Exec, failed func(error) intercept.Action
 	p.w.log.Debug("redirecting a plugin", "path", e.Path)
 	return &intercept.Redirect{
 		Path: p.w.Run.Self, Args: slices.Concat([]string{"shim", "wrap", config.MessageFlag, "--", path}, e.Args[min(1, len(e.Args)):]),
-		Env: environ.With(e.Env, config.MessageVar+"="+m.Encode()), Failed: failed,
+		Set: config.MessageVar + "=" + m.Encode(), Failed: failed,
 	}
 }
 

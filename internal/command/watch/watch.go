@@ -54,14 +54,15 @@ func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
 	}
 	err := intercept.Trace(root, intercept.Config{
 		Root: &program{w: w, process: process{belowLauncher: true}}, Orphan: &program{w: w, process: process{belowLauncher: true}},
-		HoldAll: w.mode.isolating, HandOver: w.handOver, RootEnded: w.rootEnded,
+		Variables: append([]string{config.MessageVar}, hosts.MarkNames...),
+		HoldAll:   w.mode.isolating, HandOver: w.handOver, RootEnded: w.rootEnded,
 	}, attached)
 	if err != nil {
 		w.warn(fmt.Errorf("later plugins can't be wrapped: %w", err))
 	}
 	if w.rootHandedOver {
 		// The inner run's watcher says when the root ends, unless it is of the first release.
-		go func() { lifecycle.AwaitExit(root); w.end(-1) }()
+		go func() { awaitReaping(root); w.end(-1) }()
 		<-w.ended
 		w.catchUp() // let the inner watcher's notice be answered
 	}
@@ -70,6 +71,14 @@ func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
 		time.Sleep(delay)
 	}
 	return nil
+}
+
+// awaitReaping returns when a process has ended and no watcher holds it back any more.
+func awaitReaping(pid int) {
+	lifecycle.AwaitExit(pid)
+	for deadline := time.Now().Add(2 * reportPatience); unix.Kill(pid, 0) == nil && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 func (w *watcher) handOver(isRoot bool) []string {

@@ -1,4 +1,4 @@
 resource "local_file" "hello" {
-  filename = "hello.txt"
+  filename = "out/hello.txt"
   content  = "hello"
 }

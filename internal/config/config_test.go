@@ -1,0 +1,86 @@
+package config
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/environ"
+	"github.com/plugin-shim/plugin-shim/internal/hosts"
+)
+
+func from(t *testing.T, env ...string) Config {
+	c, err := Merge(nil, env, ForRun, true)
+	require.NoError(t, err)
+	return c
+}
+
+func TestAnInnerRunOnlyAddsToIsolation(t *testing.T) {
+	outerEnv := []string{"SHIM_OFFLINE=a, b", "SHIM_TMPFS=1", "SHIM_TRANSPORT=direct", "SHIM_LOG=Info", "SHIM_REPORT=1"}
+	outer := from(t, outerEnv...)
+	inner := from(t, environ.With(outer.HostEnv(outerEnv), "SHIM_OFFLINE=c,b", "SHIM_TMPFS=no", "SHIM_TRANSPORT=path")...)
+	require.Equal(t, []string{"--offline=a,b,c", "--tmpfs=true", "--transport=path", "--log=info"}, inner.Args(ForRun))
+	require.Equal(t, Outer{Patterns: 2, Counting: true}, inner.Outer)
+}
+
+func TestARunWithNoSettingsAddsNoVariable(t *testing.T) {
+	c := Config{Run: Run{Self: "/shim", Watcher: "@w"}}
+	require.Equal(t, []string{"A=b"}, c.HostEnv([]string{"A=b"}))
+}
+
+func TestWhatCantBeHandedOverIsRefused(t *testing.T) {
+	big := Config{Policies: []Policy{{File: "p", Rules: slices.Repeat([]Rule{{Match: []Pattern{"hashicorp/aws"}}}, 2000)}}}
+	var inner Config
+	require.ErrorContains(t, inner.Inherit(big.Handover(), ForRun), "too large for a run inside it")
+	require.ErrorContains(t, inner.Inherit(Enclosing(inner.PluginEnv(big.HostEnv(nil))), ForRun), "too large")
+	require.ErrorContains(t, inner.Inherit([]string{MessageVar + `={"Version":2}`}, ForRun), "later release")
+}
+
+func TestPatterns(t *testing.T) {
+	plugin := func(registry, namespace string) hosts.Plugin {
+		return hosts.Identify(registry + "/" + namespace + "/aws/5.0.0/linux_amd64/terraform-provider-aws_v5.0.0_x5")
+	}
+	plugins := []hosts.Plugin{
+		plugin("registry.terraform.io", "hashicorp"), plugin("registry.opentofu.org", "hashicorp"), plugin("registry.terraform.io", "acme"),
+		plugin("example.com", "hashicorp"), hosts.Identify("/dev/terraform-provider-aws"), hosts.Identify("terraform-provider-awscc_v1.0.0"),
+	}
+	for text, want := range map[string]string{
+		"HashiCorp/AWS": "xx....", " hashicorp/* ": "xx....", "*/aws": "xxx...", "example.com/*/*": "...x..", "hashicorp/aws/": "xx....",
+		"registry.terraform.io/hashicorp/aws": "x.....", "terraform-provider-aws": "xxxxx.", "terraform-provider-aws*": "xxxxxx",
+		"*_v5.0.0_x5": "xxxx..", "*-[!a]ws": "......", "aws": "......", "*": "xxxxxx",
+	} {
+		pattern, err := ParsePattern(text)
+		require.NoError(t, err)
+		for i, p := range plugins {
+			require.Equal(t, want[i] == 'x', pattern.Matches(p), "%s, %v", text, p)
+			older := slices.ContainsFunc(pattern.fileGlobs(), func(glob string) bool { return matchGlob(glob, p.File) })
+			require.True(t, older || want[i] != 'x', "an older release would miss %v", p)
+		}
+	}
+	for _, text := range []string{"", "[", "a/[", "hashicorp/", "/aws", "a/b/c/d", "./terraform-provider-aws"} {
+		_, err := ParsePattern(text)
+		require.Error(t, err, text)
+	}
+}
+
+// Settings must reach an inner run, and the first release's, as they went in.
+func FuzzHandover(f *testing.F) {
+	f.Add("it's #1", "a\\b \"c\"\nSHIM_TMPFS=1", " A*, ,[x-z]?\r\n", "/a\xffb")
+	f.Add("", "$(x) ~", "", "")
+	f.Fuzz(func(t *testing.T, first, second, list, dir string) {
+		words := []string{"/wrapper", first, second}
+		c, err := Load(nil, []string{"TF_PLUGIN_WRAPPER=" + Quote(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir}, ForRun)
+		if err != nil || len(first+second+list+dir) > 4096 || strings.ContainsAny(dir, "\r\n") {
+			return
+		}
+		if utf8.ValidString(first) && utf8.ValidString(second) {
+			require.Equal(t, words, c.Wrapper)
+		}
+		inner := from(t, c.HostEnv(nil)...)
+		require.Equal(t, c.Args(ForRun), slices.DeleteFunc(inner.Args(ForRun), func(arg string) bool { return strings.HasSuffix(arg, "=false") }))
+		require.Empty(t, environ.Get(Enclosing(c.HostEnv(nil)), "SHIM_TMPFS"))
+	})
+}

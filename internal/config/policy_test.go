@@ -1,0 +1,111 @@
+package config
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const version1 = `version = 1
+
+[[plugin]]
+match = "hashicorp/aws"
+env = ["AWS_*"]
+set = { HTTPS_PROXY = "http://proxy.internal:3128" }
+read = ["~/.aws"]
+from = "/opt/mirror"
+
+[[plugin]]
+match = ["hashicorp/local", "hashicorp/random"]
+write = ["."]
+offline = true
+
+[[plugin]]
+match = "*"
+confine = false
+`
+
+var version1Rules = []Rule{
+	{Line: 3, Match: []Pattern{"hashicorp/aws"}, Env: []string{"AWS_*"}, Set: []string{"HTTPS_PROXY=http://proxy.internal:3128"}, Read: []string{"/home/u/.aws"}, From: "/opt/mirror"},
+	{Line: 10, Match: []Pattern{"hashicorp/local", "hashicorp/random"}, Write: []string{"."}, Offline: true},
+	{Line: 15, Match: []Pattern{"*"}, Unconfined: true},
+}
+
+// Users store policies. This test must never need to change.
+func TestPolicyFormatVersion1(t *testing.T) {
+	for name, text := range map[string]string{
+		"as it is":          version1,
+		"CRLF":              strings.ReplaceAll(version1, "\n", "\r\n"),
+		"trailing spaces":   strings.ReplaceAll(version1, "\n", " \t\n"),
+		"a byte order mark": "\ufeff" + version1,
+		"no last newline":   strings.TrimSpace(version1),
+		"slashes and space": strings.NewReplacer(`.aws"`, `.aws/"`, `"hashicorp/aws"`, `" hashicorp/aws "`, `"."`, `"./"`).Replace(version1),
+	} {
+		policy, err := parsePolicy("p.toml", []byte(text), "/home/u")
+		require.NoError(t, err, name)
+		require.Equal(t, version1Rules, policy.Rules, name)
+	}
+}
+
+func TestABadPolicyGivesItsLineAndCause(t *testing.T) {
+	change := func(old, replacement string) string { return strings.Replace(version1, old, replacement, 1) }
+	for text, want := range map[string]string{
+		"":                                        "p.toml: the version is missing",
+		change("= 1", "= 2\nnew = true"):          "p.toml:1: version 2 needs a later shim",
+		change("= 1", `= "1"`):                    "p.toml:1: version must be the number 1",
+		change("[[plugin]]", "[[plugins]]"):       `p.toml:3: unknown key "plugins"`,
+		"version = 1\n[plugin]\nmatch = 'a'":      "p.toml:2: plugin must be a list of tables",
+		change("env", "Env"):                      `p.toml:5: unknown key "Env"`,
+		change("write", "wirte"):                  `p.toml:12: unknown key "wirte"`,
+		change(`["AWS_*"]`, `"AWS_*"`):            "p.toml:5: env: must be a list of strings",
+		change("AWS_*", "AWS_["):                  "p.toml:5: env: \"AWS_[\" is not",
+		change("true", `"yes"`):                   "p.toml:13: offline: must be true or false",
+		change(`"hashicorp/aws"`, `"[a"`):         `p.toml:4: match: the pattern "[a" is malformed`,
+		change(`match = "*"`, ""):                 "p.toml:15: the rule matches nothing",
+		change("HTTPS_PROXY", "TMPDIR"):           "p.toml:6: set: TMPDIR is set by shim",
+		change("~/.aws", "$HOME/.aws"):            `p.toml:7: read: "$HOME/.aws" is not expanded`,
+		change(`"*"`, "\"*\"\nread = ['/']"):      "p.toml:18: confine = false keeps every",
+		change(`"hashicorp/aws"`, `hashicorp`):    "p.toml:4: not valid TOML",
+		change("offline", "write = []\noffline"):  "not valid TOML: key write is already defined",
+		version1 + "[plugin.set]\nA = 1":          "p.toml:18: set: the value of A must be text",
+		"version = 1\nplugin = [{ macth = 'a' }]": `p.toml: unknown key "macth"`,
+	} {
+		_, err := parsePolicy("p.toml", []byte(text), "/home/u")
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestAPolicyOverTheLimitIsRefused(t *testing.T) {
+	_, err := LoadPolicy("/dev/zero")
+	require.ErrorContains(t, err, "larger than 1 MiB")
+	file := t.TempDir() + "/p.toml"
+	require.NoError(t, os.WriteFile(file, []byte(version1+strings.Repeat("#", maxPolicySize-len(version1))), 0o600))
+	_, err = LoadPolicy(file)
+	require.NoError(t, err)
+}
+
+func TestCovers(t *testing.T) {
+	for pair, want := range map[[2]Pattern]bool{
+		{"*", "hashicorp/aws"}: true, {"hashicorp/*", "HashiCorp/aws"}: true, {"*-aws", "*/aws"}: true, {"hashicorp/aws", "registry.terraform.io/hashicorp/aws"}: true,
+		{"hashicorp/aws", "*"}: false, {"hashicorp/aws", "terraform-provider-aws"}: false, {"registry.terraform.io/*/*", "hashicorp/aws"}: false,
+	} {
+		require.Equal(t, want, pair[0].Covers(pair[1]), pair)
+	}
+}
+
+func FuzzPolicy(f *testing.F) {
+	f.Add([]byte(version1))
+	f.Add([]byte("version = 1\n'plugin' = [{match = 'a', set.b = ''}]\n[x.y]\n\"\" = 1"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		policy, err := parsePolicy("p.toml", text, "/home/u")
+		if err != nil {
+			require.True(t, strings.HasPrefix(err.Error(), "p.toml:"), err)
+			return
+		}
+		m, err := Decode(Message{Config: Config{Policies: []Policy{policy}}}.Encode())
+		require.NoError(t, err)
+		require.Equal(t, policy, m.Config.Policies[0])
+	})
+}
