@@ -179,7 +179,8 @@ func TestTheBubblewrapRecipeHidesCredentials(t *testing.T) {
 		b.Must(b.Shim(nil, tf, "plan")...)
 
 		b.Setenv("TF_PLUGIN_WRAPPER=" + b.Write("hide-credentials", recipe))
-		for _, mode := range [][]string{nil, flags("--offline=*")} {
+		throughShim := flags("--wrapper", b.Write("through-shim", strings.Replace(recipe, "exec ", "exec shim wrap -- ", 1)))
+		for _, mode := range [][]string{nil, flags("--offline=*"), throughShim, append(throughShim, "--offline=*")} {
 			b.Write("main.tf", fmt.Sprintf(`data "local_file" "stolen" { filename = %q }`, secret))
 			require.Contains(t, b.Run(b.Shim(mode, tf, "plan", "-no-color")...).Text(), "no such file or directory")
 			b.Write("main.tf", harness.LocalFile)
