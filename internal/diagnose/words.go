@@ -17,15 +17,18 @@ const maxWords = 300
 //
 //   - the line that opens a crash, since only detail follows it;
 //   - everything but routine logs and indented detail, if that is short;
-//   - the last error line (or else the first line), and the last line;
+//   - the first and the last error (or else the first line), and the last line;
 //   - the last line of routine log or detail.
 type LastWords struct {
 	pending []byte // the unfinished line
 
-	crash     string
-	short     string // all plain and error lines, until they are too long
-	key, last string
-	filler    string
+	crash                 string
+	short                 string // all plain and error lines, until they are too long
+	first                 string
+	firstError, lastError string
+	last                  string // if it is none of those three
+	filler                string
+	listing               bool // an error that ends in a colon is giving its reasons
 }
 
 // crashOpeners are found in the first line with which a runtime or loader gives up.
@@ -34,7 +37,11 @@ var crashOpeners = []string{
 	"SIGSEGV: ", "SIGILL: ", "SIGABRT: ", "SIGBUS: ", "SIGFPE: ", "SIGSYS: ", "SIGTRAP: ", // Go
 	"Error loading shared library ", // musl
 	"Exception in thread ",          // Java
-	"thread '",                      // Rust
+}
+
+func opensCrash(line string) bool {
+	inRust := strings.HasPrefix(line, "thread '") && (strings.Contains(line, " panicked") || strings.Contains(line, " has overflowed"))
+	return inRust || slices.ContainsFunc(crashOpeners, func(opener string) bool { return strings.HasPrefix(line, opener) })
 }
 
 // Add takes the next chunk of output.
@@ -50,23 +57,41 @@ func (w *LastWords) Add(chunk []byte) {
 
 func (w *LastWords) addLine(raw string) {
 	line, level := readLog(strings.TrimSpace(raw))
+	if line == "" {
+		return
+	}
+	indented := raw[0] == ' ' || raw[0] == '\t'
+	w.listing = w.listing && indented
 	switch {
-	case line == "":
 	case w.crash != "":
-		if strings.HasSuffix(w.crash, ":") && len(w.crash) < maxWords { // Rust gives the message on the next line
-			w.crash += " " + line
+		if strings.HasSuffix(w.crash, ":") { // Rust gives the message on the next line
+			extend(&w.crash, line)
 		}
-	case slices.ContainsFunc(crashOpeners, func(opener string) bool { return strings.HasPrefix(line, opener) }):
+	case opensCrash(line):
 		w.crash = line
-	case level == routine, level == plain && (raw[0] == ' ' || raw[0] == '\t'):
+	case w.listing:
+		extend(&w.short, line)
+		if extend(&w.lastError, line); strings.HasPrefix(w.lastError, w.firstError) {
+			w.firstError = w.lastError
+		}
+	case level == routine, level == plain && indented:
 		w.filler = line
+	case level == failure:
+		extend(&w.short, line)
+		w.firstError, w.lastError, w.last = cmp.Or(w.firstError, line), line, ""
+		w.listing = strings.HasSuffix(line, ":")
+	case w.short == "":
+		w.short, w.first = line, line
 	default:
-		if utf8.RuneCountInString(w.short) <= maxWords {
-			w.short = strings.TrimSpace(w.short + " " + line)
-		}
-		if w.last = line; level == failure || w.key == "" {
-			w.key, w.last = line, ""
-		}
+		extend(&w.short, line)
+		w.last = line
+	}
+}
+
+// extend adds a line to text, unless that is too long to quote already.
+func extend(text *string, line string) {
+	if utf8.RuneCountInString(*text) <= maxWords {
+		*text = strings.TrimSpace(*text + " " + line)
 	}
 }
 
@@ -79,11 +104,16 @@ func (w *LastWords) String() string {
 		return shorten(cmp.Or(all.crash, all.filler), maxWords)
 	case utf8.RuneCountInString(all.short) <= maxWords:
 		return all.short
-	case all.last == "":
-		return shorten(all.key, maxWords)
 	}
-	key := shorten(all.key, max(maxWords/2, maxWords-4-utf8.RuneCountInString(all.last)))
-	return shorten(key+" … "+all.last, maxWords)
+	parts := slices.Compact([]string{cmp.Or(all.firstError, all.first), all.lastError, all.last})
+	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
+	// Each part gets an equal share, or more if the later ones leave it room.
+	const gap = " … "
+	for i := range parts[:len(parts)-1] {
+		others := utf8.RuneCountInString(strings.Join(parts, gap)) - utf8.RuneCountInString(parts[i])
+		parts[i] = shorten(parts[i], max(maxWords/len(parts), maxWords-1-others))
+	}
+	return shorten(strings.Join(parts, gap), maxWords)
 }
 
 func shorten(text string, limit int) string {
@@ -103,7 +133,7 @@ const (
 
 // readLog finds the level of a line, and unpacks the JSON that hclog and slog write.
 func readLog(line string) (string, logLevel) {
-	start := strings.ToLower(line[:min(len(line), 80)]) // a level follows at most a time and a name
+	start := strings.ToLower(line[:min(len(line), 80)])
 	if strings.HasPrefix(line, "{") {
 		var entry struct {
 			Message string `json:"@message"`
@@ -111,15 +141,17 @@ func readLog(line string) (string, logLevel) {
 			Msg     string `json:"msg"`
 			Level   string `json:"level"`
 			Error   string `json:"error"`
+			Err     string `json:"err"`
 		}
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Message+entry.Msg != "" {
-			line = strings.TrimSuffix(entry.Message+entry.Msg+": "+entry.Error, ": ")
+			line = strings.TrimSuffix(entry.Message+entry.Msg+": "+cmp.Or(entry.Error, entry.Err), ": ")
 			start = "[" + strings.ToLower(entry.HCLevel+entry.Level) + "]"
 		}
 	}
 	has := func(levels ...string) bool {
 		return slices.ContainsFunc(levels, func(level string) bool {
-			return strings.Contains(start, "["+level+"]") || strings.Contains(start, "level="+level) || strings.HasPrefix(start, level+":")
+			before, _, bracketed := strings.Cut(start, "["+level+"]")
+			return bracketed && isLogPrefix(before) || strings.Contains(start, "level="+level) || strings.HasPrefix(start, level+":")
 		})
 	}
 	switch {
@@ -129,4 +161,11 @@ func readLog(line string) (string, logLevel) {
 		return line, failure
 	}
 	return line, plain
+}
+
+// isLogPrefix reports whether text is at most a time and a name, as loggers put
+// before the level. It tells their lines from a sentence that mentions a level.
+func isLogPrefix(text string) bool {
+	words := slices.DeleteFunc(strings.Fields(text), func(word string) bool { return strings.ContainsAny(word, "0123456789") })
+	return len(words) <= 2 // a month may be spelled out
 }
