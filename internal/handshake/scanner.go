@@ -19,7 +19,8 @@ type Scanner struct {
 	// where a log message might merely quote one.
 	Exists func(Line) bool
 
-	pending []byte // the unfinished line
+	buffer  []byte // used again, so that noise makes no garbage
+	pending []byte // the unfinished line, at the end of buffer
 	cut     bool   // its start has already left as noise
 }
 
@@ -30,10 +31,15 @@ type Result struct {
 	Rest  []byte // what follows the handshake
 }
 
-// Scan takes the next chunk. The scanner's work is done once a result has a Line.
+// Scan takes the next chunk. A result's bytes are valid until the next call. The
+// scanner's work is done once a result has a Line.
 func (s *Scanner) Scan(chunk []byte) Result {
 	searched := len(s.pending)
-	data := append(s.pending, chunk...)
+	if searched < len(s.buffer) {
+		s.buffer = append(s.buffer[:0], s.pending...)
+	}
+	s.buffer = append(s.buffer, chunk...)
+	data := s.buffer
 	start := 0
 	for {
 		n := bytes.IndexByte(data[searched:], '\n')
