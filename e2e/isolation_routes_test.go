@@ -172,3 +172,25 @@ func TestAGoHostsOwnIsolationDoesNotLiftTheRuns(t *testing.T) {
 		}
 	})
 }
+
+func TestVariablesThatAreSetBelowARunAddToIt(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.InitWith(tf, probe("seen", reachOut(b)+`; echo "[$SECRET] $TMPDIR"`), "external")
+	b.Setenv("SECRET=made-up")
+	policy := withPolicy(b, `match = "*"`)[1]
+	for _, c := range [][3]string{
+		{"--follow", "SHIM_OFFLINE=hashicorp/external", `^offline`},
+		{"--follow", "SHIM_TMPFS=1", `/proc/fs/nfsd$`},
+		{"--follow", "SHIM_POLICY=" + policy, `\[\]`},
+		{"--follow", "SHIM_DIR=" + b.Mkdir("dir"), b.Path("dir") + "/shim-"},
+		{"--dir=" + b.Mkdir("runs"), "SHIM_DIR=" + b.Path("dir"), b.Path("runs") + "/shim-"},
+		{"--offline=*", "SHIM_OFFLINE=other", `^offline`},
+		{"--tmpfs", "SHIM_TMPFS=0", `/proc/fs/nfsd$`},
+	} {
+		b.Must(applying(b, flags("--follow", c[0]), "env", c[1], tf)...)
+		require.Regexp(t, c[2], probed(b, "seen"), c)
+	}
+	r := b.Run(applying(b, flags("--offline=*"), "env", "SHIM_KEEP_ORPHANS=1", tf)...)
+	require.Contains(t, r.Text(), "--keep-orphans can't be combined")
+}

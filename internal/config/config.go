@@ -98,10 +98,27 @@ func Merge(flags []Setting, env []string, scope Scope, inherit bool) (Config, er
 	if err == nil {
 		err = c.Check()
 	}
-	if _, explained := errors.AsType[*diagnose.Finding](err); err != nil && !explained {
-		err = diagnose.Misuse(err.Error())
+	return c, asMisuse(err)
+}
+
+// AddVariables adds to a run's settings what a script between the run and its host
+// has set in env. Isolation adds up; for the rest, the run's own values win.
+func (c *Config) AddVariables(env []string) error {
+	below, err := Load(nil, env, ForWrap)
+	if err != nil {
+		return asMisuse(err)
 	}
-	return c, err
+	c.Tmpfs = c.Tmpfs || below.Tmpfs
+	c.Offline = union(c.Offline, below.Offline)
+	c.Policies = union(c.Policies, below.Policies)
+	return asMisuse(cmp.Or(c.fill(below, func(f Flag) bool { return f.get(c) == "" }), c.Check()))
+}
+
+func asMisuse(err error) error {
+	if _, explained := errors.AsType[*diagnose.Finding](err); err != nil && !explained {
+		return diagnose.Misuse(err.Error())
+	}
+	return err
 }
 
 // Load merges flags and variables. A flag beats its variable, and one that

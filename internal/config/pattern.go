@@ -21,7 +21,10 @@ func ParsePattern(text string) (Pattern, error) {
 		text = strings.TrimSuffix(text, "/")
 	}
 	parts := strings.Split(text, "/")
-	if len(parts) > 3 || slices.Contains(parts, "") || parts[0] == "." || parts[0] == ".." {
+	if strings.Contains(text, ",") {
+		return "", fmt.Errorf(`the pattern %q has a comma: write several as ["a", "b"]`, text)
+	}
+	if len(parts) > 1 && !isAddress(parts) || text == "" || text == "." || text == ".." {
 		return "", fmt.Errorf("the pattern %q is neither a source address, such as hashicorp/aws, nor a file name", text)
 	}
 	for _, part := range parts {
@@ -30,6 +33,15 @@ func ParsePattern(text string) (Pattern, error) {
 		}
 	}
 	return Pattern(text), nil
+}
+
+// isAddress reports whether parts could be those of a source address. Only a
+// registry's name has dots.
+func isAddress(parts []string) bool {
+	registry, names := parts[:len(parts)-2], parts[len(parts)-2:]
+	return len(registry) <= 1 &&
+		!slices.ContainsFunc(registry, func(part string) bool { return strings.Trim(part, ".") == "" }) &&
+		!slices.ContainsFunc(names, func(part string) bool { return part == "" || strings.ContainsAny(part, " \t{}.") })
 }
 
 // Matches reports whether the pattern selects a plugin.
@@ -47,6 +59,12 @@ func (p Pattern) Matches(plugin hosts.Plugin) bool {
 // Covers reports whether p selects all that other does. It takes other's
 // wildcards for letters, so it may miss a case, and is meant for warnings.
 func (p Pattern) Covers(other Pattern) bool {
+	switch {
+	case strings.EqualFold(string(p), string(other)):
+		return true
+	case strings.ContainsAny(string(p), "?[") && strings.ContainsAny(string(other), "*?["):
+		return false // one letter does not cover a wildcard
+	}
 	parts := strings.Split(strings.ToLower(string(other)), "/")
 	if len(parts) == 1 {
 		return p.Matches(hosts.Plugin{File: parts[0]})

@@ -52,25 +52,33 @@ func TestPolicyFormatVersion1(t *testing.T) {
 func TestABadPolicyGivesItsLineAndCause(t *testing.T) {
 	change := func(old, replacement string) string { return strings.Replace(version1, old, replacement, 1) }
 	for text, want := range map[string]string{
-		"":                                        "p.toml: the version is missing",
-		change("= 1", "= 2\nnew = true"):          "p.toml:1: version 2 needs a later shim",
-		change("= 1", `= "1"`):                    "p.toml:1: version must be the number 1",
-		change("[[plugin]]", "[[plugins]]"):       `p.toml:3: unknown key "plugins"`,
-		"version = 1\n[plugin]\nmatch = 'a'":      "p.toml:2: plugin must be a list of tables",
-		change("env", "Env"):                      `p.toml:5: unknown key "Env"`,
-		change("write", "wirte"):                  `p.toml:12: unknown key "wirte"`,
-		change(`["AWS_*"]`, `"AWS_*"`):            "p.toml:5: env: must be a list of strings",
-		change("AWS_*", "AWS_["):                  "p.toml:5: env: \"AWS_[\" is not",
-		change("true", `"yes"`):                   "p.toml:13: offline: must be true or false",
-		change(`"hashicorp/aws"`, `"[a"`):         `p.toml:4: match: the pattern "[a" is malformed`,
-		change(`match = "*"`, ""):                 "p.toml:15: the rule matches nothing",
-		change("HTTPS_PROXY", "TMPDIR"):           "p.toml:6: set: TMPDIR is set by shim",
-		change("~/.aws", "$HOME/.aws"):            `p.toml:7: read: "$HOME/.aws" is not expanded`,
-		change(`"*"`, "\"*\"\nread = ['/']"):      "p.toml:18: confine = false keeps every",
-		change(`"hashicorp/aws"`, `hashicorp`):    "p.toml:4: not valid TOML",
-		change("offline", "write = []\noffline"):  "not valid TOML: key write is already defined",
-		version1 + "[plugin.set]\nA = 1":          "p.toml:18: set: the value of A must be text",
-		"version = 1\nplugin = [{ macth = 'a' }]": `p.toml: unknown key "macth"`,
+		"":                                                     "p.toml: the version is missing",
+		change("= 1", "= 2\nnew = true"):                       "p.toml:1: version 2 needs a later shim",
+		change("= 1", `= "1"`):                                 "p.toml:1: version must be the number 1",
+		change("[[plugin]]", "[[plugins]]"):                    `p.toml:3: unknown key "plugins"`,
+		"version = 1\n[plugin]\nmatch = 'a'":                   "p.toml:2: plugin must be a list of tables",
+		change("env", "Env"):                                   `p.toml:5: unknown key "Env"`,
+		change("write", "wirte"):                               `p.toml:12: unknown key "wirte"`,
+		change(`["AWS_*"]`, `"AWS_*"`):                         "p.toml:5: env: must be a list of strings",
+		change("AWS_*", "AWS_["):                               "p.toml:5: env: \"AWS_[\" is not",
+		change("true", `"yes"`):                                "p.toml:13: offline: must be true or false",
+		change(`"hashicorp/aws"`, `"[a"`):                      `p.toml:4: match: the pattern "[a" is malformed`,
+		change(`match = "*"`, ""):                              "p.toml:15: the rule matches nothing",
+		change("HTTPS_PROXY", "TMPDIR"):                        "p.toml:6: set: TMPDIR is set by shim",
+		change("~/.aws", "$HOME/.aws"):                         `p.toml:7: read: "$HOME/.aws" is not expanded`,
+		change(`"*"`, "\"*\"\nread = ['/']"):                   "p.toml:18: confine = false keeps every",
+		change(`"hashicorp/aws"`, `hashicorp`):                 "p.toml:4: not valid TOML",
+		change("hashicorp/aws", "hashicorp/aws,hashicorp/tls"): "p.toml:4: match: the pattern \"hashicorp/aws,hashicorp/tls\" has a comma",
+		change("hashicorp/aws", "hashicorp/aws/5.0"):           "p.toml:4: match: the pattern \"hashicorp/aws/5.0\" is neither",
+		change("hashicorp/aws", "hashicorp / aws"):             "p.toml:4: match: the pattern \"hashicorp / aws\" is neither",
+		change("AWS_*", "!AWS_*"):                              "p.toml:5: env: \"!AWS_*\" is not",
+		change("~/.aws", "/home/${USER}/.aws"):                 `p.toml:7: read: "/home/${USER}/.aws" is not expanded`,
+		change(`"hashicorp/aws"`, "“hashicorp/aws”"):           "p.toml:4: not valid TOML: the character '“' (U+201C)",
+		change(`match = "*"`, "match\u00a0= '*'"):              "(U+00A0)",
+		"\xff\xfev\x00e\x00":                                   "p.toml: it is not UTF-8",
+		change("offline", "write = []\noffline"):               "not valid TOML: key write is already defined",
+		version1 + "[plugin.set]\nA = 1":                       "p.toml:18: set: the value of A must be text",
+		"version = 1\nplugin = [{ macth = 'a' }]":              `p.toml: unknown key "macth"`,
 	} {
 		_, err := parsePolicy("p.toml", []byte(text), "/home/u")
 		require.ErrorContains(t, err, want)
@@ -89,6 +97,7 @@ func TestAPolicyOverTheLimitIsRefused(t *testing.T) {
 func TestCovers(t *testing.T) {
 	for pair, want := range map[[2]Pattern]bool{
 		{"*", "hashicorp/aws"}: true, {"hashicorp/*", "HashiCorp/aws"}: true, {"*-aws", "*/aws"}: true, {"hashicorp/aws", "registry.terraform.io/hashicorp/aws"}: true,
+		{"hashicorp/[ab]*", "HashiCorp/[ab]*"}: true, {"hashicorp/a?s", "hashicorp/a*s"}: false,
 		{"hashicorp/aws", "*"}: false, {"hashicorp/aws", "terraform-provider-aws"}: false, {"registry.terraform.io/*/*", "hashicorp/aws"}: false,
 	} {
 		require.Equal(t, want, pair[0].Covers(pair[1]), pair)

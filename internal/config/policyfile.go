@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -36,12 +38,12 @@ type place struct {
 func parsePolicy(file string, text []byte, home string) (Policy, error) {
 	policy, top := Policy{File: file}, table{}
 	text = bytes.TrimPrefix(text, []byte("\ufeff")) // Windows editors add it
+	if !utf8.Valid(text) {
+		return Policy{}, fmt.Errorf("%s: it is not UTF-8 text, as TOML must be: save it in that encoding", file)
+	}
 	if err := toml.Unmarshal(text, &top); err != nil {
-		line := 0
-		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ = syntax.Position()
-		}
-		return Policy{}, fmt.Errorf("%s: not valid TOML: %s", policy.Where(line), strings.TrimPrefix(err.Error(), "toml: "))
+		line, cause := syntaxError(text, err)
+		return Policy{}, fmt.Errorf("%s: not valid TOML: %s", policy.Where(line), cause)
 	}
 	lines := findLines(text)
 	fail := func(at place, err error) (Policy, error) {
@@ -79,6 +81,23 @@ func parsePolicy(file string, text []byte, home string) (Policy, error) {
 		policy.Rules = append(policy.Rules, rule)
 	}
 	return policy, nil
+}
+
+// syntaxError explains the library's error, which would name only the first byte
+// of a character such as a curly quote.
+func syntaxError(text []byte, err error) (line int, cause string) {
+	cause = strings.TrimPrefix(err.Error(), "toml: ")
+	syntax, ok := errors.AsType[*toml.DecodeError](err)
+	if !ok {
+		return 0, cause
+	}
+	line, column := syntax.Position()
+	if lines := bytes.Split(text, []byte("\n")); line <= len(lines) && column <= len(lines[line-1]) {
+		if r, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
+			cause = fmt.Sprintf("the character %q (%U) can only be used inside plain quotes", r, r)
+		}
+	}
+	return line, cause
 }
 
 // findLines returns the line of each key in a valid document.
@@ -185,7 +204,7 @@ func parseList[T ~string](v value, parse func(string) (T, error)) (parsed []T, e
 }
 
 func parseVariableGlob(text string) (string, error) {
-	if text = strings.TrimSpace(text); text == "" || strings.ContainsAny(text, "=, ") || !validGlob(text) {
+	if text = strings.TrimSpace(text); text == "" || text[0] == '!' || strings.ContainsAny(text, "=, ") || !validGlob(text) {
 		return "", fmt.Errorf("%q is not a variable's name or a glob of names", text)
 	}
 	return text, nil
@@ -218,10 +237,15 @@ func expandPath(text, home string) (string, error) {
 		return "", fmt.Errorf("%q is not a path", text)
 	case inHome && !filepath.IsAbs(home):
 		return "", fmt.Errorf("%q starts with ~, but HOME is not set to an absolute path", text)
-	case strings.Contains(text, "*") || !inHome && strings.ContainsAny(text[:1], "~$"):
+	case strings.Contains(text, "*") || hasVariable(text) || !inHome && text[0] == '~':
 		return "", fmt.Errorf("%q is not expanded: only ~/ is, and a directory includes all that is in it", text)
 	case inHome:
 		return filepath.Join(home, text[1:]), nil
 	}
 	return filepath.Clean(text), nil
+}
+
+// hasVariable reports whether a shell would expand a part of text.
+func hasVariable(text string) bool {
+	return os.Expand(text, func(string) string { return "" }) != text
 }

@@ -82,7 +82,9 @@ const maxHandover = 60 << 10
 
 // refusal is an entry at which the reader stops with an error that quotes why.
 // The first release rejects a pattern with a slash, and this one with so many.
-func refusal(why string) string { return "SHIM_OFFLINE=/// " + why + " ///" }
+func refusal(why string) string { return "SHIM_OFFLINE=" + refusalStart + why + refusalEnd }
+
+const refusalStart, refusalEnd = "/// ", " ///"
 
 // Handover returns the KEY=VALUE entries from which an inner run inherits. One
 // is the encoded settings. The first release ignores that and reads the others.
@@ -118,6 +120,8 @@ func (c *Config) Inherit(entries []string, scope Scope) error {
 	var err error
 	if text := environ.Get(entries, MessageVar); text != "" {
 		outer, err = Decode(text)
+	} else if why, refused := strings.CutPrefix(environ.Get(entries, "SHIM_OFFLINE"), refusalStart); refused {
+		err = errors.New(strings.TrimSuffix(why, refusalEnd))
 	} else if outer.Config, err = Load(nil, entries, ForRun); err != nil {
 		err = fmt.Errorf("the enclosing run: %w", err)
 	}

@@ -40,10 +40,12 @@ func Main(flags []config.Setting, argv []string) int {
 func Redirected(argv []string) int {
 	host := os.Getppid()
 	m, err := config.Decode(os.Getenv(config.MessageVar))
+	if m.Nested = m.Nested || lifecycle.Nested(); err == nil && !m.Nested {
+		err = m.Config.AddVariables(os.Environ())
+	}
 	if err != nil {
 		return NotStarted(err)
 	}
-	m.Nested = m.Nested || lifecycle.Nested()
 	return wrap(host, m, argv)
 }
 
