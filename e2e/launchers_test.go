@@ -165,3 +165,10 @@ func TestAPluginsOwnRunSeesNoInternalSettings(t *testing.T) {
 	b.Must(fakeHost(b, flags("--wrapper=env", "--transport=path"), plugin)...)
 	require.NotContains(t, b.Read("env"), "SHIM_")
 }
+
+func TestATaskRunnerThatSetsAPortStartsNoPlugin(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	const runner = `require('child_process').execSync('echo value', {stdio: 'inherit', env: {PLUGIN_MIN_PORT: '10000'}})`
+	require.Equal(t, "value\n", b.Must(b.Shim(flags("--follow"), harness.Need(t, "node"), "-e", runner)...).Stdout)
+}

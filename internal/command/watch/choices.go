@@ -20,6 +20,7 @@ type mode struct {
 // process is what is known of a traced process.
 type process struct {
 	kind          hosts.Kind
+	inGo          bool     // its program is written in Go
 	marks         []string // the entries of its environment that mark a plugin
 	belowLauncher bool     // it is on the way from a launcher to a host
 	// wrapping says that it is shim's wrapper, keeper or helper, whose plugin has
@@ -36,6 +37,7 @@ type target struct {
 	args       []string
 	marks      []string
 	kind       hosts.Kind
+	inGo       bool
 	sameFile   bool // as the program that executes it
 	threaded   bool // that program is
 	unreadable bool // the process's memory is: it is 32-bit or execute-only
@@ -81,7 +83,7 @@ func steps(parent process, threaded bool) int {
 }
 
 // isLaunch reports whether parent starts t as a plugin.
-func isLaunch(parent process, t target) bool {
+func (m mode) isLaunch(parent process, t target) bool {
 	evidence := hosts.Compare(t.marks, parent.marks)
 	switch {
 	case parent.wrapping:
@@ -96,8 +98,9 @@ func isLaunch(parent process, t target) bool {
 		return true // even if someone has exported the very values that the host sets
 	}
 	// A port alone is all that hosts from before 2018 give. But people set one
-	// too, for a host or a command that Terragrunt or a launcher starts.
-	oldHost := parent.kind == hosts.Presumed || parent.kind == hosts.Other && t.threaded
+	// too, for a host or a command that Terragrunt, a launcher or a task runner
+	// starts. Isolation takes no chances on a program that isn't known to be Go.
+	oldHost := parent.kind == hosts.Presumed || parent.kind == hosts.Other && t.threaded && (parent.inGo || m.isolating)
 	return evidence == hosts.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
 }
 
@@ -129,7 +132,7 @@ func (m mode) entering(parent process, t target) choice {
 		return m.cantWrap(unreadable)
 	case t.unreadable, isolate.IsHelper(t.args):
 		return choice{action: intercept.Keep, next: parent} // judged once it has executed
-	case isLaunch(parent, t):
+	case m.isLaunch(parent, t):
 		c := choice{action: intercept.LetGo, wrap: true, next: process{marks: t.marks, belowLauncher: true, wrapping: true}}
 		// A Terragrunt engine is a plugin that starts a host, and any other unknown
 		// plugin may be. Those of the usual hosts run a configuration's commands.
@@ -147,7 +150,7 @@ func (m mode) entering(parent process, t target) choice {
 
 // entered chooses when a process has become another program.
 func (m mode) entered(before process, t target) choice {
-	now := process{kind: t.kind, marks: t.marks}
+	now := process{kind: t.kind, inGo: t.inGo, marks: t.marks}
 	now.belowLauncher = !before.kind.IsHost() && (before.belowLauncher || before.kind == hosts.Launcher)
 	isShim := len(t.args) > 0 && t.args[0] == "shim"
 	switch strict := m.isolating || m.wrapper; {
@@ -158,9 +161,9 @@ func (m mode) entered(before process, t target) choice {
 		return choice{action: intercept.Step, next: before}
 	case t.unreadable && (m.isolating || t.kind.IsHost()):
 		return m.cantWrap(unreadable)
-	case isLaunch(before, t) && (m.isolating || before.kind.IsHost()):
+	case m.isLaunch(before, t) && (m.isolating || before.kind.IsHost()):
 		return m.cantWrap(unseenLaunch)
-	case isLaunch(before, t):
+	case m.isLaunch(before, t):
 		return choice{action: intercept.LetGo, trouble: unseenLaunch}
 	case !m.keeps(before, t):
 		if t.privileged && !t.unreadable {

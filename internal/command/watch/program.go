@@ -68,7 +68,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 	if t.sameFile && p.kind.IsHost() { // as Terraform 0.11 executes itself, by any name
 		t.kind, next.terraform = p.kind, p.terraform
 	}
-	t.privileged = inspect.Privilege(file) != ""
+	t.inGo, t.privileged = described.Go, inspect.Privilege(file) != ""
 	return t, next
 }
 
