@@ -14,9 +14,10 @@ import (
 // no lock, no pointer assignment, and no function that might grow the stack.
 // All signals are blocked throughout.
 
-// fork returns the keeper's pid. In the keeper it does not return: the rest of it
-// is the keeper's life. It is one function because its own frame is checked before
-// the fork, and only a short chain of nosplit calls is allowed below it.
+// fork returns the pid of the keeper, or of its reaper. In those it does not
+// return: the rest of it is their life. It is one function because its own frame is
+// checked before the fork, and only a short chain of nosplit calls is allowed
+// below it.
 //
 //go:noinline
 //go:norace
@@ -27,6 +28,14 @@ func (p *plan) fork() (uintptr, syscall.Errno) {
 		return pid, errno
 	}
 
+	if len(p.reaper) > 0 {
+		if keeper, errno := clone(uintptr(unix.SIGCHLD)); errno == 0 && keeper != 0 { // else do without
+			p.closeGaps[0][0], p.closeGaps[0][1] = 0, lastDescriptor
+			p.closeOthers()
+			_ = run(p.reaper)
+			exit()
+		}
+	}
 	raw(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0)
 	var plugin uintptr
 	errno := run(p.prepare)

@@ -27,11 +27,15 @@ type Keeper struct {
 	Files           []int // descriptors that the program inherits
 	// Landlock is a ruleset for the keeper and the plugin to share, or -1.
 	Landlock int
+	// NeedsReaper puts one more fork above the keeper, only to collect it. An init
+	// that collects no orphans would leave it as a zombie, which the plugin's
+	// helpers would take for a host that is still running.
+	NeedsReaper bool
 }
 
 // keeper is the wrapper's side of a running Keeper.
 type keeper struct {
-	pid     int
+	pid     int // its reaper's, if it has one
 	control *os.File
 	alone   chan struct{} // closed once it has no children
 }

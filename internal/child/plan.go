@@ -20,6 +20,7 @@ type call [5]uintptr
 type plan struct {
 	control    uintptr
 	cloneFlags uintptr
+	reaper     []call // its whole life; none if there is no reaper
 	prepare    []call // by the keeper, before it forks the plugin
 	become     []call // by the plugin; the last is its execve
 	stay       []call // these two end with the keeper's execve
@@ -42,8 +43,9 @@ type plan struct {
 type sigaction [8]uintptr
 
 const (
-	sigsetSize = 8
-	sigIgnore  = 1
+	sigsetSize     = 8
+	sigIgnore      = 1
+	lastDescriptor = 1<<31 - 1
 )
 
 // handled are the signals for which Go's handler must not run in a fork.
@@ -128,6 +130,9 @@ func (p *plan) planKeeper(k *Keeper) {
 	}
 	p.childSignal.Val[0] = 1 << (unix.SIGCHLD - 1)
 	p.prepare = []call{{unix.SYS_PRCTL, unix.PR_SET_NAME, p.text("shim-keeper")}}
+	if k.NeedsReaper {
+		p.reaper = []call{{unix.SYS_PRCTL, unix.PR_SET_NAME, p.text("shim-reaper")}, {unix.SYS_WAIT4, ^uintptr(0)}}
+	}
 	if k.Landlock >= 0 {
 		p.prepare = append(p.prepare, call{unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1}, call{unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(k.Landlock)})
 	}
@@ -140,7 +145,7 @@ func (p *plan) planKeeper(k *Keeper) {
 		}
 		first = uintptr(fd) + 1
 	}
-	p.closeGaps = append(p.closeGaps, [2]uintptr{first, 1<<31 - 1})
+	p.closeGaps = append(p.closeGaps, [2]uintptr{first, lastDescriptor})
 
 	// Ignoring a signal also discards one that came while it was blocked.
 	var leave []call

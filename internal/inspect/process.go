@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
@@ -17,6 +18,19 @@ var ProcWorks = sync.OnceValue(func() bool {
 	self, _ := os.Readlink("/proc/self")
 	return self == strconv.Itoa(os.Getpid())
 })
+
+// InitReaps reports whether process 1 seems to collect orphans: it catches, blocks
+// or ignores SIGCHLD. A container's sleep or tail does none of these. If there is
+// no telling, the answer is yes.
+func InitReaps() bool {
+	status := read("/proc/1/status")
+	return status == "" || slices.ContainsFunc([]string{"SigCgt", "SigBlk", "SigIgn"}, func(field string) bool {
+		var signals uint64
+		_, rest, _ := strings.Cut(status, "\n"+field+":")
+		_, err := fmt.Sscanf(rest, "%x", &signals)
+		return err != nil || signals&(1<<(syscall.SIGCHLD-1)) != 0
+	})
+}
 
 // threads returns the directories in /proc of a process's threads.
 func threads(pid int) (dirs []string) {

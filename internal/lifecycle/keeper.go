@@ -12,6 +12,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/child"
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/notice"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sock"
@@ -52,6 +53,7 @@ func (p *Plugin) keeper() *child.Keeper {
 	e := estate{Host: p.opts.Host, Pipes: pipesOf(p.stdout, p.stderr), Listener: -1, Dir: -1, HoldName: p.holdsName(), Watcher: p.opts.Watcher}
 	// It needs no variable. HOME shows, in ps e, whose run it belongs to.
 	k := &child.Keeper{Program: p.opts.Shim, Env: []string{"GOMAXPROCS=1", "HOME=" + os.Getenv("HOME")}, Landlock: -1}
+	k.NeedsReaper = !inspect.InitReaps()
 	if p.abstract.socket != nil {
 		e.Listener, k.Files = p.abstract.fd, append(k.Files, p.abstract.fd)
 	}
