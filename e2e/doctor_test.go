@@ -46,6 +46,8 @@ type rule struct {
 	Set      []string `json:"set"`
 	Read     []string `json:"read"`
 	Write    []string `json:"write"`
+	Missing  []string `json:"missing"`
+	Sockets  string   `json:"sockets"`
 }
 
 func doctor(b *harness.Box, status int, args ...string) report {

@@ -251,6 +251,23 @@ func TestDoctorShowsRulesAndWarnsOfBadOnes(t *testing.T) {
 	require.Contains(t, text, `policy.toml:11: "hashicorp/local" never applies, as the rule at line 8 shadows it`)
 	require.Contains(t, text, "policy.toml:8: the rule lets a plugin change the file of hashicorp/external, the file of hashicorp/random, the policy, other plugins' temp files")
 
+	b.Mkdir("there")
+	ruleset := b.Script("tflint-ruleset-x", "exec "+harness.Fake(t))
+	mode = withPolicy(b, fmt.Sprintf("match = \"*\"\nread = [%q, \"there\", \"~/.typo\", %q]", harness.Fake(t), b.Tmp))
+	r = doctor(b, 0, append(mode, ruleset)...)
+	require.Equal(t, []string{b.Root + "/home/.typo"}, r.Plugins[0].Rules[0].Missing)
+	require.Equal(t, b.Tmp, r.Plugins[0].Rules[0].Sockets)
+	require.Contains(t, r.environment("policy").Detail, "the rule lets a plugin read other plugins' temp files")
+	require.Regexp(t, `match = "\*"\n +rule at .*policy.toml:2: confined`, b.Must(append([]string{"env", "-C", "there", harness.Shim(t), "doctor"}, mode...)...).Stdout, "with no plugin to try")
+
 	needy := b.Script("needy", "cat main.tf >/dev/null && exec "+harness.Fake(t))
 	require.Contains(t, doctor(b, 1, append(withPolicy(b, `match = "*"`), needy)...).Plugins[0].Detail, "Permission denied", "it is tried confined")
+}
+
+func TestAPolicyThatIsTooLargeToPassOnStopsAnInnerRun(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	r := b.Run(b.Shim(withPolicy(b, slices.Repeat([]string{`match = "hashicorp/local"`}, 2000)...), b.Shim(nil, "true")...)...)
+	require.Equal(t, 125, r.Status)
+	require.Contains(t, r.Stderr, "shim: the enclosing run's settings are over 60 KiB")
 }

@@ -75,7 +75,8 @@ func TestTheReportCountsKilledLaunches(t *testing.T) {
 	require.Equal(t, 128+9, host.Status())
 	require.Positive(t, costs(b)[0].CPU)
 
-	require.Equal(t, 1, b.Run(fakeHost(b, toFile, b.Script("broken", "exit 3"))...).Status)
+	require.Equal(t, 1, b.Run(fakeHost(b, toFile, b.Script("broken", "sleep 0.2; exit 3"))...).Status)
+	require.GreaterOrEqual(t, costs(b)[0].Start, 0.2, "a start that fails takes time too")
 	require.Equal(t, [2]int{1, 1}, [2]int{costs(b)[0].Launches, costs(b)[0].Failures})
 	require.Equal(t, 7, b.Run(b.Shim(toFile, "sh", "-c", "exit 7")...).Status)
 	require.Empty(t, costs(b))
@@ -108,4 +109,15 @@ func TestTheReportCoversNestedHosts(t *testing.T) {
 		require.Equal(t, 1, strings.Count(b.Read("out")+b.Read("err"), "LAUNCHES"), name)
 		b.RequireNoSurvivors()
 	}
+}
+
+func TestTheReportNeverEmptiesALog(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	for _, script := range []string{`"$0" run --report-file /dev/stderr true 2>>log`, `"$0" run --report-file log true >>log`} {
+		b.Write("log", "earlier\n")
+		require.Equal(t, 125, b.Run("sh", "-c", script, harness.Shim(t)).Status)
+		require.True(t, strings.HasPrefix(b.Read("log"), "earlier\n"))
+	}
+	require.Contains(t, b.Must(b.Shim(flags("--report", "--keep-orphans"), "true")...).Stderr, "can only count launches")
 }

@@ -138,6 +138,9 @@ func TestSameAsBare(t *testing.T) {
 					bare := c.perform(t, tf, uid, 40, nil)
 					require.Regexp(t, c.want, bare)
 					require.Equal(t, bare, c.perform(t, tf, uid, 40, []string{}), "a short TMPDIR")
+					if c.sharesTmp {
+						require.Equal(t, bare, c.perform(t, tf, uid, 90, []string{}), "the longest TMPDIR that works bare")
+					}
 					long := []string{}
 					if c.sharesTmp {
 						long = flags("--shared-tmp")
@@ -169,6 +172,8 @@ func TestAUsableTmpdirIsUntouchedAndAnyOtherKeepsItsName(t *testing.T) {
 	require.Equal(t, b.Tmp+private, seen(nil, "--shared-tmp=false"))
 	require.Equal(t, b.Tmp+private, seen(nil, "--offline=hashicorp/*"))
 
+	b.SetTmp(90)
+	require.Equal(t, b.Tmp, seen(nil))
 	b.SetTmp(150)
 	long := seen(nil)
 	require.Regexp(t, `^/tmp/plugin-shim-\d+/\w{16}`+private+"$", long)
@@ -186,4 +191,17 @@ func TestADaemonKeepsItsTmpdirAfterTheRun(t *testing.T) {
 	b.Must(harness.Shim(t), "wrap", "true")
 	b.Must("sh", "-c", helperAnswers)
 	require.Equal(t, "has a TMPDIR\n", b.Read("helper.txt"))
+}
+
+// The first process of a CI job's container is often sleep or tail, which leaves
+// orphans as zombies.
+func TestATunnelClosesWhereInitReapsNothing(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.InitWith(tf, probe("tunnel", `parent=$(ps -o ppid= -p $PPID); (while ps -p $parent; do sleep 0.02; done; echo closed >tunnel) >/dev/null 2>&1 &`), "external")
+	for _, host := range [][]string{{tf}, b.Shim(nil, tf)} {
+		b.Must("sh", "-c", "rm -f tunnel; mkfifo tunnel")
+		container := []string{"timeout", "-sKILL", "20", harness.Need(t, "unshare"), "-rpf", "--kill-child", "--mount-proc", "sh", "-c", `"$@" plan >/dev/null & exec cat tunnel`, "sh"}
+		require.Equal(t, "closed\n", b.Must(append(container, host...)...).Stdout)
+	}
 }

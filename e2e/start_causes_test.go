@@ -132,6 +132,12 @@ func TestDoctorTriesTheOverrideThatWouldRun(t *testing.T) {
 		require.Equal(t, "ok", plugins[1].Status)
 		require.NoError(t, os.Remove(path))
 	}
+	b.Write(b.Root+"/home/.terraformrc", `provider_installation { dev_overrides { "hashicorp/local" = "$DEV" } }`)
+	b.Write("parent/main.tf", `module "m" { source = "../child" }`)
+	b.Write("child/main.tf", harness.LocalFile)
+	b.Must(tf, "-chdir=parent", "get")
+	require.Contains(t, doctor(b, 1, "parent").Plugins[0].Detail, "half built", "only a module uses it")
+
 	b.Write(b.Root+"/home/.terraformrc", "provider_installation {")
 	require.Contains(t, doctor(b, 1).Plugins[0].Detail, ".terraformrc can't be parsed")
 }
@@ -157,7 +163,13 @@ func TestDoctorFindsTerragruntsProvidersAndACaches(t *testing.T) {
 	require.Equal(t, []string{"hashicorp/random"}, found("live/prod/a"))
 	require.Equal(t, []string{"hashicorp/local"}, found("live/prod/b"))
 	require.Equal(t, []string{"hashicorp/random", "hashicorp/local"}, found("live"))
+	require.Equal(t, []string{"hashicorp/random", "hashicorp/local"}, found("."), "three levels down")
+	b.Write("live/common.tf", "")
+	require.Equal(t, []string{"hashicorp/random", "hashicorp/local"}, found("live"), "beside a file that units share")
 	require.Equal(t, []string{"hashicorp/local", "hashicorp/random"}, found(".", "cache/"))
+	b.Write("packer/github.com/acme/x/packer-plugin-x_v1.0.0_SHA256SUM", "")
+	b.Script("packer/github.com/acme/x/packer-plugin-x_v1.0.0", "exec "+harness.Fake(t))
+	require.Len(t, found(".", "packer"), 1)
 
 	b.Must("cp", "-RL", "cache/registry.terraform.io/hashicorp", "cache/registry.terraform.io/acme")
 	require.Regexp(t, `ok +acme/local .*\n.*\n +offline\n +ok +acme/random .*\n.*\n +ok +hashicorp/local .*\n.*\n +ok`, b.Must(harness.Shim(t), "doctor", "cache", "--offline=acme/local").Stdout)
@@ -167,8 +179,13 @@ func TestDoctorsAdviceOnTmpdirFitsTheMachine(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	require.Contains(t, doctor(b, 0).environment("TMPDIR").Remedy, "shim run")
-	b.Setenv("PATH=" + linkDir(b, "links", harness.Shim(t)) + ":/usr/bin:/bin")
-	require.Equal(t, "ok", doctor(b, 0).environment("TMPDIR").Status)
 	noexec := []string{harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount -t tmpfs -o noexec tmp "$TMPDIR" && exec "$@"`, "sh", harness.Shim(t), "doctor", "--json"}
 	require.Contains(t, decode(b, 0, noexec).environment("TMPDIR").Detail, "noexec")
+	missing := decode(b, 0, []string{"env", "TMPDIR=" + b.Path("new"), harness.Shim(t), "doctor", "--json"})
+	require.Contains(t, missing.environment("TMPDIR").Detail, b.Path("new")+" does not exist")
+	require.Contains(t, missing.environment("short directory").Detail, "once shim run has created it")
+
+	b.Script("other/tofu", "")
+	b.Setenv("PATH=" + b.Path("other") + ":" + linkDir(b, "links", harness.Shim(t)) + ":/usr/bin:/bin")
+	require.Equal(t, "ok", doctor(b, 0).environment("TMPDIR").Status)
 }

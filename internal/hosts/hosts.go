@@ -88,11 +88,21 @@ func Named(path string, extra []string) bool {
 
 // IsTerraform reports whether p is Terraform or OpenTofu.
 func IsTerraform(p Program) bool {
-	name := strings.TrimLeft(fileName(p.Path), ".")
-	if packages[p.Package] == Known {
-		name = filepath.Base(p.Package)
-	}
+	name := productName(p)
 	return strings.HasPrefix(name, "terraform") || strings.Contains(name, "tofu")
+}
+
+// MayBePacker reports whether p is not known to be one of the other hosts, or a
+// launcher of one.
+func MayBePacker(p Program) bool {
+	return Classify(p, nil) == Other || strings.HasPrefix(productName(p), "packer") || strings.Contains(fileName(p.RealPath), "packer")
+}
+
+func productName(p Program) string {
+	if packages[p.Package] == Known {
+		return filepath.Base(p.Package)
+	}
+	return strings.TrimLeft(fileName(p.Path), ".")
 }
 
 // Failed reports whether a host's exit status means that it failed.

@@ -186,7 +186,7 @@ func lastingEnv(d policy.Decision, name *shortdir.Name, opts Options) []string {
 		opts.Warn(moved)
 	}
 	env := environ.With(d.Env, "TMPDIR="+name.Value())
-	if shortdir.Check(d.SocketDir) != nil {
+	if shortdir.Check(d.SocketDir, shortdir.MaxLen) != nil {
 		env = environ.With(env, hosts.SocketDir+"="+name.Path)
 	}
 	return env

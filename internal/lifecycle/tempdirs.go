@@ -32,13 +32,13 @@ func prepareTempDirs(d policy.Decision, opts Options) (*tempDirs, error) {
 		return t, nil // made inside the namespace
 	}
 	if d.SocketDir != "" {
-		if err := shortdir.Check(d.SocketDir); err != nil {
+		if err := shortdir.Check(d.SocketDir, shortdir.MaxLen); err != nil {
 			opts.Logger.Info("ignoring "+hosts.SocketDir, "reason", err)
 		} else {
 			t.sockets = d.SocketDir
 		}
 	}
-	if given := cmp.Or(req.TmpDir, "/tmp"); d.Tmp == policy.KeepIfUsable && shortdir.Check(given) == nil {
+	if given := cmp.Or(req.TmpDir, "/tmp"); d.Tmp == policy.KeepIfUsable && shortdir.Check(given, shortdir.MaxLenWithoutPacker) == nil {
 		t.shared, req.TmpDir = shortdir.TrimSlash(given), given
 		opts.Logger.Debug("leaving TMPDIR as it is", "path", given)
 	}

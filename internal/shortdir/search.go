@@ -22,6 +22,9 @@ import (
 // path has 107 bytes, and Packer appends the longest name.
 const MaxLen = 107 - len("/packer-plugin4294967295")
 
+// MaxLenWithoutPacker is the same for every other host's plugins.
+const MaxLenWithoutPacker = 107 - len("/plugin4294967295")
+
 // places are the short directories that most systems have, in the order that
 // aliases use them. Saved plans depend on that order.
 var places = []string{"/tmp", "/dev/shm", "/var/tmp"}
@@ -117,8 +120,8 @@ func (n *Name) Close() {
 }
 
 // Check returns why dir, as it is, does not suit a plugin's socket.
-func Check(dir string) error {
-	if err := checkName(TrimSlash(dir), MaxLen); err != nil {
+func Check(dir string, limit int) error {
+	if err := checkName(TrimSlash(dir), limit); err != nil {
 		return err
 	}
 	return bare(Prove(TrimSlash(dir)))

@@ -46,6 +46,9 @@ func Main(asked Visit) (healthy bool, err error) {
 		r.Plugins = findPlugins(asked.Targets)
 		v.examineAll(r.Plugins)
 		r.Environment = append(r.Environment, v.checkPolicies(r.Plugins)...)
+		if !slices.ContainsFunc(r.Plugins, func(p Plugin) bool { return len(p.Rules) > 0 }) {
+			r.rules = v.listRules()
+		}
 	}
 	r.Healthy = !slices.ContainsFunc(r.checks(), func(c Check) bool { return c.Status == Fail })
 	if asked.JSON {

@@ -1,9 +1,9 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -57,34 +57,39 @@ func feature(name string, err error, needed bool, without string) Check {
 func (v *visit) checkTmpDir() Check {
 	const name = "TMPDIR"
 	dir := shortdir.FromEnv().Wanted()
-	unfit := shortdir.Check(dir)
+	unfit := shortdir.Check(dir, shortdir.MaxLen)
+	if tmpDirIsMissing() {
+		unfit = errors.New(dir + " does not exist")
+	} else if unfit != nil && shortdir.Check(dir, shortdir.MaxLenWithoutPacker) == nil {
+		unfit = fmt.Errorf("%w that Packer's plugins have", unfit)
+	}
 	switch link := v.linkOnPath(); {
-	case unfit != nil && link == "":
-		return Check{Name: name, Status: Warn, Detail: "plugins may fail without shim: " + unfit.Error(), Remedy: "start the host with shim run, or set a shorter TMPDIR"}
 	case inspect.File(dir).NoExec:
 		return Check{
 			Name: name, Status: Warn, Detail: dir + " is mounted noexec, so plugins and provisioners can't run what they put there",
 			Remedy: "point TMPDIR at another file system",
 		}
+	case unfit != nil && link == "":
+		return Check{Name: name, Status: Warn, Detail: "plugins may fail without shim: " + unfit.Error(), Remedy: "start the host with shim run, or set another TMPDIR"}
 	case unfit != nil:
 		return Check{Name: name, Status: OK, Detail: unfit.Error() + ", which " + link + " cures, as a link to shim that is first on PATH"}
 	}
 	return Check{Name: name, Status: OK, Detail: fmt.Sprintf("%s is %d bytes long, within the limit of %d", dir, len(dir), shortdir.MaxLen)}
 }
 
-// linkOnPath returns a link to shim that a shell would find for Terraform or
-// OpenTofu, if it would find nothing else for either.
+func tmpDirIsMissing() bool {
+	_, err := os.Lstat(shortdir.FromEnv().Wanted())
+	return errors.Is(err, os.ErrNotExist)
+}
+
+// linkOnPath returns a link to shim that a shell would find for Terraform or OpenTofu.
 func (v *visit) linkOnPath() string {
-	var found []string
 	for _, host := range []string{"terraform", "tofu"} {
-		if path, err := inspect.LookUp(host, nil); err == nil {
-			found = append(found, path)
+		if path, err := inspect.LookUp(host, nil); err == nil && inspect.SameFile(path, v.Run.Self) {
+			return path
 		}
 	}
-	if len(found) == 0 || slices.ContainsFunc(found, func(path string) bool { return !inspect.SameFile(path, v.Run.Self) }) {
-		return ""
-	}
-	return found[0]
+	return ""
 }
 
 func (v *visit) checkShortDir() Check {
@@ -102,6 +107,9 @@ func (v *visit) checkShortDir() Check {
 	detail := fmt.Sprintf("%s (%s)", found.Path, found.Choice)
 	if found.Choice == shortdir.ProcAlias || found.Choice == shortdir.Elsewhere {
 		detail += ", after " + strings.Join(found.Skipped, "; ")
+	}
+	if found.Choice == shortdir.Elsewhere && tmpDirIsMissing() {
+		detail = "TMPDIR, once shim run has created it; otherwise " + found.Path
 	}
 	return Check{Name: name, Status: OK, Detail: detail}
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -28,11 +29,15 @@ const (
 
 var configFiles = []string{"*.tf", "*.tf.json", "*.tofu", "*.tofu.json"}
 
+// otherPlugins are where the plugin directories of Packer and TFLint keep them:
+// below HOST/OWNER/NAME, TFLint's with a version, or at the top if placed by hand.
+var otherPlugins = []string{"packer-plugin-*", "*/*/*/packer-plugin-*", "tflint-ruleset-*", "*/*/*/*/tflint-ruleset-*"}
+
 // findPlugins lists the plugins to examine. One that is not where it should be
 // comes back with its status set.
 func findPlugins(targets []string) []Plugin {
 	plugins := []Plugin{}
-	if len(targets) == 0 && len(glob(".", append(configFiles, ".terraform", "root.hcl", "terragrunt.stack.hcl", unitFile, "*/"+unitFile, "*/*/"+unitFile)...)) > 0 {
+	if len(targets) == 0 && isProject(".") {
 		targets = []string{"."}
 	}
 	for _, target := range targets {
@@ -45,15 +50,20 @@ func findPlugins(targets []string) []Plugin {
 	return plugins
 }
 
-// pluginsIn lists the providers of a configuration, of Terragrunt's units, or of
-// a plugin cache.
+// isProject reports whether dir holds a configuration, or Terragrunt's units. It
+// looks only a few levels down, as dir may be a home directory or the root.
+func isProject(dir string) bool {
+	return len(glob(dir, append(configFiles, ".terraform", "root.hcl", "terragrunt.stack.hcl")...)) > 0 || len(findDirs(dir, unitFile, 4)) > 0
+}
+
+// pluginsIn lists the providers of a configuration, of Terragrunt's units or of a
+// plugin cache, or the plugins that Packer or TFLint has installed.
 func pluginsIn(dir string) (plugins []Plugin) {
-	isConfiguration := len(glob(dir, append(configFiles, ".terraform")...)) > 0
-	if isConfiguration && len(glob(dir, unitFile)) == 0 {
+	if len(glob(dir, ".terraform")) > 0 && len(glob(dir, unitFile)) == 0 {
 		return providers(dir)
 	}
 	seen := map[string]bool{} // units that share a cache share their files
-	for _, unit := range findDirs(dir, unitFile) {
+	for _, unit := range findDirs(dir, unitFile, anyDepth) {
 		for _, p := range unitProviders(unit) {
 			file, _ := inspect.RealPath(p.Path)
 			if key := p.Source + " " + file; p.Status != "" || !seen[key] {
@@ -64,8 +74,16 @@ func pluginsIn(dir string) (plugins []Plugin) {
 	if len(plugins) > 0 {
 		return plugins
 	}
+	if len(glob(dir, configFiles...)) > 0 {
+		return providers(dir)
+	}
 	for _, pkg := range glob(dir, packagePattern) {
 		plugins = append(plugins, inPackage(pkg))
+	}
+	for _, file := range glob(dir, otherPlugins...) {
+		if info, err := os.Stat(file); (err != nil || !info.IsDir()) && !strings.HasSuffix(file, "_SHA256SUM") {
+			plugins = append(plugins, pluginAt(file))
+		}
 	}
 	if len(plugins) > 0 {
 		return plugins
@@ -75,7 +93,7 @@ func pluginsIn(dir string) (plugins []Plugin) {
 
 // unitProviders looks in Terragrunt's cache, where the host runs on a copy.
 func unitProviders(unit string) (plugins []Plugin) {
-	dirs := findDirs(filepath.Join(unit, ".terragrunt-cache"), cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"))
+	dirs := findDirs(filepath.Join(unit, ".terragrunt-cache"), cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"), anyDepth)
 	if len(dirs) == 0 && len(glob(unit, ".terraform")) == 0 {
 		// Terragrunt runs init by itself, and the file may only be included by others.
 		return []Plugin{{Path: unit, Check: Check{Name: unit, Status: Warn, Detail: "Terragrunt has installed no providers here yet", Remedy: "run terragrunt init"}}}
@@ -88,9 +106,11 @@ func unitProviders(unit string) (plugins []Plugin) {
 	return plugins
 }
 
-// findDirs returns the directories from top down that hold marker. It keeps out
-// of hidden ones, but for those of Terragrunt's stacks.
-func findDirs(top, marker string) (dirs []string) {
+const anyDepth = math.MaxInt
+
+// findDirs returns the directories that hold marker, from top to depth levels
+// down. It keeps out of hidden ones, but for those of Terragrunt's stacks.
+func findDirs(top, marker string, depth int) (dirs []string) {
 	_ = filepath.WalkDir(top+"/", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil || !entry.IsDir():
@@ -100,6 +120,9 @@ func findDirs(top, marker string) (dirs []string) {
 		}
 		if _, err := os.Lstat(filepath.Join(path, marker)); err == nil {
 			dirs = append(dirs, filepath.Clean(path))
+		}
+		if below, _ := filepath.Rel(top, path); below != "." && strings.Count(below, "/")+1 >= depth {
+			return fs.SkipDir
 		}
 		return nil
 	})
@@ -137,7 +160,7 @@ func providers(dir string) (plugins []Plugin) {
 		plugins = append(plugins, Plugin{Path: dir, Check: problem("CLI configuration", Fail, err)})
 	}
 	for _, o := range overrides {
-		if locked[o.source] != "" || mentions(dir, filepath.Base(o.source)) {
+		if locked[o.source] != "" || mentions(moduleDirs(dir, data), filepath.Base(o.source)) {
 			packages = slices.DeleteFunc(packages, func(pkg string) bool { return pkg == locked[o.source] })
 			plugins = append(plugins, o.plugin())
 		}
@@ -158,15 +181,6 @@ func providers(dir string) (plugins []Plugin) {
 		plugins[i].dir = dir
 	}
 	return plugins
-}
-
-// mentions reports whether the configuration in dir seems to use a provider. An
-// overridden one is in no lock file.
-func mentions(dir, providerType string) bool {
-	return slices.ContainsFunc(glob(dir, configFiles...), func(file string) bool {
-		text, _ := os.ReadFile(file)
-		return strings.Contains(string(text), "/"+providerType+`"`) || strings.Contains(string(text), `"`+providerType+"_")
-	})
 }
 
 // inPackage returns the provider in the directory .../TYPE/VERSION/PLATFORM.

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/hashicorp/hcl/hcl/ast"
 
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/policy"
 )
 
 // override is an entry of dev_overrides: the host runs the provider in dir.
@@ -25,6 +27,30 @@ func (o override) plugin() Plugin {
 	}
 	p.Source, p.Override = o.source, true
 	return p
+}
+
+// moduleDirs returns a configuration's directory, and those of the modules that
+// init has listed in its data directory.
+func moduleDirs(dir, data string) []string {
+	var list struct{ Modules []struct{ Dir string } }
+	text, _ := os.ReadFile(filepath.Join(data, "modules", "modules.json"))
+	_ = json.Unmarshal(text, &list) // there is none without modules
+	dirs := []string{dir}
+	for _, module := range list.Modules {
+		dirs = append(dirs, policy.InDir(dir, module.Dir))
+	}
+	return dirs
+}
+
+// mentions reports whether a configuration seems to use a provider. An overridden
+// one is in no lock file.
+func mentions(dirs []string, providerType string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool {
+		return slices.ContainsFunc(glob(dir, configFiles...), func(file string) bool {
+			text, _ := os.ReadFile(file)
+			return strings.Contains(string(text), "/"+providerType+`"`) || strings.Contains(string(text), `"`+providerType+"_")
+		})
+	})
 }
 
 // sourceOf returns a source address as hosts.Plugin.Source gives it.

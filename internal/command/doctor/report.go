@@ -25,6 +25,8 @@ type Report struct {
 	Healthy     bool     `json:"healthy"`
 	Environment []Check  `json:"environment"`
 	Plugins     []Plugin `json:"plugins"`
+
+	rules []string // the policies in words, if no plugin shows a rule
 }
 
 // Check is one line of a report.
@@ -61,6 +63,8 @@ type Rule struct {
 	Set      []string `json:"set,omitempty"`
 	Read     []string `json:"read,omitempty"`
 	Write    []string `json:"write,omitempty"`
+	Missing  []string `json:"missing,omitempty"` // those of Read and Write that don't exist, and so grant nothing
+	Sockets  string   `json:"sockets,omitempty"` // it may connect to every socket below this directory
 }
 
 func (r Report) checks() []Check {
@@ -112,11 +116,21 @@ func (r Report) Text(colour bool) string {
 	for _, c := range r.Environment {
 		row(c)
 	}
+	if len(r.rules) > 0 {
+		out.WriteString("\nPolicy\n")
+	}
+	for _, line := range r.rules {
+		fmt.Fprintf(&out, "  %s\n", handshake.Printable(line))
+	}
 	if len(r.Plugins) > 0 {
 		out.WriteString("\nPlugins\n")
 	}
 	for _, p := range r.Plugins {
-		row(p.row(), p.facts()...)
+		facts := p.facts()
+		if slices.ContainsFunc(r.Plugins, func(other Plugin) bool { return other.row().Name == p.row().Name && other.Path != p.Path }) && !p.Override {
+			facts = append(facts, "at "+p.Path)
+		}
+		row(p.row(), facts...)
 	}
 	switch {
 	case !r.Healthy:
@@ -167,10 +181,13 @@ func (r Rule) lines() []string {
 		gets += " and these"
 	}
 	lines := []string{fmt.Sprintf("rule at %s:%d: %s", r.File, r.Line, gets)}
-	for i, items := range [][]string{r.Env, r.Set, r.Read, r.Write} {
+	for i, items := range [][]string{r.Env, r.Set, r.Read, r.Write, r.Missing} {
 		if len(items) > 0 {
-			lines = append(lines, "  "+[]string{"env", "set", "read", "write"}[i]+": "+strings.Join(items, ", "))
+			lines = append(lines, "  "+[]string{"env", "set", "read", "write", "missing, so skipped"}[i]+": "+strings.Join(items, ", "))
 		}
+	}
+	if r.Sockets != "" {
+		lines = append(lines, "  sockets: all below "+r.Sockets+", where its host listens")
 	}
 	return lines
 }

@@ -39,12 +39,15 @@ func (v *visit) examinePlugin(p *Plugin) {
 		cmd.Env = environ.With(cmd.Env, hosts.Versions+"="+hosts.ProviderVersions)
 	}
 	d := lifecycle.Decide(v.Config, cmd, false)
-	p.Offline, p.Rules = d.Offline, v.rules(d)
+	p.Offline, p.Rules = d.Offline, v.rules(d, cmd.Dir)
 	line, err := v.trial(d, cmd)
 	switch {
 	case err == nil:
 		p.Protocol = line.App
 		p.Status, p.Detail = OK, "healthy: it starts, and offers protocol "+line.App
+		if isProvider && hosts.BreaksTLS(d.Env) {
+			p.Status, p.Detail, p.Remedy = Warn, "it starts, but may refuse its host: "+diagnose.FIPSCause, diagnose.FIPSRemedy
+		}
 		if wrong := diagnose.WrongVersion(p.Name, line.App, hosts.ProviderVersions); wrong != nil && isProvider {
 			p.Check = problem(p.Name, Fail, wrong)
 			if line.App == "4" && !strings.Contains(p.Path, "/providers/") {

@@ -17,7 +17,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
@@ -47,13 +46,17 @@ func become(flags []config.Setting, path string, argv, env []string) error {
 	if err = cmp.Or(err, c.Check(), prepareReport(c.ReportFile)); err != nil {
 		return err
 	}
+	if c.KeepOrphans && !c.NoWrap && (c.Report || c.ReportFile != "") {
+		warn(&c, errors.New("the report can only count launches, as nothing of shim stays with a plugin under --keep-orphans"))
+	}
 	if c.Confines() {
 		if _, err := confine.Version(); err != nil {
 			return err
 		}
 	}
 
-	name, err := hostTmpDir(&c)
+	host := watch.Describe(path)
+	name, err := hostTmpDir(&c, host)
 	if err != nil {
 		return err
 	}
@@ -63,7 +66,7 @@ func become(flags []config.Setting, path string, argv, env []string) error {
 			env = environ.With(env, "TMPDIR="+name.Value())
 		}
 	}
-	if err := attach(&c, path, argv); err != nil {
+	if err := attach(&c, host, argv); err != nil {
 		return err
 	}
 	if name != nil {
@@ -77,8 +80,8 @@ func become(flags []config.Setting, path string, argv, env []string) error {
 }
 
 // attach starts a watcher if there is anything to trace.
-func attach(c *config.Config, path string, argv []string) error {
-	kind := hosts.Classify(watch.Describe(path), c.Hosts)
+func attach(c *config.Config, host hosts.Program, argv []string) error {
+	path, kind := host.Path, hosts.Classify(host, c.Hosts)
 	strict := len(c.Wrapper) > 0 || c.Isolating()
 	if c.NoWrap || kind == hosts.Other && !c.Follows() || kind == hosts.Snap && !strict {
 		c.Logger(false).Debug("tracing nothing", "path", path)
@@ -152,46 +155,12 @@ func prepareReport(file string) error {
 	}
 	info, _ := os.Stat(file)
 	stdout, _ := os.Stdout.Stat()
-	if info != nil && (!info.Mode().IsRegular() && !info.IsDir() && file != os.DevNull || file != os.DevNull && os.SameFile(info, stdout)) {
+	stderr, _ := os.Stderr.Stat()
+	if info != nil && file != os.DevNull && (!info.Mode().IsRegular() && !info.IsDir() || os.SameFile(info, stdout) || os.SameFile(info, stderr)) {
 		return &diagnose.Finding{Cause: "the report's file " + file + " is not a file of its own", Remedy: "name a regular file, or use --report for stderr"}
 	}
 	if err := os.WriteFile(file, nil, 0o666); err != nil {
 		return &diagnose.Finding{Cause: "the report can't be written: " + err.Error(), Remedy: "correct --report-file or SHIM_REPORT_FILE"}
 	}
 	return nil
-}
-
-// hostTmpDir returns nil if there is no usable directory. The host may not need
-// one, so that is no reason to keep it from running.
-func hostTmpDir(c *config.Config) (*shortdir.Name, error) {
-	req := shortdir.FromEnv()
-	req.Isolated = c.Isolating()
-	if c.Dir != "" {
-		inDir := req
-		inDir.Dir = c.Dir
-		name, err := shortdir.Find(inDir)
-		if err != nil {
-			return nil, err
-		}
-		name.Close()
-	}
-	if req.TmpDir != "" && len(req.TmpDir) < syscall.PathMax {
-		// A job may be about to make it. Its files then belong there, not elsewhere.
-		_ = os.MkdirAll(req.TmpDir, 0o700)
-		c.Run.TmpDir, _ = inspect.RealPath(req.TmpDir)
-	}
-	req.Spare, req.Group = c.Dir, os.Getenv(hosts.SocketGroup) != ""
-	name, err := shortdir.Find(req)
-	if err != nil {
-		if !c.Tmpfs {
-			warn(c, err)
-		}
-		return nil, nil
-	}
-	c.Logger(false).Debug("chose the host's TMPDIR", "path", name.Path, "choice", name.Choice, "skipped", name.Skipped)
-	if moved := name.Moved(); moved != nil {
-		warn(c, moved)
-		c.Run.TmpDir, _ = inspect.RealPath(name.Path)
-	}
-	return name, nil
 }

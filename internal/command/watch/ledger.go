@@ -26,6 +26,7 @@ type ledger struct {
 // launch is one that has not ended.
 type launch struct {
 	name    string
+	began   time.Time
 	counted bool
 	started bool // its wrapper has spoken
 	notice.Usage
@@ -44,7 +45,7 @@ func (l *ledger) launch(name string, counted bool) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.last++
-	l.open[l.last] = &launch{name: name, counted: counted}
+	l.open[l.last] = &launch{name: name, began: time.Now(), counted: counted}
 	return l.last
 }
 
@@ -99,7 +100,7 @@ func (la *launch) addTo(totals map[string]notice.Plugin) {
 		PeakMemoryBytes: la.PeakMemory, RelayedBytes: la.RelayedBytes,
 	}
 	if la.Failed {
-		one.Failures = 1
+		one.Failures, one.StartSeconds = 1, cmp.Or(la.Start, time.Since(la.began)).Seconds()
 	}
 	if la.counted {
 		totals[la.name] = sum(totals[la.name], one)

@@ -20,7 +20,7 @@ func names(plugins []notice.Plugin) (all []string) {
 
 func table(plugins []notice.Plugin) string {
 	if len(plugins) == 0 {
-		return "shim: no plugin was started\n"
+		return "shim: saw no plugin start\n"
 	}
 	width := len("PLUGIN")
 	for _, p := range plugins {
