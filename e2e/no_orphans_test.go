@@ -6,6 +6,8 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -22,7 +24,7 @@ func TestKillingAnyOneProcessLeavesNothingBehind(t *testing.T) {
 			for _, victim := range []string{"host", "wrapper", "keeper", "plugin"} {
 				b := harness.NewAs(t, uid, 150)
 				host, wrapper, plugin := holdHost(b, mode, harness.Fake(t))
-				pid := map[string]int{"host": host.Process.Pid, "wrapper": wrapper, "keeper": childOf(wrapper), "plugin": plugin.Pid}[victim]
+				pid := map[string]int{"host": host.Process.Pid, "wrapper": wrapper, "keeper": harness.ProcInt(plugin.Pid, "PPid"), "plugin": plugin.Pid}[victim]
 				require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
 				harness.Eventually(t, victim+": the plugin is orphaned", func() bool { return !harness.Alive(plugin.Pid) && !harness.Alive(wrapper) })
 				release(host)
@@ -128,6 +130,21 @@ func TestAPluginBehindAScriptEndsWithItsHostOrItsWrapper(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAScriptMayEndAfterItsPluginsHandshake(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	p := b.Start(harness.Shim(t), "wrap", b.Script("plugin", harness.Fake(t)+" -once=false & echo $$ >pid; read line"))
+	plugin := p.Plugin()
+	harness.Eventually(t, "the script writes no pid", func() bool { text, _ := os.ReadFile(b.Path("pid")); return len(text) > 0 })
+	script, _ := strconv.Atoi(strings.TrimSpace(b.Read("pid")))
+	release(p)
+	harness.Eventually(t, "the script runs on", func() bool { return !harness.Alive(script) })
+	requireAtRest(t, p.Process.Pid)
+	require.NoError(t, echo(dial(t, plugin.Address), 1, 10))
+	require.NoError(t, syscall.Kill(plugin.Pid, syscall.SIGTERM))
+	require.Zero(t, p.Status())
 }
 
 // At a second for each close, these would not end before their connections' deadline.

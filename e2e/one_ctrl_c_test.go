@@ -138,6 +138,9 @@ func TestCtrlZWhileTheHostStartsChildrenReturnsTheTerminal(t *testing.T) {
 		term.press("fg\n")
 	}
 	require.Greater(t, stops, 5)
+	for last := ran(); last < 1500; last = ran() {
+		harness.Eventually(t, "a provisioner stays stopped", func() bool { return ran() > last })
+	}
 	term.expect("ready> ")
 	require.Equal(t, 1500, ran())
 }

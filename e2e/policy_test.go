@@ -53,7 +53,7 @@ func TestAProviderGetsWhatItsRuleGivesAndFindsNoOtherRoute(t *testing.T) {
 			"cat /proc/$host/environ", "cat /proc/$keeper/environ", "cat /proc/$host/root" + secret, "ls /proc/$host/cwd/", "head -c1 /proc/$host/mem", "kill -0 $host",
 			"timeout --preserve-status 0.3 strace -p $keeper -e none; [ $? != 1 ]", `unshare -rm mount --bind ` + home + ` out`, "grep made-up /proc/$PPID/fd/0",
 		}
-		script := "keeper=$(ps -o ppid= -p $PPID | tr -d ' '); host=$(ps -o ppid= -p $(ps -o ppid= -p $keeper) | tr -d ' '); cat /proc/$host/comm\n"
+		script := "keeper=$(ps -o ppid= -p $PPID | tr -d ' '); host=$keeper; while grep -q ^shim /proc/$host/comm; do host=$(ps -o ppid= -p $host | tr -d ' '); done; cat /proc/$host/comm\n"
 		for _, route := range routes {
 			script += fmt.Sprintf("(%s) >/dev/null 2>&1 && echo OPEN: %q\n", route, route[:min(len(route), 40)])
 		}

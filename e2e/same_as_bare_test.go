@@ -201,7 +201,7 @@ func TestATunnelClosesWhereInitReapsNothing(t *testing.T) {
 	b.InitWith(tf, probe("tunnel", `parent=$(ps -o ppid= -p $PPID); (while ps -p $parent; do sleep 0.02; done; echo closed >tunnel) >/dev/null 2>&1 &`), "external")
 	for _, host := range [][]string{{tf}, b.Shim(nil, tf)} {
 		b.Must("sh", "-c", "rm -f tunnel; mkfifo tunnel")
-		container := []string{"timeout", "-sKILL", "20", harness.Need(t, "unshare"), "-rpf", "--kill-child", "--mount-proc", "sh", "-c", `"$@" plan >/dev/null & exec cat tunnel`, "sh"}
+		container := []string{"timeout", "-sKILL", "20", harness.Need(t, "unshare"), "-rpf", "--kill-child", "--mount-proc", "sh", "-c", `("$@" plan >/dev/null; true) & exec cat tunnel`, "sh"}
 		require.Equal(t, "closed\n", b.Must(append(container, host...)...).Stdout)
 	}
 }

@@ -122,16 +122,11 @@ func killMember(host, wrapper, victim int) bool {
 	case 1:
 		pid, related = wrapper, func() bool { return harness.ProcInt(wrapper, "PPid") == host }
 	case 2:
-		keeper := childOf(wrapper)
-		pid = childOf(keeper)
-		related = func() bool {
-			return harness.ProcInt(pid, "PPid") == keeper && harness.ProcInt(keeper, "PPid") == wrapper && harness.ProcInt(wrapper, "PPid") == host
+		pid, related = childOf(keeperOf(wrapper)), func() bool {
+			return harness.ProcInt(pid, "PPid") == keeperOf(wrapper) && harness.ProcInt(wrapper, "PPid") == host
 		}
 	case 3:
-		pid = childOf(wrapper)
-		related = func() bool {
-			return harness.ProcInt(pid, "PPid") == wrapper && harness.ProcInt(wrapper, "PPid") == host
-		}
+		pid, related = keeperOf(wrapper), func() bool { return pid == keeperOf(wrapper) && harness.ProcInt(wrapper, "PPid") == host }
 	case 4:
 		pid = harness.Watcher(host)
 		related = func() bool { return harness.Watcher(host) == pid }
@@ -145,6 +140,16 @@ func killMember(host, wrapper, victim int) bool {
 	}
 	defer func() { _ = process.Release() }()
 	return related() && process.Kill() == nil
+}
+
+// keeperOf returns -1 if a wrapper has no keeper now.
+func keeperOf(wrapper int) int {
+	for pid := childOf(wrapper); pid != 0; pid = childOf(pid) {
+		if harness.Proc(pid, "Name") == "shim-keeper" {
+			return pid
+		}
+	}
+	return -1
 }
 
 func childOf(pid int) (child int) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -22,11 +23,11 @@ import (
 // endpoint is a plugin's socket and the way that the host reaches it. The zero
 // value stands for none.
 type endpoint struct {
-	address string // what the host dials
-	path    string // the plugin's socket
-	pin     int    // an O_PATH descriptor of it, which outlasts its name; or 0
-	group   int    // who may connect besides its owner
-	server  int    // the process that listens, once it has been connected to
+	address string       // what the host dials
+	path    string       // the plugin's socket
+	pin     int          // an O_PATH descriptor of it, which outlasts its name; or 0
+	group   int          // who may connect besides its owner
+	server  atomic.Int32 // the process that listens, once it has been connected to
 	relay   *relay.Relay
 	files   []string // sockets to remove at the end
 }
@@ -131,7 +132,7 @@ func (p *Plugin) startRelay(e *endpoint, transport string) error {
 		BeforeRequest: p.restoreTmp,
 		Greeting:      p.checkGreeting,
 		Progress:      p.account.relayed,
-		ServerClosed:  func() { p.awaitExplanation(e.server) },
+		ServerClosed:  func() { p.awaitExplanation(int(e.server.Load())) },
 		Trouble:       func(err error) { p.opts.Logger.Warn("relay: " + err.Error()) },
 	})
 	if err == nil {
@@ -160,7 +161,7 @@ func (e *endpoint) connect(fd int) (err error) {
 		err = sock.Connect(fd, e.path)
 	}
 	if peer, credErr := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && credErr == nil {
-		e.server = int(peer.Pid)
+		e.server.Store(peer.Pid)
 	}
 	return err
 }

@@ -28,11 +28,14 @@ func (p *Plugin) supervise() {
 	p.stderr.start(p.announced)
 	oomKills := inspect.OOMKills()
 
-	detached := p.awaitHandshake()
+	p.awaitHandshake()
 	awaitSweep := p.tmp.sweep()
 	<-p.process.Exited
-	if detached || p.stopping.Load() { // a script has ended, and the plugin behind it may not have
+	if p.servesOn() || p.stopping.Load() { // a script has ended, and the plugin behind it may not have
 		p.await(p.stdout.eof)
+	}
+	if p.stopping.Load() && p.stderr != nil { // nor may one whose stdout led to a filter
+		p.await(p.stderr.eof)
 	}
 	p.await(background(func() { p.stdout.flush(); p.stderr.flush() }))
 	endpoint := p.finalEndpoint()
@@ -58,30 +61,38 @@ func (p *Plugin) supervise() {
 	p.account.end(p.process.Usage(), failed)
 }
 
-// awaitHandshake returns when there is a handshake or will be none. It reports
-// whether the process has left the serving to a child, as a script may.
-func (p *Plugin) awaitHandshake() (detached bool) {
+// servesOn reports whether the process, which has exited, may have left the serving
+// to a child, as a script may.
+func (p *Plugin) servesOn() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	isServer := p.endpoint != nil && int(p.endpoint.server.Load()) == p.process.Pid
+	return p.process.Status == 0 && closed(p.announced) && !isServer
+}
+
+// awaitHandshake returns when there is a handshake or will be none.
+func (p *Plugin) awaitHandshake() {
 	warning, exited := time.After(handshakeWarning), p.process.Exited
 	for {
 		select {
 		case <-p.announced:
-			return detached
+			return
 		case <-p.abandoned:
-			return false
+			return
 		case <-warning:
 			if !p.NoHandshake {
 				p.opts.Notify(p.Silent(handshakeWarning))
 			}
 		case <-exited:
 			if p.process.Status != 0 || p.NoHandshake {
-				return false
+				return
 			}
-			detached, exited = true, nil
+			exited = nil // a child of it may yet answer
 		case <-p.stdout.eof:
 			if !closed(p.announced) && !p.NoHandshake && !within(exitPatience, p.process.Exited) {
 				p.fail(&diagnose.Finding{Kind: diagnose.ErrNoHandshake, Cause: p.name() + " closed its stdout without printing a handshake", Remedy: "check that it is a plugin"})
 			}
-			return false
+			return
 		}
 	}
 }
