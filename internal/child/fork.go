@@ -22,9 +22,9 @@ import (
 //go:noinline
 //go:norace
 func (p *plan) fork() (uintptr, syscall.Errno) {
-	raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.allSignals)), uintptr(unsafe.Pointer(&p.oldMask)), sigsetSize)
+	do(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.allSignals)), uintptr(unsafe.Pointer(&p.oldMask)), sigsetSize)
 	if pid, errno := clone(uintptr(unix.SIGCHLD)); errno != 0 || pid != 0 {
-		raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.oldMask)), 0, sigsetSize)
+		do(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.oldMask)), 0, sigsetSize)
 		return pid, errno
 	}
 
@@ -36,7 +36,7 @@ func (p *plan) fork() (uintptr, syscall.Errno) {
 			exit()
 		}
 	}
-	raw(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0)
+	do(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0)
 	var plugin uintptr
 	errno := run(p.prepare)
 	if errno == 0 {
@@ -57,13 +57,13 @@ func (p *plan) fork() (uintptr, syscall.Errno) {
 	p.poll[1].Fd, p.poll[1].Events = int32(p.control), unix.POLLIN
 	for running := true; ; {
 		running = p.reap(plugin, running)
-		raw(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p.poll)), uintptr(len(p.poll)), 0, 0)
-		raw(unix.SYS_READ, children, uintptr(unsafe.Pointer(&p.signalInfo)), unsafe.Sizeof(p.signalInfo), 0)
+		do(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p.poll)), uintptr(len(p.poll)), 0, 0)
+		do(unix.SYS_READ, children, uintptr(unsafe.Pointer(&p.signalInfo)), unsafe.Sizeof(p.signalInfo), 0)
 		switch n, errno := raw(unix.SYS_READ, p.control, uintptr(unsafe.Pointer(&p.order)), 1, 0); {
 		case errno != 0:
 		case n == 0:
 			if running {
-				raw(unix.SYS_KILL, plugin, uintptr(unix.SIGKILL), 0, 0)
+				do(unix.SYS_KILL, plugin, uintptr(unix.SIGKILL), 0, 0)
 			}
 			_ = run(p.abandoned)
 			exit()
@@ -73,7 +73,7 @@ func (p *plan) fork() (uintptr, syscall.Errno) {
 		case p.order == orderEnd:
 			exit()
 		case running:
-			raw(unix.SYS_KILL, plugin, uintptr(p.order), 0, 0)
+			do(unix.SYS_KILL, plugin, uintptr(p.order), 0, 0)
 		}
 	}
 }
@@ -96,7 +96,7 @@ func (p *plan) reap(plugin uintptr, running bool) bool {
 			if errno == unix.ECHILD {
 				p.report.alone = 1
 			}
-			raw(unix.SYS_GETRUSAGE, ^uintptr(0), uintptr(unsafe.Pointer(&p.report.rusage)), 0, 0) // RUSAGE_CHILDREN
+			do(unix.SYS_GETRUSAGE, ^uintptr(0), uintptr(unsafe.Pointer(&p.report.rusage)), 0, 0) // RUSAGE_CHILDREN
 			p.send(reportExited, p.report.value)
 		}
 		return running
@@ -109,7 +109,7 @@ func (p *plan) closeOthers() {
 	for _, gap := range p.closeGaps {
 		if _, errno := raw(unix.SYS_CLOSE_RANGE, gap[0], gap[1], 0, 0); errno != 0 { // before Linux 5.9
 			for fd := gap[0]; fd <= gap[1] && fd < 1024; fd++ {
-				raw(unix.SYS_CLOSE, fd, 0, 0, 0)
+				do(unix.SYS_CLOSE, fd, 0, 0, 0)
 			}
 		}
 	}
@@ -119,7 +119,7 @@ func (p *plan) closeOthers() {
 //go:norace
 func (p *plan) send(kind, value int32) {
 	p.report.kind, p.report.value = kind, value
-	raw(unix.SYS_WRITE, p.control, uintptr(unsafe.Pointer(&p.report)), unsafe.Sizeof(p.report), 0)
+	do(unix.SYS_WRITE, p.control, uintptr(unsafe.Pointer(&p.report)), unsafe.Sizeof(p.report), 0)
 }
 
 // run makes the calls in order, and stops at the first that fails.
@@ -147,7 +147,13 @@ func clone(flags uintptr) (uintptr, syscall.Errno) {
 
 //go:nosplit
 //go:norace
-func exit() { raw(unix.SYS_EXIT_GROUP, 0, 0, 0, 0) }
+func exit() { do(unix.SYS_EXIT_GROUP, 0, 0, 0, 0) }
+
+// do makes a call whose failure nobody could act on.
+//
+//go:nosplit
+//go:norace
+func do(number, a, b, c, d uintptr) { _, _, _ = syscall.RawSyscall6(number, a, b, c, d, 0, 0) }
 
 //go:nosplit
 //go:norace

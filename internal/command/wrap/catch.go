@@ -14,7 +14,7 @@ import (
 // signal's number to a pipe.
 
 // signalPipe is where the handler writes.
-var signalPipe int64
+var signalPipe int64 //nolint:unused // the assembly reads it
 
 // handlerAddresses returns the handler, and the code that it has to return to.
 func handlerAddresses() (handler, restorer uintptr)
