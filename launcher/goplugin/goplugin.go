@@ -24,16 +24,23 @@ import (
 )
 
 // Option stands for the shim flag of the same name. It beats the variable.
-type Option func(*settings) error
+type Option func(*chosen) error
 
-type settings struct {
-	config.Config
+// chosen is what the options ask for. It is part of Option's type, so it has no
+// exported field or method.
+type chosen struct {
 	flags []config.Setting
 	shim  string
 }
 
+// settings are the options, merged with the variables.
+type settings struct {
+	config.Config
+	chosen
+}
+
 func flag(name, value string) Option {
-	return func(c *settings) error {
+	return func(c *chosen) error {
 		c.flags = append(c.flags, config.Setting{Name: name, Value: value})
 		return nil
 	}
@@ -70,7 +77,7 @@ func KeepOrphans() Option { return flag("keep-orphans", "true") }
 
 // Shim names the shim binary, which is otherwise looked up on PATH.
 func Shim(path string) Option {
-	return func(c *settings) error { c.shim = path; return nil }
+	return func(c *chosen) error { c.shim = path; return nil }
 }
 
 // socketDirName is the longest name that go-plugin adds to
@@ -119,7 +126,7 @@ func Configure(cfg *plugin.ClientConfig, options ...Option) error {
 func resolve(options []Option) (*settings, error) {
 	c := &settings{}
 	for _, option := range options {
-		if err := option(c); err != nil {
+		if err := option(&c.chosen); err != nil {
 			return nil, err
 		}
 	}
