@@ -143,9 +143,13 @@ func (b *Box) Read(name string) string {
 }
 
 // Command prepares a command in the box. It is killed when the test ends, or
-// after three minutes.
+// after three minutes. A benchmark's may run for an hour.
 func (b *Box) Command(argv ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	limit := 3 * time.Minute
+	if _, isBenchmark := b.T.(*testing.B); isBenchmark {
+		limit = time.Hour
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	b.T.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = b.Dir, slices.Clone(b.Env), &syscall.SysProcAttr{}
