@@ -63,19 +63,21 @@ func TestAProviderGetsWhatItsRuleGivesAndFindsNoOtherRoute(t *testing.T) {
 		script += `grep -las made-up-secre[t] /proc/*/environ; echo "$CLOUD_KEY, $(cat ~/.cloud/config), $PROXY, $LC_TIME"; echo >out/file; mv $(mktemp) out/moved; ` + reachOut(b)
 		b.InitWith(tf, probe("found", script), "external")
 
-		mode := withPolicy(b, fmt.Sprintf(`match = "hashicorp/external"
+		inherit := []string{"/bin/sh", "-c", `exec "$@" 7<"$0" <"$0"`, secret}
+		// An offline plugin is confined by the helper, and another by the keeper's fork.
+		for _, network := range []string{"offline", "online"} {
+			mode := withPolicy(b, fmt.Sprintf(`match = "hashicorp/external"
 env = ["CLOUD_*"]
 set = { PROXY = "set value" }
 read = ["~/.cloud", "/missing", %q]
 write = ["out"]
-offline = true`, harness.Fake(t)))
-		inherit := []string{"/bin/sh", "-c", `exec "$@" 7<"$0" <"$0"`, secret}
-		require.Empty(t, b.Must(slices.Concat(prefix, inherit, applying(b, mode, tf))...).Stderr)
-		require.Equal(t, "terraform\ngiven variable, given file, set value, C\noffline", probed(b, "found"))
-		require.FileExists(t, b.Path("out/moved"))
+offline = %t`, harness.Fake(t), network == "offline"))
+			require.Empty(t, b.Must(slices.Concat(prefix, inherit, applying(b, mode, tf))...).Stderr)
+			require.Equal(t, "terraform\ngiven variable, given file, set value, C\n"+network, probed(b, "found"))
+			b.Must("rm", "out/soft", "out/moved")
+		}
 
 		// The same probe finds the routes that are there without a policy.
-		b.Must("rm", "-r", "out/soft")
 		b.Must(slices.Concat(prefix, inherit, applying(b, nil, tf))...)
 		require.GreaterOrEqual(t, strings.Count(probed(b, "found"), "OPEN"), 15)
 	})

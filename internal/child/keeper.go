@@ -27,6 +27,9 @@ type Keeper struct {
 	Files           []int // descriptors that the program inherits
 	// Landlock is a ruleset for the keeper and the plugin to share, or -1.
 	Landlock int
+	// Restrict are system calls that the plugin's process makes first, each a number
+	// and its arguments.
+	Restrict [][5]uintptr
 	// NeedsReaper puts one more fork above the keeper, only to collect it. An init
 	// that collects no orphans would leave it as a zombie, which the plugin's
 	// helpers would take for a host that is still running.

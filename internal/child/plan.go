@@ -13,7 +13,7 @@ import (
 )
 
 // call is a system call's number and arguments.
-type call [5]uintptr
+type call = [5]uintptr
 
 // plan is everything that the forked processes need. It is worked out before the
 // fork, since afterwards they can neither allocate nor grow their stacks.
@@ -54,7 +54,7 @@ var handled = []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM
 // forkKeeper starts a keeper, which starts the plugin. Of attr.Sys, only
 // Cloneflags and AmbientCaps count.
 func forkKeeper(k *Keeper, control int, path string, argv []string, attr *syscall.ProcAttr) (int, error) {
-	p := &plan{cloneFlags: attr.Sys.Cloneflags | unix.CLONE_VFORK | uintptr(unix.SIGCHLD)}
+	p := &plan{cloneFlags: attr.Sys.Cloneflags | unix.CLONE_VFORK | uintptr(unix.SIGCHLD), become: slices.Clone(k.Restrict)}
 	defer p.pinner.Unpin()
 	// No descriptor that is still needed may lie where the plugin's will go.
 	var copies []int

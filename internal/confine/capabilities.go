@@ -9,10 +9,10 @@ import (
 // Capabilities is a set of them, one bit each.
 type Capabilities uint64
 
-// ForFiles is all that a confined root keeps. It lets root use the files of other
+// forFiles is all that a confined root keeps. It lets root use the files of other
 // owners that its rule gives it. With more, it could read the host's
 // environment in /proc in spite of Landlock.
-const ForFiles Capabilities = 1 << unix.CAP_DAC_OVERRIDE
+const forFiles Capabilities = 1 << unix.CAP_DAC_OVERRIDE
 
 var header = unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 
@@ -57,8 +57,11 @@ func Bound(limit Capabilities) error {
 // Keep gives up all capabilities but these, and passes none on as inheritable or
 // ambient. Once no_new_privs is set, execve gives none back, even to root.
 func Keep(keep Capabilities) error {
+	return os.NewSyscallError("capset", unix.Capset(&header, &only(keep)[0]))
+}
+
+func only(keep Capabilities) *[2]unix.CapUserData {
 	keep &= Permitted()
 	low, high := uint32(keep), uint32(keep>>32)
-	sets := [2]unix.CapUserData{{Permitted: low, Effective: low}, {Permitted: high, Effective: high}}
-	return os.NewSyscallError("capset", unix.Capset(&header, &sets[0]))
+	return &[2]unix.CapUserData{{Permitted: low, Effective: low}, {Permitted: high, Effective: high}}
 }

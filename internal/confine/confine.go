@@ -2,7 +2,7 @@
 // capabilities. It needs no privilege and no namespace.
 //
 // The limits apply to the calling thread and to what that executes. So they are
-// set in a process of their own, on a locked thread, just before execve.
+// set in a process of their own, just before execve.
 package confine
 
 import (
@@ -82,40 +82,37 @@ func supported() (landlock.Config, error) {
 	return landlock.Config{HandledAccessFS: known.HandledAccessFS, Scoped: known.Scoped}, nil
 }
 
-// Files restricts the calling thread to the base and a. Unless signalsScoped
-// says that SignalScope already applies, it can signal only its own descendants.
-func Files(a Access, signalsScoped bool) error {
+// newRuleset returns a Landlock ruleset that allows the base and a.
+func newRuleset(a Access, signalsScoped bool) (int, error) {
 	cfg, err := supported()
 	if err != nil {
-		return err
+		return -1, err
 	}
 	if signalsScoped {
 		cfg.Scoped &^= ll.ScopeSignal
 	}
 	ruleset, _, err := cfg.NewRulesetFD()
 	if err != nil {
-		return err
+		return -1, err
 	}
-	defer func() { _ = unix.Close(ruleset) }()
+	programs := append([]string{"/proc/self/exe"}, a.Programs...) // a wrapper script may call shim
 	for _, grant := range []struct {
 		paths   []string
 		rights  uint64
 		resolve uint64
 	}{
 		{baseReadable, read, 0}, {baseDevices, write, 0}, {baseSockets, ll.AccessFSResolveUnix, 0},
-		{a.Programs, ll.AccessFSExecute | ll.AccessFSReadFile, 0}, {a.Sockets, ll.AccessFSResolveUnix, 0},
+		{programs, ll.AccessFSExecute | ll.AccessFSReadFile, 0}, {a.Sockets, ll.AccessFSResolveUnix, 0},
 		{a.Read, read, unix.RESOLVE_NO_SYMLINKS}, {a.Write, write, unix.RESOLVE_NO_SYMLINKS},
 	} {
 		for _, path := range grant.paths {
 			if err := allow(ruleset, path, grant.rights&uint64(cfg.HandledAccessFS), grant.resolve); err != nil {
-				return err
+				_ = unix.Close(ruleset)
+				return -1, err
 			}
 		}
 	}
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return os.NewSyscallError("prctl", err)
-	}
-	return os.NewSyscallError("landlock_restrict_self", ll.LandlockRestrictSelf(ruleset, 0))
+	return ruleset, nil
 }
 
 func allow(ruleset int, path string, rights, resolve uint64) error {

@@ -2,9 +2,7 @@ package confine
 
 import (
 	"errors"
-	"os"
 	"runtime"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,11 +35,11 @@ const (
 	numberAt, archAt, firstArgumentAt = 0, 4, 16
 )
 
-// Calls makes the calling thread fail to reach the kernel's keyrings, to make
-// any socket but a unix one, or both.
-func Calls(noKeyrings, noNetwork bool) error {
+// callFilter returns a seccomp filter that refuses the kernel's keyrings, any socket
+// but a unix one, or both.
+func callFilter(noKeyrings, noNetwork bool) ([]unix.SockFilter, error) {
 	if abis[runtime.GOARCH] == nil {
-		return errors.New("shim has no seccomp filter for " + runtime.GOARCH)
+		return nil, errors.New("shim has no seccomp filter for " + runtime.GOARCH)
 	}
 	var filter []unix.SockFilter
 	for _, a := range abis[runtime.GOARCH] {
@@ -62,17 +60,7 @@ func Calls(noKeyrings, noNetwork bool) error {
 		}
 		filter = append(append(filter, load(archAt)), ifEqual(a.arch, append(block, accept)...)...)
 	}
-	filter = append(filter, fail(unix.ENOSYS))
-
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return os.NewSyscallError("prctl", err)
-	}
-	// Without the flag, kernels before 5.16 slow the program down against Spectre.
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&program))); errno != 0 {
-		return os.NewSyscallError("seccomp", errno)
-	}
-	return nil
+	return append(filter, fail(unix.ENOSYS)), nil
 }
 
 var accept = unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}

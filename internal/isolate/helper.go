@@ -16,7 +16,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/environ"
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
 // The parent-death signal belongs to the first thread, so that is the one that
@@ -93,25 +92,20 @@ func runHelper(control *os.File, hasOrders bool, features, path string, argv []s
 }
 
 func (o orders) apply(tmpfs bool) error {
-	if !o.limited() {
+	if !o.Any() {
 		return nil
 	}
-	confined := len(o.Access) > 0
-	for _, access := range o.Access {
+	for i := range o.Access {
 		if tmpfs {
-			access.Write = append(access.Write, shortdir.TmpfsMountPoint)
-		}
-		access.Programs = append(access.Programs, "/proc/self/exe") // a wrapper script may call shim
-		if err := confine.Files(access, o.SignalsScoped); err != nil {
-			return err
+			o.Access[i].Write = append(o.Access[i].Write, shortdir.TmpfsMountPoint)
 		}
 	}
-	if err := confine.Calls(confined, o.UnixOnly); err != nil || !confined {
+	steps, err := o.Prepare(o.Files)
+	if err != nil {
 		return err
 	}
-	// Landlock does not limit what is open already.
-	sock.CloseOnExecFrom(o.Files)
-	return confine.Keep(confine.ForFiles)
+	defer steps.Close()
+	return steps.Run()
 }
 
 func raiseLoopback() error {

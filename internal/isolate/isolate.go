@@ -33,17 +33,8 @@ type Config struct {
 	NetworkNamespace bool // a loopback of its own and no other network
 	Tmpfs            bool // a TMPDIR that ends with its last process
 
-	Limits
+	confine.Limits
 }
-
-// Limits are the parts of a Config that need no namespace.
-type Limits struct {
-	UnixOnly      bool             // seccomp refuses every other socket
-	Access        []confine.Access // it may use only what all of them allow
-	SignalsScoped bool             // its parent is under confine.SignalScope
-}
-
-func (l Limits) limited() bool { return l.UnixOnly || len(l.Access) > 0 }
 
 // The helper is started as: shim COMMAND FD FEATURES PATH ARGV...
 // On FD it sends its pid as /proc shows it, and waits for one byte. Under
@@ -63,7 +54,7 @@ const (
 // orders has the program's environment too, since a variable such as LD_PRELOAD
 // must not act on the helper, which is not confined yet.
 type orders struct {
-	Limits
+	confine.Limits
 	Env   [][]byte // not strings, which JSON would force into UTF-8
 	Files int      // how many descriptors the program was given
 }
@@ -118,10 +109,10 @@ func helperCommand(cfg Config, control int, attr syscall.ProcAttr) ([]string, *s
 	}
 	attr.Sys = &sys
 	command, limit := namespaceCommand, confine.Capabilities(0)
-	if cfg.limited() {
+	if cfg.Any() {
 		command, attr.Env = confineCommand, []string{"GOMAXPROCS=1"}
 	}
-	if cfg.namespaces() || !cfg.limited() {
+	if cfg.namespaces() || !cfg.Any() {
 		sys.Cloneflags |= unix.CLONE_NEWUSER
 		// The helper has no uid yet when it is executed, so only ambient
 		// capabilities survive. Root's must survive too: to regain one at the next
@@ -164,7 +155,7 @@ func whyNoHelper(cfg Config, helper, dir string, err error) error {
 	case system.NoProc && cfg.namespaces():
 	case unfit != nil:
 		return &diagnose.Finding{Cause: "the isolation helper " + unfit.Cause, Remedy: unfit.Remedy}
-	case !cfg.namespaces() && cfg.limited(), !slices.ContainsFunc(refusals, func(errno error) bool { return errors.Is(err, errno) }):
+	case !cfg.namespaces() && cfg.Any(), !slices.ContainsFunc(refusals, func(errno error) bool { return errors.Is(err, errno) }):
 		return fmt.Errorf("the isolation helper can't be started: %w", err)
 	}
 	return diagnose.NoNamespaces(system, os.NewSyscallError("clone", err))
@@ -176,7 +167,7 @@ var refusals = []error{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EUSERS, unix.E
 // driveHelper sees the helper through to the program's start.
 func driveHelper(cfg Config, control *os.File, path string, attr *syscall.ProcAttr) (procPid string, err error) {
 	message := []byte{0}
-	if cfg.limited() {
+	if cfg.Any() {
 		o := orders{Limits: cfg.Limits, Files: len(attr.Files)}
 		for _, entry := range attr.Env {
 			o.Env = append(o.Env, []byte(entry))
@@ -188,7 +179,7 @@ func driveHelper(cfg Config, control *os.File, path string, attr *syscall.ProcAt
 	if procPid, err = replies.ReadString('\n'); err != nil {
 		return "", errors.New("the isolation helper ended early; is it a shim binary, and recent enough?")
 	}
-	if procPid = strings.TrimSpace(procPid); cfg.namespaces() || !cfg.limited() {
+	if procPid = strings.TrimSpace(procPid); cfg.namespaces() || !cfg.Any() {
 		if err := mapIDs(procPid); err != nil {
 			return "", diagnose.NoNamespaces(inspect.System(), err)
 		}

@@ -121,6 +121,11 @@ func (p *Plugin) startProcess(attr *syscall.ProcAttr) error {
 			defer func() { _ = unix.Close(keeper.Landlock) }()
 		}
 	}
+	// The keeper's fork can set limits that need no namespace, which saves starting
+	// the helper. After a failure the helper tries, as it can name the cause.
+	if keeper != nil && !cfg.NetworkNamespace && !cfg.Tmpfs && attr.Dir == "" && p.startLimited(cfg.Limits, *keeper, attr) == nil {
+		return nil
+	}
 	tmpfs, err := isolate.Start(cfg, start, p.Path, p.Args, attr)
 	if errors.Is(err, diagnose.ErrNoNamespaces) && !cfg.Tmpfs {
 		p.opts.Logger.Debug("taking the plugin offline with seccomp, without a loopback", "reason", err)
@@ -136,6 +141,17 @@ func (p *Plugin) startProcess(attr *syscall.ProcAttr) error {
 		Kind:  errors.Join(diagnose.ErrNotIsolated, err),
 		Cause: p.name() + " was not started, as it can't be isolated: " + cause, Remedy: remedy,
 	}
+}
+
+func (p *Plugin) startLimited(limits confine.Limits, keeper child.Keeper, attr *syscall.ProcAttr) error {
+	steps, err := limits.Prepare(len(attr.Files))
+	if err != nil {
+		return err
+	}
+	defer steps.Close()
+	keeper.Restrict = steps.Calls
+	p.process, err = child.Start(p.Path, p.Args, attr, &keeper)
+	return err
 }
 
 // access adds the directories that were chosen for the plugin to what its rules give it.
