@@ -128,6 +128,7 @@ func (l *loop) announce(e *end) {
 			l.Greeting(start[:n])
 			l.Greeting = nil
 		}
+	case e.wide && l.streak >= streakSize: // in the middle of a long message
 	case !e.server && l.BeforeRequest != nil && time.Since(l.lastRequest) >= time.Millisecond:
 		l.lastRequest = time.Now()
 		l.BeforeRequest()

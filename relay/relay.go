@@ -32,7 +32,7 @@ type Config struct {
 	// connection that the client was still using.
 	ServerClosed func()
 	// BeforeRequest is called before a client's bytes are passed on, at most once
-	// in a millisecond.
+	// in a millisecond and not while they flow in bulk.
 	BeforeRequest func()
 	// Greeting is shown the start of the first bytes that the server sends.
 	Greeting func(start []byte)
