@@ -26,8 +26,8 @@ const haproxyConfig = `defaults
   option splice-request
   option splice-response
   timeout connect 1m
-  timeout client 1m
-  timeout server 1m
+  timeout client 1h
+  timeout server 1h
 listen relay
   bind "unix@${FRONT}"
   server plugin "unix@${BACK}"
