@@ -24,11 +24,16 @@ var ProcWorks = sync.OnceValue(func() bool {
 // no telling, the answer is yes.
 func InitReaps() bool {
 	status := read("/proc/1/status")
-	return status == "" || slices.ContainsFunc([]string{"SigCgt", "SigBlk", "SigIgn"}, func(field string) bool {
+	return status == "" || hasSignal(status, syscall.SIGCHLD, "SigCgt", "SigBlk", "SigIgn")
+}
+
+// hasSignal reports whether one of these sets in a status file has sig.
+func hasSignal(status string, sig syscall.Signal, sets ...string) bool {
+	return slices.ContainsFunc(sets, func(set string) bool {
 		var signals uint64
-		_, rest, _ := strings.Cut(status, "\n"+field+":")
-		_, err := fmt.Sscanf(rest, "%x", &signals)
-		return err != nil || signals&(1<<(syscall.SIGCHLD-1)) != 0
+		_, rest, _ := strings.Cut(status, "\n"+set+":")
+		_, _ = fmt.Sscanf(rest, "%x", &signals)
+		return signals&(1<<(sig-1)) != 0
 	})
 }
 
@@ -81,6 +86,11 @@ func Exiting(pid int) bool {
 	}
 	flags, _ := strconv.ParseUint(fields[6], 10, 64)
 	return flags&pfExiting != 0
+}
+
+// Doomed reports whether a process is Exiting, or has been sent SIGKILL.
+func Doomed(pid int) bool {
+	return hasSignal(read("/proc/"+strconv.Itoa(pid)+"/status"), syscall.SIGKILL, "ShdPnd", "SigPnd") || Exiting(pid)
 }
 
 // Activity says what some processes have been doing.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -101,13 +102,19 @@ func Keep(args []string) error {
 			within(maxNameHold, hostGone)
 		}
 	case <-hostGone:
-		if within(signalSkew, childless) {
+		if within(signalSkew, childless) || !hasLiveDescendant() && within(grace, childless) {
 			e.releaseDir()
 		} else if e.Dir >= 0 {
 			shortdir.KeepForever(e.Dir)
 		}
 	}
 	return nil
+}
+
+// hasLiveDescendant tells a daemon from a killed plugin that is slow to die on a
+// busy machine.
+func hasLiveDescendant() bool {
+	return slices.ContainsFunc(inspect.Descendants(os.Getpid()), func(pid int) bool { return !inspect.Doomed(pid) })
 }
 
 func (e *estate) releaseDir() {
