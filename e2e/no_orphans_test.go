@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -75,6 +77,25 @@ func TestAPluginThatIgnoresTermIsKilledAfterItsHost(t *testing.T) {
 		b.RequireNoSurvivors()
 		b.RequireCleanTmp()
 	}
+}
+
+// The wrapper's parent lives on here, as a script between it and a host would.
+func TestAPluginEndsWhenNobodyReadsItsOutput(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	wrapper := b.Command(harness.Shim(t), "wrap", harness.Fake(t))
+	stdout, err := wrapper.StdoutPipe()
+	require.NoError(t, err)
+	stderr, err := wrapper.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, wrapper.Start())
+	t.Cleanup(func() { _ = wrapper.Process.Kill(); _ = wrapper.Wait() })
+	line, err := bufio.NewReader(stdout).ReadString('\n')
+	require.NoError(t, err)
+	require.Contains(t, line, "|unix|")
+	require.NoError(t, errors.Join(stdout.Close(), stderr.Close()))
+	b.RequireNoSurvivors()
+	b.RequireCleanTmp()
 }
 
 func TestAHostKilledAsItLaunchesLeavesNoBarePlugin(t *testing.T) {
