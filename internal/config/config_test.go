@@ -70,6 +70,7 @@ func TestPatterns(t *testing.T) {
 func FuzzHandover(f *testing.F) {
 	f.Add("it's #1", "a\\b \"c\"\nSHIM_TMPFS=1", " A*, ,[x-z]?\r\n", "/a\xffb")
 	f.Add("", "$(x) ~", "", "")
+	f.Add("0", "0", "\xff", "0")
 	f.Fuzz(func(t *testing.T, first, second, list, dir string) {
 		words := []string{"/wrapper", first, second}
 		c, err := Load(nil, []string{"TF_PLUGIN_WRAPPER=" + Quote(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir}, ForRun)

@@ -16,7 +16,7 @@ type Pattern string
 
 // ParsePattern refuses a pattern that could never match.
 func ParsePattern(text string) (Pattern, error) {
-	text = strings.TrimSpace(text)
+	text = string([]rune(strings.TrimSpace(text))) // a stray byte becomes U+FFFD, as it does in matching
 	if strings.Count(text, "/") > 1 {
 		text = strings.TrimSuffix(text, "/")
 	}
