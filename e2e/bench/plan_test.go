@@ -85,7 +85,8 @@ func BenchmarkPlanNested(t *testing.B) {
     }
   }
 }`)
-	newRace(b, "1 to add", tf, "plan").run("One framework resource with 1,000 nested blocks", *rounds)
+	r := newRace(b, "1 to add", tf, "plan").add("bare, variables exported", append(slices.Clone(quiet), "TF_LOG_PROVIDER_SDK=off")...)
+	r.run("One framework resource with 1,000 nested blocks", *rounds)
 }
 
 func BenchmarkPlanSmall(t *testing.B) {
