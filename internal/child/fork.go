@@ -30,8 +30,7 @@ func (p *plan) fork() (uintptr, syscall.Errno) {
 
 	if len(p.reaper) > 0 {
 		if keeper, errno := clone(uintptr(unix.SIGCHLD)); errno == 0 && keeper != 0 { // else do without
-			p.closeGaps[0][0], p.closeGaps[0][1] = 0, lastDescriptor
-			p.closeOthers()
+			closeRange(0, lastDescriptor)
 			_ = run(p.reaper)
 			exit()
 		}
@@ -50,7 +49,9 @@ func (p *plan) fork() (uintptr, syscall.Errno) {
 		exit()
 	}
 	p.send(reportStarted, int32(plugin))
-	p.closeOthers()
+	for _, gap := range p.closeGaps {
+		closeRange(gap[0], gap[1])
+	}
 
 	children, _ := raw(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&p.childSignal)), sigsetSize, unix.SFD_NONBLOCK|unix.SFD_CLOEXEC)
 	p.poll[0].Fd, p.poll[0].Events = int32(children), unix.POLLIN
@@ -105,12 +106,10 @@ func (p *plan) reap(plugin uintptr, running bool) bool {
 
 //go:nosplit
 //go:norace
-func (p *plan) closeOthers() {
-	for _, gap := range p.closeGaps {
-		if _, errno := raw(unix.SYS_CLOSE_RANGE, gap[0], gap[1], 0, 0); errno != 0 { // before Linux 5.9
-			for fd := gap[0]; fd <= gap[1] && fd < 1024; fd++ {
-				do(unix.SYS_CLOSE, fd, 0, 0, 0)
-			}
+func closeRange(first, last uintptr) {
+	if _, errno := raw(unix.SYS_CLOSE_RANGE, first, last, 0, 0); errno != 0 { // before Linux 5.9
+		for fd := first; fd <= last && fd < 1024; fd++ {
+			do(unix.SYS_CLOSE, fd, 0, 0, 0)
 		}
 	}
 }

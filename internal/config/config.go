@@ -108,9 +108,7 @@ func (c *Config) AddVariables(env []string) error {
 	if err != nil {
 		return asMisuse(err)
 	}
-	c.Tmpfs = c.Tmpfs || below.Tmpfs
-	c.Offline = union(c.Offline, below.Offline)
-	c.Policies = union(c.Policies, below.Policies)
+	c.addUpIsolation(*c, below)
 	return asMisuse(cmp.Or(c.fill(below, func(f Flag) bool { return f.get(c) == "" }), c.Check()))
 }
 
@@ -160,12 +158,17 @@ func (c *Config) leavesOpen(f Flag) bool {
 // inherit takes from an enclosing run what c was not given. Isolation adds up
 // instead, since nothing below a run may lift it.
 func (c *Config) inherit(outer Config, scope Scope) error {
-	c.Tmpfs = c.Tmpfs || outer.Tmpfs
-	c.Offline = union(outer.Offline, c.Offline)
-	c.Policies = union(outer.Policies, c.Policies)
+	c.addUpIsolation(outer, *c)
 	c.Outer = Outer{Run: outer.Run, Patterns: len(outer.Offline), Policies: len(outer.Policies), Counting: outer.Counts()}
 	c.Run.Watcher = outer.Run.Watcher
 	return c.fill(outer, scope)
+}
+
+// addUpIsolation gives c the isolation of both, with outer's first in each list.
+func (c *Config) addUpIsolation(outer, inner Config) {
+	c.Tmpfs = outer.Tmpfs || inner.Tmpfs
+	c.Offline = union(outer.Offline, inner.Offline)
+	c.Policies = union(outer.Policies, inner.Policies)
 }
 
 // fill copies the inherited settings that c leaves open.
@@ -200,8 +203,11 @@ func (c *Config) Confines() bool {
 	})
 }
 
+// Reports reports whether this run itself makes a report.
+func (c *Config) Reports() bool { return c.Report || c.ReportFile != "" }
+
 // Counts reports whether this run, or one around it, makes a report.
-func (c *Config) Counts() bool { return c.Report || c.ReportFile != "" || c.Outer.Counting }
+func (c *Config) Counts() bool { return c.Reports() || c.Outer.Counting }
 
 // Follows reports whether programs other than hosts and their launchers are traced.
 func (c *Config) Follows() bool { return c.Follow || len(c.Wrapper) > 0 || c.Isolating() || c.Counts() }

@@ -17,8 +17,8 @@ type Limits struct {
 	SignalsScoped bool
 }
 
-// Any reports whether there is a limit.
-func (l Limits) Any() bool { return l.UnixOnly || len(l.Access) > 0 }
+// Limited reports whether there is any limit.
+func (l Limits) Limited() bool { return l.UnixOnly || len(l.Access) > 0 }
 
 // Steps are the system calls that put Limits on a thread. They are worked out
 // beforehand, so that a fork in which Go's runtime does not work can make them.

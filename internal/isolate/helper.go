@@ -92,7 +92,7 @@ func runHelper(control *os.File, hasOrders bool, features, path string, argv []s
 }
 
 func (o orders) apply(tmpfs bool) error {
-	if !o.Any() {
+	if !o.Limited() {
 		return nil
 	}
 	for i := range o.Access {

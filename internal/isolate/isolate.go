@@ -109,10 +109,10 @@ func helperCommand(cfg Config, control int, attr syscall.ProcAttr) ([]string, *s
 	}
 	attr.Sys = &sys
 	command, limit := namespaceCommand, confine.Capabilities(0)
-	if cfg.Any() {
+	if cfg.Limited() {
 		command, attr.Env = confineCommand, []string{"GOMAXPROCS=1"}
 	}
-	if cfg.namespaces() || !cfg.Any() {
+	if cfg.namespaces() || !cfg.Limited() {
 		sys.Cloneflags |= unix.CLONE_NEWUSER
 		// The helper has no uid yet when it is executed, so only ambient
 		// capabilities survive. Root's must survive too: to regain one at the next
@@ -155,7 +155,7 @@ func whyNoHelper(cfg Config, helper, dir string, err error) error {
 	case system.NoProc && cfg.namespaces():
 	case unfit != nil:
 		return &diagnose.Finding{Cause: "the isolation helper " + unfit.Cause, Remedy: unfit.Remedy}
-	case !cfg.namespaces() && cfg.Any(), !slices.ContainsFunc(refusals, func(errno error) bool { return errors.Is(err, errno) }):
+	case !cfg.namespaces() && cfg.Limited(), !slices.ContainsFunc(refusals, func(errno error) bool { return errors.Is(err, errno) }):
 		return fmt.Errorf("the isolation helper can't be started: %w", err)
 	}
 	return diagnose.NoNamespaces(system, os.NewSyscallError("clone", err))
@@ -167,7 +167,7 @@ var refusals = []error{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EUSERS, unix.E
 // driveHelper sees the helper through to the program's start.
 func driveHelper(cfg Config, control *os.File, path string, attr *syscall.ProcAttr) (procPid string, err error) {
 	message := []byte{0}
-	if cfg.Any() {
+	if cfg.Limited() {
 		o := orders{Limits: cfg.Limits, Files: len(attr.Files)}
 		for _, entry := range attr.Env {
 			o.Env = append(o.Env, []byte(entry))
@@ -179,7 +179,7 @@ func driveHelper(cfg Config, control *os.File, path string, attr *syscall.ProcAt
 	if procPid, err = replies.ReadString('\n'); err != nil {
 		return "", errors.New("the isolation helper ended early; is it a shim binary, and recent enough?")
 	}
-	if procPid = strings.TrimSpace(procPid); cfg.namespaces() || !cfg.Any() {
+	if procPid = strings.TrimSpace(procPid); cfg.namespaces() || !cfg.Limited() {
 		if err := mapIDs(procPid); err != nil {
 			return "", diagnose.NoNamespaces(inspect.System(), err)
 		}

@@ -159,8 +159,9 @@ func providers(dir string) (plugins []Plugin) {
 	if err != nil {
 		plugins = append(plugins, Plugin{Path: dir, Check: problem("CLI configuration", Fail, err)})
 	}
+	modules := moduleDirs(dir, data)
 	for _, o := range overrides {
-		if locked[o.source] != "" || mentions(moduleDirs(dir, data), filepath.Base(o.source)) {
+		if locked[o.source] != "" || mentions(modules, filepath.Base(o.source)) {
 			packages = slices.DeleteFunc(packages, func(pkg string) bool { return pkg == locked[o.source] })
 			plugins = append(plugins, o.plugin())
 		}

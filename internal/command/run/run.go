@@ -46,7 +46,7 @@ func become(flags []config.Setting, path string, argv, env []string) error {
 	if err = cmp.Or(err, c.Check(), prepareReport(c.ReportFile)); err != nil {
 		return err
 	}
-	if c.KeepOrphans && !c.NoWrap && (c.Report || c.ReportFile != "") {
+	if c.KeepOrphans && !c.NoWrap && c.Reports() {
 		warn(&c, errors.New("the report can only count launches, as nothing of shim stays with a plugin under --keep-orphans"))
 	}
 	if c.Confines() {
@@ -142,7 +142,7 @@ func warnOfUnused(c *config.Config) {
 }
 
 func warnOfReport(c *config.Config, why string) {
-	if c.Report || c.ReportFile != "" {
+	if c.Reports() {
 		warn(c, errors.New("there will be no report, as "+why))
 	}
 }
