@@ -99,7 +99,7 @@ func TestCtrlZStopsTheJobAndFgResumesIt(t *testing.T) {
 		harness.Eventually(t, "more runs than the shell, the watcher and the keepers", func() bool {
 			running := 0
 			for _, pid := range b.Survivors() {
-				if !strings.HasPrefix(harness.Proc(pid, "Name"), "shim-") && !strings.ContainsAny(harness.Proc(pid, "State")+" ", "D") && !strings.Contains(harness.Proc(pid, "State"), "stop") {
+				if name := harness.Proc(pid, "Name"); name != "shim-keeper" && name != "shim-reaper" && !strings.ContainsAny(harness.Proc(pid, "State")+" ", "D") && !strings.Contains(harness.Proc(pid, "State"), "stop") {
 					running++
 				}
 			}

@@ -74,6 +74,7 @@ write = ["out"]
 offline = %t`, harness.Fake(t), network == "offline"))
 			require.Empty(t, b.Must(slices.Concat(prefix, inherit, applying(b, mode, tf))...).Stderr)
 			require.Equal(t, "terraform\ngiven variable, given file, set value, C\n"+network, probed(b, "found"))
+			require.FileExists(t, b.Path("out/moved"))
 			b.Must("rm", "out/soft", "out/moved")
 		}
 

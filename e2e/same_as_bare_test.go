@@ -205,3 +205,17 @@ func TestATunnelClosesWhereInitReapsNothing(t *testing.T) {
 		require.Equal(t, "closed\n", b.Must(append(container, host...)...).Stdout)
 	}
 }
+
+func TestATmpdirOf90BytesIsShortenedOnlyWherePackerMayRun(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 90)
+	seen := func(name string) string {
+		return b.Must(b.Shim(nil, b.Script(name, `printf %s "$TMPDIR"`))...).Stdout
+	}
+	alias := seen("packer")
+	require.Regexp(t, `^/tmp/plugin-shim-\d+/\w{16}/$`, alias)
+	require.Equal(t, alias, seen("make"))
+	require.NoError(t, os.Remove(strings.TrimSuffix(alias, "/")))
+	require.Equal(t, b.Tmp, seen("terraform"))
+	require.DirExists(t, alias, "a saved plan may name it")
+}

@@ -185,7 +185,22 @@ func TestDoctorsAdviceOnTmpdirFitsTheMachine(t *testing.T) {
 	require.Contains(t, missing.environment("TMPDIR").Detail, b.Path("new")+" does not exist")
 	require.Contains(t, missing.environment("short directory").Detail, "once shim run has created it")
 
-	b.Script("other/tofu", "")
-	b.Setenv("PATH=" + b.Path("other") + ":" + linkDir(b, "links", harness.Shim(t)) + ":/usr/bin:/bin")
+	path := linkDir(b, "links", harness.Shim(t)) + ":/usr/bin:/bin"
+	b.Setenv("PATH=" + path)
 	require.Equal(t, "ok", doctor(b, 0).environment("TMPDIR").Status)
+	b.Script("other/tofu", "")
+	b.Setenv("PATH=" + b.Path("other") + ":" + path)
+	require.Equal(t, "ok", doctor(b, 0).environment("TMPDIR").Status)
+}
+
+func TestDoctorTellsTwinsApartAndWarnsOfFIPSInTheirRows(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	var twins []string
+	for _, dir := range []string{"a", "b"} {
+		twins = append(twins, b.Script(dir+"/terraform-provider-x", "exec "+harness.Fake(t)))
+	}
+	require.Contains(t, b.Must(harness.Shim(t), "doctor", twins[0], twins[1]).Stdout, "at "+twins[1])
+	b.Setenv("GODEBUG=fips140=only")
+	require.Contains(t, doctor(b, 0, twins[0]).Plugins[0].Detail, "may refuse its host")
 }
