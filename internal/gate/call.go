@@ -2,6 +2,7 @@ package gate
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // call is a system call that waits for an answer. It starts with struct seccomp_notif.
@@ -97,20 +100,17 @@ func (c *call) read() (*request, error) {
 	} else if _, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", new(int64), &r.flags); err != nil {
 		return nil, unix.EACCES
 	}
-	var buffer [unix.SizeofSockaddrAny + 16]byte // struct sockaddr_storage
+	const maxAddress = 128 // struct sockaddr_storage
 	if r.protocol == "" {
 		return nil, unix.ENOTSOCK
-	} else if size < 2 || size > len(buffer) {
+	} else if size < 2 || size > maxAddress {
 		return nil, unix.EINVAL
 	}
-	local := unix.Iovec{Base: &buffer[0]}
-	local.SetLen(size)
-	n, err := unix.ProcessVMReadv(int(c.tid), []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(c.args[1]), Len: size}}, 0)
-	if err != nil {
-		return nil, err
-	} else if n != size || !c.waiting() {
-		return nil, unix.EFAULT
+	memory := tracee.MemoryOf(int(c.tid))
+	address := memory.Bytes(c.args[1], size)
+	if memory.Err != nil || !c.waiting() {
+		return nil, errors.Join(memory.Err, unix.EFAULT)
 	}
-	r.family, r.address = binary.NativeEndian.Uint16(buffer[:]), buffer[2:size]
+	r.family, r.address = binary.NativeEndian.Uint16(address), address[2:]
 	return r, nil
 }

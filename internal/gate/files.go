@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/paths"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 func (g *gate) connectUnix(r *request) error {
@@ -23,7 +23,7 @@ func (g *gate) connectUnix(r *request) error {
 		return g.judge("@"+unix.ByteSliceToString(r.address[1:]), r.observed)
 	}
 	// The descriptor pins the file, whatever becomes of its name.
-	file, err := unix.Open(r.pathForUs(unix.ByteSliceToString(r.address)), unix.O_PATH|unix.O_CLOEXEC, 0)
+	file, err := unix.Open(tracee.View(int(r.tid), unix.ByteSliceToString(r.address)), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
@@ -35,21 +35,11 @@ func (g *gate) connectUnix(r *request) error {
 	return r.replace(unix.AF_UNIX, unix.SOCK_STREAM, func(fd int) error { return r.dial(fd, &unix.SockaddrUnix{Name: pinned}) })
 }
 
-// pathForUs returns a name by which this process reaches the caller's path.
-func (r *request) pathForUs(path string) string {
-	if rest, ok := strings.CutPrefix(path, "/proc/self/"); ok {
-		return fmt.Sprintf("/proc/%d/%s", r.tid, rest)
-	} else if filepath.IsAbs(path) {
-		return fmt.Sprintf("/proc/%d/root%s", r.tid, path)
-	}
-	return fmt.Sprintf("/proc/%d/cwd/%s", r.tid, path)
-}
-
 func (g *gate) judgeFile(r *request, pinned string) error {
 	path, _ := os.Readlink(pinned)
 	if info, err := os.Stat(pinned); err != nil || info.Mode().Type() != os.ModeSocket {
 		return unix.ECONNREFUSED
-	} else if !inspect.SameFile(r.pathForUs(path), pinned) {
+	} else if !inspect.SameFile(tracee.View(int(r.tid), path), pinned) {
 		return g.judge(path, r.observed) // it has that path in another mount namespace, such as another plugin's
 	}
 	listed := r.observed || g.Lists.Allows(path) && g.MaySocket(path)

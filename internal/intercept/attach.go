@@ -9,6 +9,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/finding"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // Supported returns why nothing can be traced with this processor or kernel, or nil.
@@ -56,8 +57,7 @@ func Trace(root int, cfg Config, attached func(Refusal)) error {
 }
 
 func seize(pid int, exitKill bool) syscall.Errno {
-	options := unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC |
-		unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK
+	options := tracee.Follow
 	if pid == 1 {
 		// The tracer dies with the pid namespace, before it could see the end.
 		options |= unix.PTRACE_O_TRACEEXIT
@@ -65,11 +65,5 @@ func seize(pid int, exitKill bool) syscall.Errno {
 	if exitKill {
 		options |= unix.PTRACE_O_EXITKILL
 	}
-	return ptrace(unix.PTRACE_SEIZE, pid, uintptr(options))
-}
-
-// ptrace makes a request that takes no pointer.
-func ptrace(request, tid int, data uintptr) syscall.Errno {
-	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0)
-	return errno
+	return tracee.Do(unix.PTRACE_SEIZE, pid, uintptr(options))
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // A launch is redirected by changing the arguments of its execve. The new ones
@@ -31,7 +33,7 @@ func (tr *tracer) redirect(t *task, r registers, e Exec, v Verdict) {
 	// call writes the new arguments and has t call execve with them.
 	call := func(at uint64, set func(tid int, number uint64, args ...uint64) error) error {
 		data, args := v.Redirect.encode(at, e.envp)
-		if err := t.write(at, data); err != nil {
+		if err := tracee.Write(t.tid, at, data); err != nil {
 			return err
 		}
 		return set(t.tid, unix.SYS_EXECVE, args[:]...)

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // architecture is how a kind of processor makes system calls. Each register is given
@@ -69,8 +71,7 @@ func (r registers) write(tid int, args []uint64) error {
 func registerSet(request, tid, set int, data unsafe.Pointer, size int) (int, error) {
 	iov := unix.Iovec{Base: (*byte)(data)}
 	iov.SetLen(size)
-	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), uintptr(set), uintptr(unsafe.Pointer(&iov)), 0, 0)
-	if errno != 0 {
+	if errno := tracee.Exchange(request, tid, uintptr(set), &iov); errno != 0 {
 		return 0, errno
 	}
 	return int(iov.Len), nil

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // Nearly all the system calls between a fork and its execve are one loop that
@@ -27,10 +29,8 @@ func (t *task) skipLoop(r *registers) {
 		site = 0
 	}
 	if site != 0 && site == t.sigactionSite {
-		maskSaved := t.request(unix.PTRACE_GETSIGMASK, unsafe.Sizeof(t.mask), unsafe.Pointer(&t.mask))
-		on := dispatchConfig{mode: unix.PR_SYS_DISPATCH_ON, offset: site, length: 1}
-		if maskSaved {
-			t.skipping = t.request(unix.PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, unsafe.Sizeof(on), unsafe.Pointer(&on))
+		if errno := tracee.Exchange(unix.PTRACE_GETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask); errno == 0 {
+			t.skipping = t.dispatch(dispatchConfig{mode: unix.PR_SYS_DISPATCH_ON, offset: site, length: 1}) == 0
 		}
 	}
 	t.sigactionSite = site
@@ -38,9 +38,8 @@ func (t *task) skipLoop(r *registers) {
 
 // endSkip is called at the SIGSYS that ends the loop.
 func (t *task) endSkip() {
-	var off dispatchConfig
-	t.request(unix.PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, unsafe.Sizeof(off), unsafe.Pointer(&off))
-	t.request(unix.PTRACE_SETSIGMASK, unsafe.Sizeof(t.mask), unsafe.Pointer(&t.mask)) // the kernel unblocked the signal to send it
+	_ = t.dispatch(dispatchConfig{})
+	_ = tracee.Exchange(unix.PTRACE_SETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask) // the kernel unblocked the signal to send it
 	if r, err := readRegisters(t.tid); err == nil {
 		_ = r.again(t.tid, r.number())
 	}
@@ -48,8 +47,6 @@ func (t *task) endSkip() {
 	t.resume(0)
 }
 
-// request makes a ptrace request that takes a pointer, and reports whether it worked.
-func (t *task) request(request int, size uintptr, data unsafe.Pointer) bool {
-	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(t.tid), size, uintptr(data), 0, 0)
-	return errno == 0
+func (t *task) dispatch(c dispatchConfig) unix.Errno {
+	return tracee.Exchange(unix.PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, t.tid, unsafe.Sizeof(c), &c)
 }

@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // A process has one tracer, so a `shim run` below another asks that one to let
@@ -53,7 +55,7 @@ func TakeOver() []string {
 
 // signalInfo describes the signal at which t has stopped.
 func (t *task) signalInfo() (info siginfo) {
-	t.request(unix.PTRACE_GETSIGINFO, 0, unsafe.Pointer(&info))
+	_ = tracee.Exchange(unix.PTRACE_GETSIGINFO, t.tid, 0, &info)
 	return info
 }
 
@@ -66,7 +68,7 @@ func (t *task) asksToTakeOver() bool {
 func (tr *tracer) handOver(t *task) {
 	entries := []byte(strings.Join(tr.HandOver(t.pid == tr.root), "\x00") + "\x00\x00")
 	if len(entries) <= len(inherited) {
-		if err := t.write(t.signalInfo().value, entries); err == nil {
+		if err := tracee.Write(t.tid, t.signalInfo().value, entries); err == nil {
 			tr.detach(t)
 			return
 		}

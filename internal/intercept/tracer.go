@@ -9,6 +9,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/finding"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // image is the program of one process, shared by its threads.
@@ -64,8 +65,6 @@ const (
 	cldTrapped = 4
 )
 
-const syscallStop = unix.SIGTRAP | 0x80
-
 // peek waits for an event, and leaves it in place: once the root is reaped, its
 // parent may go on.
 func peek(flags uintptr) (info siginfo, errno syscall.Errno) {
@@ -84,7 +83,7 @@ func (tr *tracer) run() error {
 			return nil // nothing is traced any more
 		case errno != 0:
 			return diagnose.CantWait(errno)
-		case t != nil && info.code == cldTrapped && code == int(syscallStop):
+		case t != nil && info.code == cldTrapped && code == int(tracee.SyscallStop):
 			tr.atSyscall(t) // resuming it clears the event, so most stops cost one wait
 			continue
 		case tid == tr.root && info.code == cldExited:
@@ -136,7 +135,7 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 			exit, _ := unix.PtraceGetEventMsg(tid)
 			tr.end(finding.ExitStatus(syscall.WaitStatus(exit)))
 		}
-		_ = ptrace(unix.PTRACE_CONT, tid, 0) // even if its clone event has not arrived
+		_ = tracee.Do(unix.PTRACE_CONT, tid, 0) // even if its clone event has not arrived
 		return
 	case t == nil:
 		tr.early[tid] = status
@@ -146,10 +145,10 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		return
 	}
 	switch sig := status.StopSignal(); {
-	case sig == syscallStop:
+	case sig == tracee.SyscallStop:
 		tr.atSyscall(t)
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:
-		_ = ptrace(unix.PTRACE_LISTEN, tid, 0) // job control: it stays stopped until SIGCONT
+		_ = tracee.Do(unix.PTRACE_LISTEN, tid, 0) // job control: it stays stopped until SIGCONT
 	case event == unix.PTRACE_EVENT_CLONE, event == unix.PTRACE_EVENT_FORK, event == unix.PTRACE_EVENT_VFORK:
 		tr.born(t, event)
 	case event == unix.PTRACE_EVENT_EXEC:
@@ -170,7 +169,7 @@ func (t *task) resume(sig unix.Signal) {
 	if t.steps != 0 && !t.skipping || t.pending != nil {
 		request = unix.PTRACE_SYSCALL
 	}
-	_ = ptrace(request, t.tid, uintptr(sig))
+	_ = tracee.Do(request, t.tid, uintptr(sig))
 }
 
 func (tr *tracer) born(parent *task, event int) {
@@ -220,7 +219,7 @@ func (tr *tracer) adoptEarly() {
 func (tr *tracer) detach(t *task) {
 	tr.pins.unpin(t)
 	// A tracee that is being killed can't be detached, and has yet to be reaped.
-	if errno := ptrace(unix.PTRACE_DETACH, t.tid, 0); errno == 0 {
+	if errno := tracee.Do(unix.PTRACE_DETACH, t.tid, 0); errno == 0 {
 		tr.forget(t.tid)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/confine"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // action is what a system call does with a path.
@@ -85,6 +86,6 @@ type syscallInfo struct {
 }
 
 func readSyscallInfo(tid int) (info syscallInfo, ok bool) {
-	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(tid), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
+	errno := tracee.Exchange(unix.PTRACE_GET_SYSCALL_INFO, tid, unsafe.Sizeof(info), &info)
 	return info, errno == 0
 }

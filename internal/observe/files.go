@@ -1,7 +1,6 @@
 package observe
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -16,6 +15,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/denial"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/paths"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // attempt is a call that a thread has entered.
@@ -51,7 +51,7 @@ func (a attempt) describe(tid int) (uses []use) {
 		case opens:
 			uses = f.opened(a.args[i+1])
 		case opensHow:
-			uses = f.opened(binary.NativeEndian.Uint64(readMemory(tid, a.args[i+1], 8)))
+			uses = f.opened(tracee.MemoryOf(tid).Word(a.args[i+1]))
 		case creates:
 			uses = f.opened(unix.O_WRONLY | unix.O_CREAT)
 		case changes, connects:
@@ -89,35 +89,23 @@ func (a attempt) path(tid, argument int) string {
 	if a.action != binds && a.action != connects {
 		return readPath(tid, a.args[argument])
 	}
-	address := readMemory(tid, a.args[argument], 2+unix.SizeofSockaddrUnix)
+	address := tracee.MemoryOf(tid).Bytes(a.args[argument], int(max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix))))
 	if binary.NativeEndian.Uint16(address) != unix.AF_UNIX {
 		return ""
 	}
-	return unix.ByteSliceToString(address[2:max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix))])
+	return unix.ByteSliceToString(address[2:])
 }
 
 // unreadable stands for a path in a process that has closed its memory to tracers.
 const unreadable = "/(a path that the process hides)"
 
-// readPath reads a short piece first, as most paths are short.
 func readPath(tid int, at uint64) string {
-	for _, size := range []int{256, unix.PathMax} {
-		if path, _, isWhole := bytes.Cut(readMemory(tid, at, size), []byte{0}); isWhole {
-			return string(path)
-		}
+	memory := tracee.MemoryOf(tid)
+	path := memory.Text(at)
+	if errors.Is(memory.Err, unix.EPERM) {
+		return unreadable
 	}
-	return ""
-}
-
-// readMemory returns zeros for what is not mapped.
-func readMemory(tid int, at uint64, size int) []byte {
-	data := make([]byte, size)
-	local := unix.Iovec{Base: &data[0]}
-	local.SetLen(size)
-	if _, err := unix.ProcessVMReadv(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(at), Len: size}}, 0); errors.Is(err, unix.EPERM) {
-		copy(data, unreadable)
-	}
-	return data
+	return path
 }
 
 // file is a path that a thread has named.
@@ -129,19 +117,16 @@ type file struct {
 }
 
 func locate(tid int, dir int32, path string) (f file) {
-	proc := fmt.Sprint("/proc/", tid)
-	f.asked, f.view = filepath.Clean(path), proc+"/root"+path
+	f.asked, f.view = filepath.Clean(path), tracee.View(tid, path)
 	switch {
 	case path == "" && dir == unix.AT_FDCWD:
 		return file{}
 	case path == unreadable:
 		return file{asked: path, real: path}
-	case strings.HasPrefix(path, "/proc/self/"), strings.HasPrefix(path, "/dev/fd/"):
-		f.view = proc + strings.TrimPrefix(strings.TrimPrefix(path, "/proc/self"), "/dev")
 	case !filepath.IsAbs(path):
-		start := proc + "/cwd"
+		start := tracee.Dir(tid) + "/cwd"
 		if dir != unix.AT_FDCWD {
-			start = fmt.Sprint(proc, "/fd/", dir)
+			start = fmt.Sprint(tracee.Dir(tid), "/fd/", dir)
 		}
 		name, _ := os.Readlink(start)
 		f.asked, f.view, f.relative = filepath.Join(name, path), strings.TrimSuffix(start+"/"+path, "/"), dir == unix.AT_FDCWD

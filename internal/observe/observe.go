@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/denial"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // Tracer traces one plugin. All its methods must be called on one thread. If that
@@ -34,11 +35,9 @@ type Tracer struct {
 }
 
 // Seize starts tracing the first thread of a process.
-func (t *Tracer) Seize(pid int) error {
-	const options = unix.PTRACE_O_EXITKILL | unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACESECCOMP |
-		unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK
+func (t *Tracer) Seize(pid int) unix.Errno {
 	t.root, t.pending, t.searched = pid, map[int]attempt{}, map[int]bool{}
-	return ptrace(unix.PTRACE_SEIZE, pid, options)
+	return tracee.Do(unix.PTRACE_SEIZE, pid, tracee.Follow|unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESECCOMP)
 }
 
 // Run returns when the last traced process has ended.
@@ -71,7 +70,7 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 	switch sig, event := status.StopSignal(), int(status>>16); {
 	case event == unix.PTRACE_EVENT_SECCOMP:
 		resume = t.entered(tid)
-	case sig == unix.SIGTRAP|0x80:
+	case sig == tracee.SyscallStop:
 		if info, ok := readSyscallInfo(tid); ok {
 			t.returned(tid, t.pending[tid], int(info.number))
 		}
@@ -85,7 +84,7 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 	case event == 0:
 		deliver = sig
 	}
-	_ = ptrace(resume, tid, uintptr(deliver))
+	_ = tracee.Do(resume, tid, uintptr(deliver))
 }
 
 // entered returns how to resume the thread.
@@ -126,11 +125,4 @@ func (t *Tracer) returned(tid int, a attempt, result int) {
 	if !refused && a.paths != nil && a.action == opens && len(t.Variables) > 0 {
 		t.findVariables(tid, script(tid, readPath(tid, a.args[a.paths[0]]), result))
 	}
-}
-
-func ptrace(request, tid int, data uintptr) error {
-	if _, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
 }

@@ -46,7 +46,7 @@ func trace(t *testing.T, dir, script string) (seen []string) {
 			}
 		}
 	}
-	require.NoError(t, tracer.Seize(cmd.Process.Pid))
+	require.Zero(t, tracer.Seize(cmd.Process.Pid))
 	require.NoError(t, stdin.Close())
 	require.NoError(t, tracer.Run())
 	return slices.Compact(seen)

@@ -93,11 +93,11 @@ func wanted(w *denial.Watch) []string {
 func attach(tracer *observe.Tracer, pid int, book *book) supervisor.Answer {
 	why := &finding.Finding{Cause: "that needs a /proc of this pid namespace"}
 	if inspect.ProcWorks() {
-		err := tracer.Seize(pid)
-		if err == nil {
+		errno := tracer.Seize(pid)
+		if errno == 0 {
 			return supervisor.Answer{Traced: true}
 		}
-		why = diagnose.NoPtrace(inspect.System(), err)
+		why = diagnose.NoPtrace(inspect.System(), errno)
 	}
 	if book.Has(func(l denial.Layer) bool { return l.Gated || l.Denials == config.Stop }) {
 		why.Cause = `connect and denials = "stop" have to trace it, and ` + why.Cause

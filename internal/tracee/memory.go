@@ -1,0 +1,101 @@
+package tracee
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// WordSize is the size of a pointer in a 64-bit process.
+const WordSize = 8
+
+const (
+	// blockSize divides every page size, so a block is mapped whole or not at all.
+	blockSize = 4096
+	// execve accepts no longer list, and no longer string.
+	maxList, maxText = 1 << 20, 4 << 20
+)
+
+// Memory reads that of a thread which stands still. It needs no /proc. It reads each
+// address once, so what it returns does not change. After an error it returns zeros.
+type Memory struct {
+	Err error
+
+	tid    int
+	blocks map[uint64][]byte // those that have been read, by address
+}
+
+// MemoryOf returns a thread's Memory.
+func MemoryOf(tid int) *Memory { return &Memory{tid: tid, blocks: map[uint64][]byte{}} }
+
+// From returns the bytes from an address to the end of its block.
+func (m *Memory) From(at uint64) []byte {
+	start := at &^ (blockSize - 1)
+	if m.blocks[start] == nil && m.Err == nil {
+		m.blocks[start] = make([]byte, blockSize)
+		m.Err = transfer(m.tid, start, m.blocks[start], unix.ProcessVMReadv, unix.PtracePeekData)
+	}
+	if m.Err != nil {
+		return make([]byte, WordSize)
+	}
+	return m.blocks[start][at-start:]
+}
+
+// Write changes the memory of a stopped tracee.
+func Write(tid int, at uint64, data []byte) error {
+	return transfer(tid, at, data, unix.ProcessVMWritev, unix.PtracePokeData)
+}
+
+// transfer copies data in one call, or else word by word, as a seccomp profile may allow only ptrace.
+func transfer(tid int, at uint64, data []byte,
+	whole func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), byWords func(int, uintptr, []byte) (int, error),
+) error {
+	local := unix.Iovec{Base: &data[0]}
+	local.SetLen(len(data))
+	n, wholeErr := whole(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(at), Len: len(data)}}, 0)
+	if n == len(data) {
+		return nil
+	}
+	if _, err := byWords(tid, uintptr(at), data); err != nil {
+		return errors.Join(wholeErr, err)
+	}
+	return nil
+}
+
+// Bytes reads size bytes.
+func (m *Memory) Bytes(at uint64, size int) []byte {
+	data := make([]byte, size)
+	for n := 0; n < size; {
+		n += copy(data[n:], m.From(at+uint64(n)))
+	}
+	return data
+}
+
+// Word reads a pointer.
+func (m *Memory) Word(at uint64) uint64 { return binary.NativeEndian.Uint64(m.Bytes(at, WordSize)) }
+
+// Text reads a C string.
+func (m *Memory) Text(at uint64) string {
+	var text strings.Builder
+	for ended := false; !ended && text.Len() < maxText; {
+		var part []byte
+		part, _, ended = bytes.Cut(m.From(at+uint64(text.Len())), []byte{0})
+		text.Write(part)
+	}
+	return text.String()
+}
+
+// Pointers reads a list that ends with a null pointer.
+func (m *Memory) Pointers(at uint64) (list []uint64) {
+	for ; at != 0 && len(list) < maxList; at += WordSize {
+		pointer := m.Word(at)
+		if pointer == 0 {
+			break
+		}
+		list = append(list, pointer)
+	}
+	return list
+}

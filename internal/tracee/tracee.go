@@ -1,0 +1,51 @@
+// Package tracee looks into another process: it makes ptrace requests, reads and writes
+// its memory, and finds the files that it names. The watcher's tracer, the
+// supervisor's tracer and the gate all use it.
+package tracee
+
+import (
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Follow holds the options with which a tracer keeps sight of all that a process starts.
+const Follow = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK
+
+// SyscallStop is the signal that a thread shows when it enters or leaves a system call.
+const SyscallStop = unix.SIGTRAP | 0x80
+
+// Do makes a ptrace request that takes no pointer.
+func Do(request, tid int, data uintptr) syscall.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0)
+	return errno
+}
+
+// Exchange makes a ptrace request that reads or fills data.
+func Exchange[T any](request, tid int, address uintptr, data *T) syscall.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), address, uintptr(unsafe.Pointer(data)), 0, 0)
+	return errno
+}
+
+// Dir is a thread's directory in /proc.
+func Dir(tid int) string { return "/proc/" + strconv.Itoa(tid) }
+
+// View returns the name by which this process finds what a thread calls path.
+func View(tid int, path string) string {
+	switch {
+	case IsOwnPath(path):
+		return Dir(tid) + strings.TrimPrefix(strings.TrimPrefix(path, "/proc/self"), "/dev")
+	case filepath.IsAbs(path):
+		return Dir(tid) + "/root" + path
+	}
+	return Dir(tid) + "/cwd/" + path
+}
+
+// IsOwnPath reports whether path means something else to each process.
+func IsOwnPath(path string) bool {
+	return strings.HasPrefix(path, "/proc/self/") || strings.HasPrefix(path, "/dev/fd/")
+}
