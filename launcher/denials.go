@@ -1,6 +1,16 @@
 package launcher
 
-import "github.com/plugin-shim/plugin-shim/internal/denial"
+import (
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/plugin-shim/plugin-shim/internal/denial"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/supervisor"
+)
+
+// This file connects a launch to its supervisor, which serves denials, connect and the audit.
 
 // Denial is something that a policy with the key denials or connect kept from a plugin.
 type Denial struct {
@@ -25,4 +35,35 @@ func (p *Plugin) Denials() (denials []Denial) {
 
 func publicDenial(d denial.Denial) Denial {
 	return Denial{Kind: string(d.Kind), What: d.What, Count: d.Count, Line: d.Line()}
+}
+
+func (p *Plugin) startSupervisor() (err error) {
+	w := *p.d.Watch
+	w.OwnDir, w.Programs = p.ownDir(), nil
+	for _, program := range append(p.d.Watch.Programs, p.d.Shim) {
+		file, _ := inspect.RealPath(inspect.InDir(w.Dir, program))
+		w.Programs = append(w.Programs, file)
+	}
+	if w.HostDir != "" {
+		w.HostDir, _ = inspect.RealPath(w.HostDir)
+	}
+	p.supervisor, err = supervisor.Start(p.d.Shim, &w, p.d.LeavesWatcher, p.hearSupervisor)
+	return err
+}
+
+func (p *Plugin) hearSupervisor(e supervisor.Event) {
+	if e.Warning != nil {
+		p.warn(e.Warning)
+	}
+	for _, d := range e.Denials {
+		switch text := denial.Text([]denial.Denial{d}); {
+		case p.opts.OnDenial != nil:
+			p.opts.OnDenial(publicDenial(d))
+		case e.Listed && p.d.Watcher != "" || p.d.Log == hclog.Off:
+		case p.d.Host != 0: // print it now, as a host may kill a wrapper at any time
+			p.writeStderr([]byte(text))
+		default:
+			p.opts.Logger.Warn(strings.TrimSpace(text))
+		}
+	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/notice"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sock"
 	"github.com/plugin-shim/plugin-shim/relay"
@@ -139,9 +140,9 @@ func (p *Plugin) startRelay(e *endpoint, transport string) error {
 		Dedicated:     p.opts.Dedicated,
 		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:       e.connect,
-		BeforeRequest: func() { p.restoreTmp(); p.expectAnswer() },
-		Greeting:      p.checkGreeting,
-		Progress:      p.recordRelayed,
+		BeforeRequest: func() { p.restoreTmp(); p.witness.Asked() },
+		Greeting:      func(start []byte) { p.record(notice.Usage{Failed: p.witness.Answered(start)}) },
+		Progress:      func(s relay.Stats) { p.record(notice.Usage{RelayedBytes: s.Spliced + s.Copied}) },
 		ServerClosed:  func() { p.awaitExplanation(int(e.server.Load())) },
 		Trouble:       func(err error) { p.opts.Logger.Warn("relay: " + err.Error()) },
 	})

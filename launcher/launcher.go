@@ -8,7 +8,7 @@
 // Inside `shim run`, that run's isolation applies as well as [Options].
 //
 // `shim wrap` is a thin caller of Start. To follow a launch, read Start and then
-// life.go. Confinement, denials, the report and diagnosis are in leaves.go.
+// life.go. Only isolation.go and denials.go are about a policy.
 package launcher
 
 import (
@@ -56,9 +56,7 @@ type Plugin struct {
 	began    time.Time
 	watcher  notice.Line
 
-	// These belong to leaves.go:
 	witness    *diagnose.Witness
-	unanswered *time.Timer
 	supervisor *supervisor.Supervisor // nil if it has none
 
 	stdout, stderr *pump // stderr is nil if the plugin has the caller's own
@@ -171,10 +169,14 @@ func (p *Plugin) name() string { return filepath.Base(p.d.File) }
 
 // notify shows the user what the host won't show. The watcher has the user's stderr.
 func (p *Plugin) notify(err error) {
-	if p.opts.Notify != nil {
+	switch cause, _, _ := finding.Split(err); {
+	case p.opts.Notify != nil:
 		p.opts.Notify(public(err))
-	} else if p.d.Log != hclog.Off {
-		p.say(notice.Notice{Text: finding.Render(err), Once: true, Launch: p.d.Number, OutOfMemory: errors.Is(err, finding.ErrOutOfMemory)}, hclog.Error, err)
+	case p.d.Log == hclog.Off:
+	case errors.Is(err, finding.ErrOutOfMemory):
+		p.say(notice.Notice{OutOfMemory: cause, Launch: p.d.Number}, hclog.Error, err)
+	default:
+		p.say(notice.Notice{Text: finding.Render(err), Once: true}, hclog.Error, err)
 	}
 }
 
@@ -188,5 +190,13 @@ func (p *Plugin) warn(err error) {
 func (p *Plugin) say(n notice.Notice, level hclog.Level, what error) {
 	if err := notice.Send(p.d.Watcher, n); err != nil {
 		p.opts.Logger.Log(level, what.Error())
+	}
+}
+
+// record sends figures for the report to the watcher as they become known, since a host
+// may kill a wrapper at any time.
+func (p *Plugin) record(figures notice.Usage) {
+	if p.d.Counting {
+		p.watcher.Post(notice.Notice{Usage: &figures})
 	}
 }

@@ -39,6 +39,7 @@ func (p *Plugin) live() {
 	}
 	p.awaitHost(await.Background(func() { p.stdout.flush(); p.stderr.flush() }))
 	endpoint := p.finalEndpoint()
+	p.witness.StopWaiting()
 	p.settleStatus()
 	close(p.explained)
 
@@ -72,17 +73,12 @@ func (p *Plugin) childMayServe() bool {
 
 // awaitHandshake returns when there is a handshake or will be none.
 func (p *Plugin) awaitHandshake() {
-	warning, exited := time.After(p.d.Handshake.Patience), p.process.Exited
-	for {
+	for exited := p.process.Exited; ; {
 		select {
 		case <-p.announced:
 			return
 		case <-p.abandoned:
 			return
-		case <-warning:
-			if !p.d.Handshake.None {
-				p.explainSilence()
-			}
 		case <-exited:
 			if p.process.Status != 0 || p.d.Handshake.None {
 				return
@@ -112,7 +108,7 @@ func (p *Plugin) awaitHost(c <-chan struct{}) {
 
 // settleStatus sets the status, and says what went wrong if anything did.
 func (p *Plugin) settleStatus() {
-	status, stopped := p.process.Status, p.supervisorsFailure()
+	status, stopped := p.process.Status, p.supervisor.Wait()
 	if stopped != nil && await.Closed(p.announced) {
 		p.notify(stopped)
 	}
@@ -127,13 +123,17 @@ func (p *Plugin) settleStatus() {
 		if status == 0 || status.Signaled() && p.wasAskedFor(status.Signal()) {
 			return
 		}
-		p.explainCrash(status)
+		// An exit with a status is worth a word only if it fails a request, and was not asked for.
+		wasInUse := p.endpoint.server.Load() != 0 || p.d.Watcher != ""
+		if status.Signaled() || wasInUse && p.signalled.Load() == 0 {
+			p.witness.Crashed(status)
+		}
 	case p.d.Handshake.None && status == 0:
 		return
 	case p.tmp.unusable != nil && !status.Signaled():
 		p.failure, p.status = p.tmp.unusable, finding.StatusFailed
 	default:
-		p.failure = p.explainEarlyEnd(status)
+		p.failure = p.witness.EndedEarly(status)
 	}
 	p.record(notice.Usage{Failed: true})
 }

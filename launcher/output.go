@@ -19,7 +19,7 @@ func (p *Plugin) takeStderr(chunk []byte) {
 	if len(chunk) == 0 {
 		return
 	}
-	p.overhear(chunk, true)
+	p.witness.Hear(chunk, true)
 	p.writeStderr(chunk)
 }
 
@@ -46,7 +46,7 @@ func (p *Plugin) takeStdout(chunk []byte) {
 		if (result.Line != nil || len(chunk) == 0) && !bytes.HasSuffix(noise, []byte("\n")) {
 			noise = append(bytes.Clone(noise), '\n') // keep the next log line whole
 		}
-		p.overhear(noise, false)
+		p.witness.Hear(noise, false)
 		p.writeStderr(noise)
 	}
 	if result.Line == nil {
@@ -71,7 +71,10 @@ func addressExists(line handshake.Line) bool {
 // announce passes on the handshake, with the address that the host is to dial, and
 // the output that followed it.
 func (p *Plugin) announce(line handshake.Line, rest []byte) (err error) {
-	if err := p.checkHandshake(line); err != nil {
+	if err := p.witness.Announced(line); err != nil {
+		return err
+	}
+	if err := p.checkAddress(line); err != nil {
 		return err
 	}
 	p.mu.Lock()

@@ -12,15 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/child"
+	"github.com/plugin-shim/plugin-shim/internal/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/keeper"
 	"github.com/plugin-shim/plugin-shim/internal/notice"
 	"github.com/plugin-shim/plugin-shim/internal/policy"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
-	"github.com/plugin-shim/plugin-shim/netns"
 )
 
 // spawn starts the process and connects its output.
@@ -67,9 +66,13 @@ func (p *Plugin) spawn(cmd *exec.Cmd) (err error) {
 		attr.Files = append(attr.Files, f.Fd())
 	}
 	p.opts.Logger.Debug("starting the plugin", "path", p.d.Path, "offline", p.d.Offline, "tmpfs", p.d.Tmp == policy.Tmpfs, "confined", len(p.d.Confine) > 0)
-	err = whileBusy(func() error { return p.startProcess(attr) })
-	p.beginWitness(cmd.Dir) // only now, so that the plugin does not wait for it
-	return p.explainExec(err, cmd.Dir)
+	if err := whileBusy(func() error { return p.startProcess(attr) }); err != nil {
+		return err
+	}
+	p.witness = diagnose.Follow(diagnose.Plugin{
+		File: inspect.InDir(cmd.Dir, p.d.File), Through: p.d.Through, Pid: p.process.Pid, Expected: p.d.Handshake, Tell: p.notify,
+	})
+	return nil
 }
 
 // busyPatience is how long to wait for an init that is writing the plugin's file.
@@ -83,73 +86,13 @@ func whileBusy(start func() error) error {
 	}
 }
 
-// startProcess returns an *os.PathError of the operation "exec" if the kernel refuses
-// the plugin's own file.
 func (p *Plugin) startProcess(attr *syscall.ProcAttr) (err error) {
-	if !p.d.Isolated() {
-		p.process, err = child.Start(p.d.Path, p.d.Args, attr, p.planKeeper())
-		if err != nil {
-			return &os.PathError{Op: "exec", Path: p.d.Path, Err: err}
-		}
-		return nil
+	if p.d.Isolated() {
+		return p.startIsolated(attr)
 	}
-	err = p.startIsolated(attr)
-	if err == nil {
-		return nil
-	}
-	if stopped := p.supervisorsFailure(); errors.Is(stopped, finding.ErrDenied) {
-		return stopped
-	} else if execErrno(err) != nil {
-		return err
-	}
-	cause, remedy, _ := finding.Split(err)
-	return &finding.Finding{
-		Kind:  errors.Join(finding.ErrNotIsolated, err),
-		Cause: p.name() + " was not started, as it can't be isolated: " + cause, Remedy: remedy,
-	}
-}
-
-func (p *Plugin) startIsolated(attr *syscall.ProcAttr) error {
-	if err := p.createDirs(); err != nil {
-		return err
-	}
-	attachment, err := p.startSupervisor()
+	p.process, err = child.Start(p.d.Path, p.d.Args, attr, p.planKeeper())
 	if err != nil {
-		return err
-	} else if attachment != nil {
-		defer func() { _ = unix.Close(attachment.FD) }()
-	}
-	err = p.startHelper(attr, attachment, false)
-	if errors.Is(err, netns.ErrRefused) && p.d.Tmp != policy.Tmpfs { // only a tmpfs can't do without a namespace
-		p.opts.Logger.Debug("taking the plugin offline with seccomp, without a loopback", "reason", err)
-		err = p.startHelper(attr, attachment, true)
-	}
-	return err
-}
-
-// startHelper starts the plugin through the helper. With unixOnly, a filter takes
-// the place of the network namespace.
-func (p *Plugin) startHelper(attr *syscall.ProcAttr, attachment *supervisor.Attachment, unixOnly bool) error {
-	keeper := p.planKeeper()
-	limits, release := p.confinement(keeper, unixOnly)
-	defer release()
-	forkExec := func(path string, argv []string, attr *syscall.ProcAttr) (pid int, err error) {
-		p.process, err = child.Start(path, argv, attr, keeper)
-		return p.process.Pid, err
-	}
-	cfg := netns.Config{Helper: p.d.Shim, Offline: p.d.Offline && !unixOnly, Tmpfs: p.d.Tmp == policy.Tmpfs, Limits: limits, Supervisor: attachment}
-	started, err := netns.StartWith(forkExec, cfg, p.d.Path, p.d.Args, attr)
-	if err != nil && started.Pid != 0 {
-		p.process.Abort()
-	}
-	p.tmp.sockets = cmp.Or(started.TmpDir, p.tmp.sockets)
-	return err
-}
-
-// execErrno returns why execve failed, or nil if err is about something else.
-func execErrno(err error) error {
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok && pathErr.Op == "exec" {
-		return pathErr.Err
+		return diagnose.NotExecuted(p.d.Path, attr.Dir, false, err)
 	}
 	return nil
 }
@@ -194,5 +137,5 @@ func (p *Plugin) execInPlace() error {
 	p.record(notice.Usage{Start: time.Since(p.began)})
 	err := whileBusy(func() error { return syscall.Exec(p.d.Path, p.d.Args, env) })
 	p.record(notice.Usage{Failed: true})
-	return p.explainExec(&os.PathError{Op: "exec", Path: p.d.Path, Err: err}, "")
+	return diagnose.NotExecuted(p.d.Path, "", false, err)
 }

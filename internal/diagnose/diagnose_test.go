@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 )
 
@@ -58,9 +59,9 @@ func TestLogLinesDoNotHideWhatStdoutSays(t *testing.T) {
 		{debug + "no licence", usage, "no licence"},
 		{"panic: [info] x\n", usage, "panic: "},
 	} {
-		w := NewWitness("/plugin", "")
-		w.Hear([]byte(c.stderr), true, false)
-		w.Hear([]byte(c.stdout), false, false)
+		w := Follow(Plugin{File: "/plugin", Expected: handshake.Expected{None: true}})
+		w.Hear([]byte(c.stderr), true)
+		w.Hear([]byte(c.stdout), false)
 		require.Contains(t, w.Exit(1<<8).LastWords, c.want)
 	}
 }

@@ -70,15 +70,6 @@ func NoDescription(why error) error {
 	return fmt.Errorf("Packer will call this plugin not installed: %w", why) //nolint:staticcheck // a name
 }
 
-// RefusedTLS explains a TLS alert from a plugin, in answer to its host's first message.
-func RefusedTLS(name string, alert byte, fipsOnly bool) *finding.Finding {
-	found := &finding.Finding{Cause: fmt.Sprintf("%s refused its host's TLS handshake (alert %d)", name, alert)}
-	if fipsOnly {
-		found.Cause, found.Remedy = found.Cause+", and "+FIPSCause, FIPSRemedy
-	}
-	return found
-}
-
 // What is known of Go's FIPS-only mode.
 const (
 	FIPSCause  = "GODEBUG=fips140=only forbids the key exchange that Go's TLS prefers"
@@ -105,12 +96,12 @@ func quit(e Exit) *finding.Finding {
 
 const moreMemory = "raise the memory limit, or use fewer provider aliases, each of which is a process"
 
-// OutOfMemory is the hint for a plugin that was killed while several copies of it ran.
-func OutOfMemory(name string, copies int) string {
+// OutOfMemory adds to the cause of a plugin's death how many copies of it were running.
+func OutOfMemory(cause, name string, copies int) error {
 	if copies < 2 {
-		return "raise the memory limit: only 1 copy of " + name + " was running"
+		return &finding.Finding{Cause: cause, Remedy: "raise the memory limit: only 1 copy of " + name + " was running"}
 	}
-	return fmt.Sprintf("%s: %d copies of %s were running", moreMemory, copies, name)
+	return &finding.Finding{Cause: cause, Remedy: fmt.Sprintf("%s: %d copies of %s were running", moreMemory, copies, name)}
 }
 
 func (e Exit) outOfMemory() bool { return e.OOMKills > 0 && e.Status.Signal() == unix.SIGKILL }
@@ -148,14 +139,5 @@ func WrongVersion(name, version, offered string) *finding.Finding {
 	return &finding.Finding{
 		Cause:  fmt.Sprintf("%s speaks plugin protocol %s, and the host offers only %s", name, version, strings.Join(versions, " and ")),
 		Remedy: "use releases of the plugin and the host that share a protocol",
-	}
-}
-
-// Obsolete explains a three-field handshake.
-func Obsolete(name string) *finding.Finding {
-	return &finding.Finding{
-		Kind:   finding.ErrNoHandshake,
-		Cause:  name + " printed a three-field handshake, so it is too old for any go-plugin host",
-		Remedy: "install a newer release of it",
 	}
 }

@@ -23,7 +23,7 @@ const (
 
 // CantStart explains the error with which execve refused a file.
 func CantStart(f inspect.Executable, err error) *finding.Finding {
-	found := &finding.Finding{Kind: finding.ErrCantExecute, Status: finding.StatusCantRun}
+	found := &finding.Finding{Kind: errors.Join(finding.ErrCantExecute, err), Status: finding.StatusCantRun}
 	what, remedy := whyRefused(f, err)
 	found.Cause, found.Remedy = f.Path+" "+what, remedy
 	if f.Missing {

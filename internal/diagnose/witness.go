@@ -3,42 +3,66 @@ package diagnose
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/plugin-shim/plugin-shim/internal/finding"
+	"github.com/plugin-shim/plugin-shim/internal/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 )
 
-// Witness follows one plugin from its start, so that it can explain its end.
+// Plugin is what a Witness is told of its plugin.
+type Plugin struct {
+	File     string
+	Through  string // the program that starts it, if it is not executed itself
+	Pid      int
+	Expected handshake.Expected
+	// Tell is given what the user should know while the plugin runs.
+	Tell func(error)
+}
+
+// Witness follows one plugin from its start, so that it can explain a silence or an end.
 // Its methods may be called from any goroutine.
 type Witness struct {
-	file, through string
-	oomKills      int // before the start
+	Plugin
+	oomKills int // before the start
 
 	mu             sync.Mutex
 	stderr, stdout LastWords // before its handshake
 	tail           []byte    // of its stderr afterwards, when there is too much to read as it comes
+	serving, asked bool
+	alarm          *time.Timer // goes off if the plugin keeps its host waiting
 }
 
-// NewWitness is given the plugin's file, and the name of the program that starts
-// it, if it is not executed itself.
-func NewWitness(file, through string) *Witness {
-	return &Witness{file: file, through: through, oomKills: inspect.OOMKills()}
+// Follow is called when the plugin has started.
+func Follow(p Plugin) *Witness {
+	w := &Witness{Plugin: p, oomKills: inspect.OOMKills()}
+	w.alarm = time.AfterFunc(p.Expected.Patience, func() {
+		if !p.Expected.None {
+			w.Tell(Silent(w.name(), p.Expected.Patience, w.activity(), w.lastWords()))
+		}
+	})
+	return w
+}
+
+func (w *Witness) name() string { return filepath.Base(w.File) }
+
+func (w *Witness) activity() inspect.Work {
+	return inspect.Activity(append(inspect.Descendants(w.Pid), w.Pid))
 }
 
 const tailSize = 8 << 10
 
 // Hear takes what the plugin prints.
-func (w *Witness) Hear(chunk []byte, isStderr, isServing bool) {
+func (w *Witness) Hear(chunk []byte, isStderr bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if isServing {
+	if w.serving {
 		chunk = chunk[max(0, len(chunk)-tailSize):]
 		w.tail = append(slices.Delete(w.tail, 0, max(0, len(w.tail)+len(chunk)-tailSize)), chunk...)
 	} else if isStderr {
@@ -54,56 +78,94 @@ func (w *Witness) lastWords() string {
 	return cmp.Or(lastSaid(string(w.tail)), mostTelling(&w.stderr, &w.stdout))
 }
 
-// Exit gathers the evidence of the plugin's end.
-func (w *Witness) Exit(status syscall.WaitStatus) Exit {
-	return Exit{
-		File: inspect.File(w.file), Through: w.through, Status: status, LastWords: w.lastWords(),
-		OOMKills: inspect.OOMKills() - w.oomKills, Tasks: inspect.TaskLimit(),
-	}
-}
-
-// Silent explains why the plugin, which runs as pid, has printed no handshake yet.
-func (w *Witness) Silent(pid int, after time.Duration) error {
-	return Silent(filepath.Base(w.file), after, inspect.Activity(append(inspect.Descendants(pid), pid)), w.lastWords())
-}
-
-// Mute explains why the plugin has not answered on its socket.
-func (w *Witness) Mute(pid int, after time.Duration) error {
-	cause := fmt.Sprintf("%s printed its handshake, but has not answered its host after %.0f s", filepath.Base(w.file), after.Seconds())
-	return stuck(cause, after, inspect.Activity(append(inspect.Descendants(pid), pid)), w.lastWords())
-}
-
-// Crash explains an end after the handshake. It returns nil for one that hosts explain
-// themselves: Ctrl-C, and a Go panic.
-func (w *Witness) Crash(status syscall.WaitStatus) error {
-	e := w.Exit(status)
+// Announced takes the handshake. It returns an error if no host could make use of it.
+func (w *Witness) Announced(line handshake.Line) error {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch {
-	case status.Signaled():
-		return Killed(e)
-	case status.ExitStatus() == finding.StatusSignalBase+int(syscall.SIGINT):
-		return nil
-	case status.ExitStatus() != 2 || !bytes.Contains(w.tail, []byte("\ngoroutine ")):
-		return quit(e)
-	case e.Tasks.Tight(): // the first line of a long trace is gone by now
-		return MaybeOutOfTasks(e.name()+" crashed", e.Tasks)
+	w.serving = true
+	w.alarm.Stop()
+	w.mu.Unlock()
+	if line.Core == "" && !w.Expected.ThreeFields {
+		return &finding.Finding{
+			Kind:  finding.ErrNoHandshake,
+			Cause: w.name() + " printed a three-field handshake, so it is too old for any go-plugin host", Remedy: "install a newer release of it",
+		}
+	}
+	// A wrong version is still passed on, since some hosts act on the error that they make of it.
+	if wrong := WrongVersion(w.name(), line.App, w.Expected.Versions); wrong != nil {
+		w.Tell(wrong)
 	}
 	return nil
 }
 
-// lastSaid returns the line that best explains an exit in mid-run. Earlier errors may
-// have nothing to do with it, so that is the last one above the debug level.
-func lastSaid(tail string) (last string) {
-	for _, raw := range slices.Backward(strings.Split(tail, "\n")) {
-		line, _ := readLog(strings.TrimSpace(raw))
-		isDebug := slices.ContainsFunc([]string{"[trace]", "[debug]", `level":"trace"`, `level":"debug"`, "level=debug"}, func(mark string) bool {
-			return strings.Contains(strings.ToLower(raw), mark)
-		})
-		if line != "" && !isDebug && raw[0] != ' ' && raw[0] != '\t' {
-			return shorten(line, maxWords)
-		}
-		last = cmp.Or(last, line)
+// answerPatience is how long a plugin may take over the first reply on its socket. That
+// is part of setting up the connection, so it never waits for a cloud.
+const answerPatience = 30 * time.Second
+
+// Asked is called before the host's bytes reach the plugin.
+func (w *Witness) Asked() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.asked {
+		cause := fmt.Sprintf("%s printed its handshake, but has not answered its host after %.0f s", w.name(), answerPatience.Seconds())
+		w.asked, w.alarm = true, time.AfterFunc(answerPatience, func() { w.Tell(stuck(cause, answerPatience, w.activity(), w.lastWords())) })
 	}
-	return shorten(last, maxWords)
+}
+
+// Answered takes the start of the first bytes on the plugin's socket, and reports whether they
+// refuse the host's TLS. Hosts would report that as a plugin that did not respond.
+func (w *Witness) Answered(start []byte) (refused bool) {
+	w.StopWaiting()
+	// An alert record: its type, a version, a length of two, a level and a code.
+	if len(start) < 7 || !bytes.HasPrefix(start, []byte{21, 3}) || start[3] != 0 || start[4] != 2 {
+		return false
+	}
+	found := &finding.Finding{Cause: fmt.Sprintf("%s refused its host's TLS handshake (alert %d)", w.name(), start[6])}
+	if w.Expected.BreaksTLS {
+		found.Cause, found.Remedy = found.Cause+", and "+FIPSCause, FIPSRemedy
+	}
+	w.Tell(found)
+	return true
+}
+
+// StopWaiting ends the warnings about a plugin that keeps its host waiting.
+func (w *Witness) StopWaiting() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.asked = true
+	w.alarm.Stop()
+}
+
+// Exit gathers the evidence of the plugin's end.
+func (w *Witness) Exit(status syscall.WaitStatus) Exit {
+	return Exit{
+		File: inspect.File(w.File), Through: w.Through, Status: status, LastWords: w.lastWords(),
+		OOMKills: inspect.OOMKills() - w.oomKills, Tasks: inspect.TaskLimit(),
+	}
+}
+
+// EndedEarly explains an end before the handshake.
+func (w *Witness) EndedEarly(status syscall.WaitStatus) error {
+	found := EndedEarly(w.Exit(status))
+	if errors.Is(found, finding.ErrOutOfMemory) {
+		w.Tell(found) // the watcher adds how many copies ran
+	}
+	return found
+}
+
+// Crashed tells of an end after the handshake, unless hosts explain it themselves,
+// as they do Ctrl-C and a Go panic.
+func (w *Witness) Crashed(status syscall.WaitStatus) {
+	e := w.Exit(status)
+	w.mu.Lock()
+	panicked := status.ExitStatus() == 2 && bytes.Contains(w.tail, []byte("\ngoroutine "))
+	w.mu.Unlock()
+	switch {
+	case status.Signaled():
+		w.Tell(Killed(e))
+	case status.ExitStatus() == finding.StatusSignalBase+int(syscall.SIGINT):
+	case !panicked:
+		w.Tell(quit(e))
+	case e.Tasks.Tight(): // the first line of a long trace is gone by now
+		w.Tell(MaybeOutOfTasks(e.name()+" crashed", e.Tasks))
+	}
 }

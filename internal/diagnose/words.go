@@ -41,6 +41,22 @@ func mostTelling(stderr, stdout *LastWords) string {
 	return cmp.Or(stderr.String(), stdout.String())
 }
 
+// lastSaid returns the line that best explains an exit in mid-run. Earlier errors may
+// have nothing to do with it, so that is the last one above the debug level.
+func lastSaid(tail string) (last string) {
+	for _, raw := range slices.Backward(strings.Split(tail, "\n")) {
+		line, _ := readLog(strings.TrimSpace(raw))
+		isDebug := slices.ContainsFunc([]string{"[trace]", "[debug]", `level":"trace"`, `level":"debug"`, "level=debug"}, func(mark string) bool {
+			return strings.Contains(strings.ToLower(raw), mark)
+		})
+		if line != "" && !isDebug && raw[0] != ' ' && raw[0] != '\t' {
+			return shorten(line, maxWords)
+		}
+		last = cmp.Or(last, line)
+	}
+	return shorten(last, maxWords)
+}
+
 // crashOpeners are found in the first line with which a runtime or loader gives up.
 var crashOpeners = []string{
 	"panic: ", "fatal error: ", "runtime: failed to create new OS thread", "runtime/cgo: pthread_create failed",

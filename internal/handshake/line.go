@@ -4,6 +4,7 @@ package handshake
 
 import (
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -15,6 +16,16 @@ type Line struct {
 	Core, App        string
 	Network, Address string
 	Extra            []string
+}
+
+// Expected is what a host expects of its plugin's first line.
+type Expected struct {
+	None        bool          // it is run as a plain command
+	Patience    time.Duration // after this, a plugin that has printed none is named
+	Core        string        // the core version, if that is known
+	Versions    string        // the protocols that the host offers, if that is known
+	ThreeFields bool          // the line may lack the core version
+	BreaksTLS   bool          // the plugin's settings will make it refuse the host's TLS
 }
 
 // Parse reads one line, ignoring the space around it as hosts do.

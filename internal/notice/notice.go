@@ -17,8 +17,8 @@ import (
 type Notice struct {
 	Text string `json:",omitempty"` // for the user's screen
 	Once bool   `json:",omitempty"` // don't show the same Text again
-	// OutOfMemory says that Text is about a plugin that the kernel killed for its memory.
-	OutOfMemory bool `json:",omitempty"`
+	// OutOfMemory is the cause to show for a plugin that the kernel killed for its memory.
+	OutOfMemory string `json:",omitempty"`
 
 	Denials []denial.Denial `json:",omitempty"`
 	Audited []denial.Denial `json:",omitempty"` // by the paths of their plugins

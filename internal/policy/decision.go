@@ -1,13 +1,12 @@
 package policy
 
 import (
-	"time"
-
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/confine"
 	"github.com/plugin-shim/plugin-shim/internal/denial"
+	"github.com/plugin-shim/plugin-shim/internal/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
 )
@@ -22,7 +21,7 @@ type Launch struct {
 	Dir       string   // its working directory, likewise
 	Files     []string // the files that its arguments name
 	Home      string   // its HOME, likewise
-	HostEnv   []string // the host's own environment; nil if that is not known
+	HostEnv   []string // that of the process that launches it; nil if that is not known
 	Enclosing []string // the entry that holds the isolation of the runs around it
 
 	// Nested says that a wrapper or a Go host already stands before the plugin.
@@ -73,7 +72,7 @@ type Decision struct {
 	Env     []string // all but TMPDIR and the socket directory
 	InPlace bool     // execute it in place of this process, with no relay
 
-	Handshake  Handshake
+	Handshake  handshake.Expected
 	Transports []string // the relays to try, in order; with none, the host dials the plugin
 	HoldName   bool     // after a crash, the keeper has to keep the relay's name from other users
 
@@ -83,8 +82,10 @@ type Decision struct {
 	SocketDir    string // the host's choice, if that is to be honoured
 
 	Offline bool
-	Confine []confine.Access // one for each policy that confines it
-	Create  []string         // directories to make first
+	// FileOnly forbids it to send its host to any address but a socket file.
+	FileOnly bool
+	Confine  []confine.Access // one for each policy that confines it
+	Create   []string         // directories to make first
 	// Watch is what a supervisor is to look at; nil if the plugin has none.
 	Watch *denial.Watch
 	// LeavesWatcher makes the watcher let go of the plugin, so that the supervisor can trace it.
@@ -102,17 +103,6 @@ type Decision struct {
 
 	Matched []string      // the patterns of --offline that it matches
 	Rules   []config.Rule // one for each policy
-}
-
-// Handshake is what a host expects of its plugin's first line.
-type Handshake struct {
-	None        bool          // it is run as a plain command
-	Patience    time.Duration // after this, a plugin that has printed none is named
-	Core        string        // the core version, if that is known
-	Versions    string        // the protocols that the host offers, if that is known
-	ThreeFields bool          // the line may lack the core version
-	FileOnly    bool          // it must not send its host to any address but a socket file
-	BreaksTLS   bool          // the plugin's settings will make it refuse the host's TLS
 }
 
 // Isolated reports whether the plugin has to start through the isolation helper.

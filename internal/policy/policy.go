@@ -108,7 +108,7 @@ const handshakePatience = 55 * time.Second
 // chooseRelay says what the plugin's handshake has to look like, and what the host dials.
 func (d *Decision) chooseRelay(c config.Config, l Launch) {
 	d.Handshake.Patience, d.Handshake.ThreeFields, d.Handshake.BreaksTLS = handshakePatience, hosts.ForPacker(d.Env), hosts.BreaksTLS(d.Env)
-	d.Handshake.FileOnly = d.Offline || slices.ContainsFunc(d.Rules, func(r config.Rule) bool { return r.Gated })
+	d.FileOnly = d.Offline || slices.ContainsFunc(d.Rules, func(r config.Rule) bool { return r.Gated })
 	if hosts.ForGoPlugin(d.Env) {
 		d.Handshake.Core, d.Handshake.Versions = "1", environ.Get(d.Env, hosts.Versions)
 	}

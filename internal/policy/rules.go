@@ -75,8 +75,14 @@ func keeps(rule config.Rule, key, cookie string) bool {
 // or "". A variable that the host itself was started with is not a cookie.
 func otherCookie(l Launch) string {
 	key := hosts.OtherCookie(l.Env)
-	if l.HostEnv == nil && !strings.Contains(key, "PLUGIN") || environ.Get(l.HostEnv, key) != "" {
-		return "" // without the host's environment, only a name like Vault's or Nomad's tells
+	switch {
+	case l.Nested && l.Number != 0: // a Go host has applied the run's policy already, cookie and all
+	case l.Nested, l.HostEnv == nil: // without the host's own environment, only a name like Vault's or Nomad's tells
+		if !strings.Contains(key, "PLUGIN") {
+			return ""
+		}
+	case environ.Get(l.HostEnv, key) != "":
+		return ""
 	}
 	return key
 }

@@ -50,6 +50,14 @@ func TestACookieIsWhatTheHostAdded(t *testing.T) {
 	}
 }
 
+func TestANestedWrappersParentIsNotTheHost(t *testing.T) {
+	for number, isKept := range map[int]bool{0: false, 1: true} {
+		l := launch("COOKIE=1", hosts.MinPort+"=1", hosts.MaxPort+"=2")
+		l.Nested, l.Number, l.HostEnv = true, number, []string{"A=1"}
+		assert.Equal(t, isKept, strings.Contains(strings.Join(under(config.Rule{}, l).Env, " "), "COOKIE"), number)
+	}
+}
+
 func TestOnlyAPluginWithANetworkReachesTheResolvers(t *testing.T) {
 	assert.False(t, under(config.Rule{}, launch()).Confine[0].NoResolver)
 	assert.True(t, under(config.Rule{Offline: true}, launch()).Confine[0].NoResolver)

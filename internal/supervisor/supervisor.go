@@ -151,17 +151,18 @@ func (s *Supervisor) follow(events *os.File, w *denial.Watch, heard func(Event))
 	close(s.gone)
 }
 
-// Failure is called when the plugin has ended. It returns the cause, if that lies with the supervisor.
-func (s *Supervisor) Failure() error {
+// Wait is called when the plugin has ended. It returns the cause, if that lies with the
+// supervisor. A nil Supervisor has none.
+func (s *Supervisor) Wait() error {
+	if s == nil {
+		return nil
+	}
 	await.Within(time.Second, s.settled)
+	await.Within(50*time.Millisecond, s.gone) // so that it leaves no zombie; it stays if the plugin has left a daemon
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.failure
 }
-
-// Collect waits a moment for the supervisor's own end, so that it leaves no zombie.
-// It stays if the plugin has left a daemon.
-func (s *Supervisor) Collect() { await.Within(50*time.Millisecond, s.gone) }
 
 // Denials returns the plugin's denials so far.
 func (s *Supervisor) Denials() []denial.Denial {

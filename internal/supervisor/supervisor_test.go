@@ -29,7 +29,7 @@ var secret = denial.Denial{Plugin: "x", Kind: denial.Read, What: "/secret", Coun
 
 func TestADenialIsHeardOnceAndCountedEachTime(t *testing.T) {
 	s, heard := hear(t, "", Event{Denials: []denial.Denial{secret}}, Event{Denials: []denial.Denial{secret}, Ended: true})
-	require.NoError(t, s.Failure())
+	require.NoError(t, s.Wait())
 	require.Equal(t, []denial.Denial{secret}, heard)
 	require.Len(t, s.Denials(), 1)
 	require.Equal(t, 2, s.Denials()[0].Count)
@@ -37,13 +37,13 @@ func TestADenialIsHeardOnceAndCountedEachTime(t *testing.T) {
 
 func TestWhyASupervisorEndedItsPlugin(t *testing.T) {
 	s, _ := hear(t, "", Event{Stop: &secret})
-	require.ErrorIs(t, s.Failure(), finding.ErrDenied)
+	require.ErrorIs(t, s.Wait(), finding.ErrDenied)
 
 	s, _ = hear(t, "kill -9 $$")
-	require.ErrorContains(t, s.Failure(), "died with status 137")
+	require.ErrorContains(t, s.Wait(), "died with status 137")
 
 	s, _ = hear(t, "kill -9 $$", Event{Ended: true})
-	require.NoError(t, s.Failure(), "the plugin had ended by itself")
+	require.NoError(t, s.Wait(), "the plugin had ended by itself")
 }
 
 func TestAMissingShimIsNamed(t *testing.T) {

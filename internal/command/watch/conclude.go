@@ -11,7 +11,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/denial"
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/notice"
@@ -83,7 +82,6 @@ func (w *watcher) writeDraft() {
 func (w *watcher) explainMemory(n notice.Notice) {
 	name, copies := w.ledger.Copies(n.Launch)
 	if _, again := w.shown.LoadOrStore("out of memory: "+name, true); !again {
-		cause, _, _ := strings.Cut(n.Text, "\n")
-		show(cause + "\nshim: hint: " + handshake.Printable(diagnose.OutOfMemory(name, copies)) + "\n")
+		show(finding.Render(diagnose.OutOfMemory(n.OutOfMemory, name, copies)))
 	}
 }

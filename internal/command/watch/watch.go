@@ -133,7 +133,7 @@ func (w *watcher) handOver(isRoot bool) []string {
 
 // take deals with a notice.
 func (w *watcher) take(n notice.Notice) {
-	if n.OutOfMemory {
+	if n.OutOfMemory != "" {
 		w.explainMemory(n)
 	} else if n.Once {
 		w.showOnce(n.Text)

@@ -62,13 +62,7 @@ func wrap(host int, m config.Message, argv []string) int {
 	self, _ := inspect.Self()
 	facts := policy.Gather(c, cmd)
 	facts.Nested, facts.OtherHost = m.Nested, m.OtherHost
-	switch { // HostEnv tells an unknown host's magic cookie from a variable that it only passes on
-	case !c.Confines():
-	case m.Nested && m.Launch != 0: // a Go host has applied the run's policy already, cookie and all
-		facts.HostEnv = []string{}
-	case m.Nested:
-		facts.HostEnv = nil
-	default:
+	if c.Confines() {
 		facts.HostEnv = inspect.Environment(host)
 	}
 	facts.Caller = policy.Caller{Shim: cmp.Or(c.Run.Self, self), Host: cmp.Or(host, -1), Number: m.Launch}
