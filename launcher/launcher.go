@@ -92,10 +92,13 @@ func Start(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.start(cmd); err != nil {
+	err = p.start(cmd)
+	p.introduce() // only now, so that the plugin does not wait for it
+	if err != nil {
 		p.watcher.Close()
 		return nil, public(err)
 	}
+	p.handOver()
 	go p.live()
 	return p, nil
 }
@@ -114,7 +117,6 @@ func newPlugin(cmd *exec.Cmd, opts Options, inPlace bool) (*Plugin, error) {
 	if opts.Logger == nil {
 		p.opts.Logger = hclog.NewNullLogger()
 	}
-	p.watcher.Post(notice.Notice{Start: &notice.Start{Matched: d.Matched, Confined: len(d.Confine) > 0 && d.Refusal == nil && (d.Watch == nil || !d.Watch.SeesFiles())}})
 	return p, nil
 }
 
@@ -133,10 +135,23 @@ func (p *Plugin) start(cmd *exec.Cmd) error {
 		_ = p.abstract.socket.Close()
 		return err
 	}
+	return nil
+}
+
+// introduce tells the watcher what applies to this launch.
+func (p *Plugin) introduce() {
+	isWatched := p.d.Watch != nil && p.d.Watch.SeesFiles()
+	p.watcher.Post(notice.Notice{Start: &notice.Start{Matched: p.d.Matched, Confined: len(p.d.Confine) > 0 && p.d.Refusal == nil && !isWatched}})
+}
+
+// handOver has the watcher hold the private directory and the relay's name until the run ends.
+func (p *Plugin) handOver() {
+	if p.tmp.private != nil {
+		p.watcher.Post(notice.Notice{Hold: p.tmp.private.Lock.Path, File: p.tmp.private.Lock.FD})
+	}
 	if p.abstract.socket != nil {
 		p.watcher.Post(notice.Notice{Hold: p.abstract.address, File: p.abstract.fd})
 	}
-	return nil
 }
 
 // Exec replaces this process with the plugin, for hosts that let a plugin
@@ -149,6 +164,7 @@ func Exec(cmd *exec.Cmd, opts Options) error {
 		return err
 	}
 	defer p.watcher.Close()
+	p.introduce()
 	return public(p.execInPlace())
 }
 

@@ -33,21 +33,17 @@ denials = "stop"
 
 // Draft collects uses for one file. Its methods may be called from any goroutine.
 type Draft struct {
-	file string // an absolute path without links
+	File string // an absolute path without links
 
 	mu   sync.Mutex
 	uses denial.List
-}
-
-// NewDraft returns an empty Draft.
-func NewDraft(file string) *Draft {
-	return &Draft{file: file, uses: denial.List{Limit: denial.MaxAudited}}
 }
 
 // Add takes uses, each of which names its plugin by the path that was executed.
 func (d *Draft) Add(uses []denial.Denial) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.uses.Limit = denial.MaxAudited
 	for _, use := range uses {
 		d.uses.Add(use)
 	}
@@ -86,10 +82,10 @@ func open(file string) (string, error) {
 
 // Write adds the uses to the file, and returns a line that says so.
 func (d *Draft) Write() (summary string, err error) {
-	if resolved, _ := config.Follow(d.file); resolved != d.file {
-		return "", fmt.Errorf("%s has become a link", d.file)
+	if resolved, _ := config.Follow(d.File); resolved != d.File {
+		return "", fmt.Errorf("%s has become a link", d.File)
 	}
-	dir, err := os.OpenFile(filepath.Dir(d.file), unix.O_DIRECTORY, 0) // a plugin may have left a named pipe there
+	dir, err := os.OpenFile(filepath.Dir(d.File), unix.O_DIRECTORY, 0) // a plugin may have left a named pipe there
 	if err != nil {
 		return "", err
 	}
@@ -100,7 +96,7 @@ func (d *Draft) Write() (summary string, err error) {
 	if !await.Closed(locked) {
 		return "", fmt.Errorf("another process keeps %s locked", dir.Name())
 	}
-	text, err := open(d.file)
+	text, err := open(d.File)
 	if err != nil {
 		return "", err
 	}
@@ -113,13 +109,13 @@ func (d *Draft) Write() (summary string, err error) {
 	}
 	names := slices.Sorted(maps.Keys(plugins))
 	for _, name := range names {
-		text, err = addTo(d.file, text, plugins[name])
+		text, err = addTo(d.File, text, plugins[name])
 		if err != nil {
 			return "", err
 		}
 	}
-	summary = fmt.Sprintf("the audit is in %s, for %s", d.file, handshake.Printable(cmp.Or(strings.Join(names, ", "), "no plugin, as none started")))
-	return summary, replace(d.file, text)
+	summary = fmt.Sprintf("the audit is in %s, for %s", d.File, handshake.Printable(cmp.Or(strings.Join(names, ", "), "no plugin, as none started")))
+	return summary, replace(d.File, text)
 }
 
 // replace leaves either the old file or the whole new one.

@@ -142,7 +142,7 @@ func TestWhatWasThereStaysAndOnlyThatPluginGains(t *testing.T) {
 func TestAnOddNameMatchesOnlyItsOwnPlugin(t *testing.T) {
 	for _, name := range []string{"*", "[a-z]", `a"b\`, "a\x1b[2J\a\nb"} {
 		file := filepath.Join(t.TempDir(), "policy.toml")
-		draft := NewDraft(file)
+		draft := &Draft{File: file}
 		draft.Add([]denial.Denial{{Plugin: "/bin/" + name}})
 		summary, err := draft.Write()
 		require.NoError(t, err)
@@ -161,7 +161,7 @@ func TestAuditsAtOnceAllReachTheFile(t *testing.T) {
 	var audits sync.WaitGroup
 	for i := range errs {
 		audits.Go(func() {
-			draft := NewDraft(file)
+			draft := &Draft{File: file}
 			draft.Add(used(fmt.Sprint("env V", i)))
 			_, errs[i] = draft.Write()
 		})

@@ -24,7 +24,13 @@ func Get(env []string, key string) string {
 
 // Keep returns the entries of env whose keys are wanted.
 func Keep(env []string, wanted func(key string) bool) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return !wanted(Key(entry)) })
+	kept := make([]string, 0, len(env)+16) // callers add a few, and an environment may have thousands
+	for _, entry := range env {
+		if wanted(Key(entry)) {
+			kept = append(kept, entry)
+		}
+	}
+	return kept
 }
 
 // Without returns a copy of env that lacks the keys.
@@ -34,10 +40,11 @@ func Without(env []string, keys ...string) []string {
 
 // With returns a copy of env in which the KEY=VALUE entries are set.
 func With(env []string, entries ...string) []string {
-	kept := Keep(env, func(key string) bool {
-		return !slices.ContainsFunc(entries, func(entry string) bool { return Key(entry) == key })
-	})
-	return append(kept, entries...)
+	var keys []string
+	for _, entry := range entries {
+		keys = append(keys, Key(entry))
+	}
+	return append(Without(env, keys...), entries...)
 }
 
 // AsPath returns a name of a file that no program will look up on PATH or take

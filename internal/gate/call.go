@@ -107,7 +107,7 @@ func (c *call) read() (*request, error) {
 		return nil, unix.EINVAL
 	}
 	memory := tracee.MemoryOf(int(c.tid))
-	address := memory.Bytes(c.args[1], size)
+	address := memory.Fill(make([]byte, size), c.args[1])
 	if memory.Err != nil || !c.waiting() {
 		return nil, errors.Join(memory.Err, unix.EFAULT)
 	}

@@ -89,7 +89,7 @@ func (a attempt) path(tid, argument int) string {
 	if a.action != binds && a.action != connects {
 		return readPath(tid, a.args[argument])
 	}
-	address := tracee.MemoryOf(tid).Bytes(a.args[argument], int(max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix))))
+	address := tracee.MemoryOf(tid).Fill(make([]byte, max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix))), a.args[argument])
 	if binary.NativeEndian.Uint16(address) != unix.AF_UNIX {
 		return ""
 	}

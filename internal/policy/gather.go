@@ -19,8 +19,9 @@ import (
 // Gather returns the facts about a command, whose Env must be complete. The caller
 // adds what it knows of the host.
 func Gather(c config.Config, cmd *exec.Cmd) Launch {
-	l := Launch{Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, HostEnv: os.Environ(), Enclosing: config.IsolationOf(cmd.Env)}
+	l := Launch{Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Enclosing: config.IsolationOf(cmd.Env)}
 	if c.Isolating() || c.Audits() {
+		l.HostEnv = os.Environ()
 		l.Home, _ = inspect.RealPath(cmp.Or(environ.Get(cmd.Env, "HOME"), "/"))
 		l.RealPath, _ = inspect.RealPath(inspect.InDir(cmd.Dir, cmd.Path))
 		l.Dir, _ = inspect.RealPath(cmp.Or(cmd.Dir, "."))

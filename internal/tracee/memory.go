@@ -19,29 +19,28 @@ const (
 	maxList, maxText = 1 << 20, 4 << 20
 )
 
-// Memory reads that of a thread which stands still. It needs no /proc. It reads each
-// address once, so what it returns does not change. After an error it returns zeros.
+// Memory reads that of a thread which stands still. It needs no /proc. After an error it reads zeros.
 type Memory struct {
 	Err error
 
-	tid    int
-	blocks map[uint64][]byte // those that have been read, by address
+	tid   int
+	last  uint64 // the address of the last byte in block; 0 before the first read
+	block [blockSize]byte
 }
 
 // MemoryOf returns a thread's Memory.
-func MemoryOf(tid int) *Memory { return &Memory{tid: tid, blocks: map[uint64][]byte{}} }
+func MemoryOf(tid int) *Memory { return &Memory{tid: tid} }
 
-// From returns the bytes from an address to the end of its block.
+// From returns the bytes from an address to the end of its block. They are valid until the next read.
 func (m *Memory) From(at uint64) []byte {
-	start := at &^ (blockSize - 1)
-	if m.blocks[start] == nil && m.Err == nil {
-		m.blocks[start] = make([]byte, blockSize)
-		m.Err = transfer(m.tid, start, m.blocks[start], unix.ProcessVMReadv, unix.PtracePeekData)
+	start, last := at&^(blockSize-1), at|(blockSize-1)
+	if m.last != last && m.Err == nil {
+		m.last, m.Err = last, transfer(m.tid, start, m.block[:], unix.ProcessVMReadv, unix.PtracePeekData)
 	}
 	if m.Err != nil {
-		return make([]byte, WordSize)
+		clear(m.block[:])
 	}
-	return m.blocks[start][at-start:]
+	return m.block[at-start:]
 }
 
 // Write changes the memory of a stopped tracee.
@@ -65,17 +64,18 @@ func transfer(tid int, at uint64, data []byte,
 	return nil
 }
 
-// Bytes reads size bytes.
-func (m *Memory) Bytes(at uint64, size int) []byte {
-	data := make([]byte, size)
-	for n := 0; n < size; {
+// Fill reads as many bytes as data holds, and returns data.
+func (m *Memory) Fill(data []byte, at uint64) []byte {
+	for n := 0; n < len(data); {
 		n += copy(data[n:], m.From(at+uint64(n)))
 	}
 	return data
 }
 
 // Word reads a pointer.
-func (m *Memory) Word(at uint64) uint64 { return binary.NativeEndian.Uint64(m.Bytes(at, WordSize)) }
+func (m *Memory) Word(at uint64) uint64 {
+	return binary.NativeEndian.Uint64(m.Fill(make([]byte, WordSize), at))
+}
 
 // Text reads a C string.
 func (m *Memory) Text(at uint64) string {

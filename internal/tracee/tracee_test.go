@@ -33,13 +33,17 @@ func TestReadingStopsWhereMemoryDoes(t *testing.T) {
 	require.ErrorIs(t, m.Err, unix.EFAULT)
 }
 
-// The gate checks an address and then uses it.
-func TestWhatWasReadDoesNotChange(t *testing.T) {
+func TestWhatIsWrittenReadsBack(t *testing.T) {
 	_, end := page(t)
-	require.NoError(t, Write(os.Getpid(), end-3, []byte("old")))
-	m := MemoryOf(os.Getpid())
-	require.Equal(t, "old", string(m.Bytes(end-3, 3)))
 	require.NoError(t, Write(os.Getpid(), end-3, []byte("new")))
-	require.Equal(t, "old", string(m.Bytes(end-3, 3)))
+	require.Equal(t, "new\x00", string(MemoryOf(os.Getpid()).Fill(make([]byte, 4), end-3)))
 	require.Error(t, Write(os.Getpid(), end-1, []byte("too long")))
+}
+
+func TestAWildPointerIsAnError(t *testing.T) {
+	for _, at := range []uint64{0, ^uint64(0)} {
+		m := MemoryOf(os.Getpid())
+		require.Empty(t, m.Text(at))
+		require.Error(t, m.Err, at)
+	}
 }

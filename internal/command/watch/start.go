@@ -48,7 +48,8 @@ func Start(c config.Config, args []string, reportFile *os.File) error {
 
 	// The go-between exits at once, so the watcher is no child for the host to
 	// wait for. In a session of its own it gets no Ctrl-C or Ctrl-Z either.
-	env := []string{"GOMAXPROCS=2", "GOGC=25", "HOME=" + os.Getenv("HOME"), "XDG_RUNTIME_DIR=" + os.Getenv("XDG_RUNTIME_DIR")}
+	// GOGC keeps its heap at 2 MiB. With less, the first collection would hold up the host's start.
+	env := []string{"GOMAXPROCS=2", "GOGC=50", "HOME=" + os.Getenv("HOME"), "XDG_RUNTIME_DIR=" + os.Getenv("XDG_RUNTIME_DIR")}
 	if c.Audit != "" {
 		env = environ.With(os.Environ(), env...) // the draft may name a path by a variable
 	}

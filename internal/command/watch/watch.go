@@ -38,11 +38,11 @@ type watcher struct {
 	notices    notice.Server
 	ledger     *report.Ledger
 	reportFile *os.File
-	draft      *audit.Draft
+	draft      audit.Draft
 	holdings   holdings
 	shown      sync.Map // texts that are shown only once
 
-	refusedTasks   int // by the cgroup, before the run
+	refusedTasks   int // by the cgroup, when the host started
 	rootHandedOver bool
 	ending         sync.Once
 	ended          chan struct{}
@@ -56,7 +56,7 @@ func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
 		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{}, ledger: report.NewLedger(), ended: make(chan struct{}),
 		mode: mode{follow: c.Follows(), wrapper: len(c.Wrapper) > 0, isolating: c.Isolating()},
 	}
-	w.holdings.limit, w.refusedTasks, w.draft = holdLimit(), inspect.RefusedTasks(), audit.NewDraft(c.Audit)
+	w.holdings.limit, w.draft.File = holdLimit(), c.Audit
 	if w.mode.isolating {
 		reserveThreads()
 	}
@@ -74,7 +74,10 @@ func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
 		Root:      &program{w: w, process: process{belowFrontEnd: true}},
 		Variables: hosts.MarkNames,
 		HoldAll:   w.mode.isolating, HandOver: w.handOver, RootEnded: w.rootEnded,
-	}, attached)
+	}, func(r intercept.Refusal) {
+		attached(r)
+		w.refusedTasks = inspect.RefusedTasks() // while the kernel loads the host
+	})
 	if err != nil {
 		w.warn(fmt.Errorf("later plugins can't be wrapped: %w", err))
 	}
