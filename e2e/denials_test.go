@@ -271,6 +271,7 @@ func TestPythonsSearchForModulesIsADenialOnlyWhereItWouldFindOne(t *testing.T) {
 	policy := withPolicy(b, "match = \"*\"\ndenials = \"list\"\nread = [\"alone/script.py\", \"shared/script.py\"]")
 	for arguments, denied := range map[string]string{
 		"-c 'import json'": "", "alone/script.py": "", "shared/script.py": b.Path("shared"), `-c 'import glob; glob.glob("*")'`: b.Dir,
+		`-c 'import os; list(os.walk("."))'`: b.Dir, // no import has searched yet
 	} {
 		r := b.Must(fakeHost(b, policy, "-log", "log", harness.Fake(t), "script", "/usr/bin/python3 "+arguments)...)
 		require.Equal(t, denied, strings.TrimPrefix(strings.Join(matches(`reading [^;]+`, r.Stderr), ""), "reading "), arguments)

@@ -111,7 +111,7 @@ func (t *Tracer) returned(tid int, a attempt, result int) {
 	if result < 0 && (!refused || slices.ContainsFunc(a.uses, use.failsBare)) {
 		return
 	}
-	if len(a.uses) == 1 && a.action == opens && a.args[a.paths[0]+1]&unix.O_DIRECTORY != 0 {
+	if len(a.uses) == 1 && !a.uses[0].Relative && a.action == opens && a.args[a.paths[0]+1]&unix.O_DIRECTORY != 0 {
 		if isHarmless := t.looksForModules(tid, a.uses[0].What); isHarmless {
 			return
 		}

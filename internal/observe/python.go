@@ -1,7 +1,6 @@
 package observe
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -9,19 +8,21 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // looksForModules reports whether a thread's listing of dir is Python's search for modules
 // beside its script, and would find none. That changes nothing, so a rule need not
-// open the directory for it. Python searches once, so a second listing is the script's own.
+// open the directory for it. Python searches once, and by an absolute path. Any other listing is
+// the script's own.
 func (t *Tracer) looksForModules(tid int, dir string) bool {
-	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", tid))
+	program, _ := os.Readlink(tracee.Dir(tid) + "/exe")
 	if t.searched[tid] || !strings.HasPrefix(filepath.Base(program), "python") {
 		return false
 	}
 	args := strings.Split(commandLine(tid), "\x00")[1:]
 	first := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") || arg == "-c" })
-	cwd := fmt.Sprintf("/proc/%d/cwd", tid)
+	cwd := tracee.Dir(tid) + "/cwd"
 	script, searched := "", realPath(cwd)
 	if first >= 0 && args[first] != "-c" {
 		script = realPath(inspect.InDir(cwd, args[first]))
