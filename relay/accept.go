@@ -75,7 +75,7 @@ func (l *loop) connect() (err error) {
 		if l.Admit != nil {
 			if err := l.Admit(client); err != nil {
 				l.trouble("admit", err)
-				closeAll(client)
+				sock.Close(client)
 				return nil
 			}
 		}
@@ -87,7 +87,7 @@ func (l *loop) connect() (err error) {
 		return err
 	case err != nil:
 		l.trouble("connect", err)
-		closeAll(d.client, d.server)
+		sock.Close(d.client, d.server)
 	default:
 		client := &end{fd: d.client}
 		client.peer = &end{fd: d.server, peer: client, server: true}
@@ -101,7 +101,7 @@ func (l *loop) connect() (err error) {
 func (l *loop) stopAccepting() {
 	if l.Listener >= 0 {
 		_ = l.control(unix.EPOLL_CTL_DEL, l.Listener, 0)
-		closeAll(l.Listener, l.pending.client, l.pending.server)
+		sock.Close(l.Listener, l.pending.client, l.pending.server)
 		l.Listener, l.pending = -1, pendingConn{client: -1, server: -1}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
 // loop is the state of a relay, owned by its goroutine.
@@ -34,7 +36,7 @@ func newLoop(cfg Config) (*loop, error) {
 	// Two copies of the listener show that there are descriptors enough for one connection.
 	first, firstErr := unix.FcntlInt(uintptr(l.Listener), unix.F_DUPFD_CLOEXEC, 0)
 	second, secondErr := unix.FcntlInt(uintptr(l.Listener), unix.F_DUPFD_CLOEXEC, 0)
-	closeAll(first, second)
+	sock.Close(first, second)
 	watchWakeErr := l.control(unix.EPOLL_CTL_ADD, l.wake, unix.EPOLLIN)
 	watchListenerErr := l.control(unix.EPOLL_CTL_ADD, l.Listener, unix.EPOLLIN)
 	if err := cmp.Or(epollErr, wakeErr, firstErr, secondErr, watchWakeErr, watchListenerErr); err != nil {
@@ -192,7 +194,7 @@ func (l *loop) drop(e *end) {
 	}
 	l.releasePipe(e)
 	delete(l.ends, int32(e.fd))
-	closeAll(e.fd)
+	sock.Close(e.fd)
 }
 
 func (l *loop) close() {
@@ -202,7 +204,7 @@ func (l *loop) close() {
 	l.stopAccepting()
 	l.rest()
 	l.pipes.closeIdle()
-	closeAll(l.epoll, l.wake)
+	sock.Close(l.epoll, l.wake)
 }
 
 func (l *loop) trouble(kind string, err error) {

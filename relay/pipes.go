@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
 // These bound a relay's share of its user's pipe quota. docs/performance.md has
@@ -56,7 +58,7 @@ func (ps *pipes) take() (*pipe, error) {
 func (ps *pipes) put(p *pipe) { ps.idle = append(ps.idle, p) }
 
 func (ps *pipes) discard(p *pipe) {
-	closeAll(p.r, p.w)
+	sock.Close(p.r, p.w)
 	ps.open--
 	if p == ps.grown {
 		ps.grown = nil

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
 // Config describes a relay. Its functions are called from the relay's
@@ -110,12 +112,12 @@ func CheckSplice() error {
 	if err != nil {
 		return os.NewSyscallError("socketpair", err)
 	}
-	defer closeAll(pair[:]...)
+	defer sock.Close(pair[:]...)
 	p, err := newPipe()
 	if err != nil {
 		return err
 	}
-	defer closeAll(p.r, p.w)
+	defer sock.Close(p.r, p.w)
 	if _, err := unix.Write(pair[0], []byte{0}); err != nil {
 		return os.NewSyscallError("write", err)
 	}
@@ -127,12 +129,4 @@ func CheckSplice() error {
 		return os.NewSyscallError("splice", errno)
 	}
 	return nil
-}
-
-func closeAll(fds ...int) {
-	for _, fd := range fds {
-		if fd >= 0 {
-			_ = unix.Close(fd)
-		}
-	}
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -60,12 +59,7 @@ func Check(file string) error {
 
 // open returns the text to add to.
 func open(file string) (string, error) {
-	var text []byte
-	f, err := inspect.OpenRegular(file)
-	if err == nil {
-		defer func() { _ = f.Close() }()
-		text, err = io.ReadAll(io.LimitReader(f, config.MaxPolicySize+1))
-	}
+	text, err := inspect.ReadRegular(file)
 	if errors.Is(err, os.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0 {
 		return heading, nil
 	} else if err != nil {

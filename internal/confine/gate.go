@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,39 +18,26 @@ const (
 	GateObserve                  // nothing is refused
 )
 
-// InstallGate installs the gate's filter on the calling thread, which must have
-// no_new_privs. It returns the close-on-exec descriptor for gate.Serve. Once that
+// InstallGate installs the gate's filter on the calling thread, which must be under
+// Limits. It returns the close-on-exec descriptor for gate.Serve. Once that
 // is closed, every connect fails.
 func InstallGate(mode GateMode) (listener int, err error) {
-	if abis[runtime.GOARCH] == nil {
-		return -1, errors.New("shim has no seccomp filter for " + runtime.GOARCH)
+	const listen = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	listener, err = install(listen|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, gateFilter(mode))
+	if errors.Is(err, unix.EINVAL) { // before Linux 5.19
+		listener, err = install(listen, gateFilter(mode))
 	}
-	filter := gateFilter(mode, abis[runtime.GOARCH][0].arch)
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	try := func(flags uintptr) (uintptr, unix.Errno) {
-		fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-			unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW|flags, uintptr(unsafe.Pointer(&program)))
-		return fd, errno
+	if errors.Is(err, unix.EBUSY) {
+		err = fmt.Errorf("a process can have only one seccomp listener, and this one has one already, "+
+			"as happens below a plugin with connect and on some WSL2 set-ups: %w", err)
 	}
-	fd, errno := try(unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-	if errno == unix.EINVAL { // before Linux 5.19
-		fd, errno = try(0)
-	}
-	switch errno {
-	case 0:
-		return int(fd), nil
-	case unix.EBUSY:
-		return -1, fmt.Errorf("a process can have only one seccomp listener, and this one has one already, "+
-			"as happens below a plugin with connect and on some WSL2 set-ups: %w", errno)
-	default:
-		return -1, fmt.Errorf("installing a seccomp listener: %w", errno)
-	}
+	return listener, err
 }
 
-func gateFilter(mode GateMode, nativeArch uint32) []unix.SockFilter {
+func gateFilter(mode GateMode) []unix.SockFilter {
 	notify := verdict(unix.SECCOMP_RET_USER_NOTIF)
 	native := func(block ...[]unix.SockFilter) []unix.SockFilter {
-		return when(load(archAt), nativeArch, slices.Concat(steps(load(numberAt)), slices.Concat(block...), steps(accept))...)
+		return when(load(archAt), abis[runtime.GOARCH][0].arch, slices.Concat(steps(load(numberAt)), slices.Concat(block...), steps(accept))...)
 	}
 	// Without "*", bind and sendto go to the gate if their address has the size of an internet
 	// one. That is how it sees UDP that is used without connect.
@@ -103,17 +89,3 @@ func ofType(kind uint32, then ...unix.SockFilter) []unix.SockFilter {
 func ofProtocol(protocol uint32, then unix.SockFilter) []unix.SockFilter {
 	return append(when(argument(2), protocol, then), ifEqual(0, then)...)
 }
-
-// when runs then if the word that first yields is value.
-func when(first unix.SockFilter, value uint32, then ...unix.SockFilter) []unix.SockFilter {
-	return append(steps(first), ifEqual(value, then...)...)
-}
-
-// argument loads the low half of an argument, which is all that these calls read.
-func argument(n uint32) unix.SockFilter { return load(firstArgumentAt + 8*n) }
-
-func keepBits(mask uint32) unix.SockFilter {
-	return unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: mask}
-}
-
-func steps(list ...unix.SockFilter) []unix.SockFilter { return list }

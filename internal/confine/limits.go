@@ -35,11 +35,7 @@ func (l Limits) Apply(files int) error {
 			return os.NewSyscallError("landlock_restrict_self", err)
 		}
 	}
-	filter, err := callFilter(confined, l.UnixOnly)
-	if err != nil {
-		return err
-	}
-	if err := install(filter); err != nil || !confined {
+	if err := refuseCalls(confined, l.UnixOnly); err != nil || !confined {
 		return err
 	}
 	if err := sock.CloseOnExecFrom(files); err != nil { // Landlock does not limit what is open already

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -37,21 +38,25 @@ const (
 	numberAt, archAt, firstArgumentAt = 0, 4, 16
 )
 
-// callFilter returns a seccomp filter that refuses the kernel's keyrings, any socket
-// but a unix one, or both.
-func callFilter(noKeyrings, noNetwork bool) ([]unix.SockFilter, error) {
-	if abis[runtime.GOARCH] == nil {
-		return nil, errors.New("shim has no seccomp filter for " + runtime.GOARCH)
+// eachABI returns a filter with a block for each way of making calls. A call that its block
+// does not decide is allowed.
+func eachABI(block func(index int, a abi) []unix.SockFilter) (filter []unix.SockFilter) {
+	for i, a := range abis[runtime.GOARCH] {
+		filter = append(filter, when(load(archAt), a.arch, slices.Concat(steps(load(numberAt)), block(i, a), steps(accept))...)...)
 	}
-	var filter []unix.SockFilter
-	for _, a := range abis[runtime.GOARCH] {
-		block := []unix.SockFilter{load(numberAt), keepBits(^uint32(x32Bit))}
+	return append(filter, fail(unix.ENOSYS))
+}
+
+// refuseCalls installs a filter that refuses the kernel's keyrings, any socket but a unix one, or both.
+func refuseCalls(noKeyrings, noNetwork bool) error {
+	_, err := install(0, eachABI(func(_ int, a abi) []unix.SockFilter {
+		block := steps(keepBits(^uint32(x32Bit)))
 		var absent []uint32
 		if noKeyrings {
 			absent = a.keyring
 		}
 		if noNetwork {
-			absent = append(append([]uint32{ioUringSetup}, a.socketcall...), absent...)
+			absent = slices.Concat([]uint32{ioUringSetup}, a.socketcall, absent)
 			for _, number := range a.socket {
 				family := when(argument(0), unix.AF_UNIX, accept)
 				block = append(block, ifEqual(number, append(family, fail(unix.ENETUNREACH))...)...)
@@ -60,34 +65,38 @@ func callFilter(noKeyrings, noNetwork bool) ([]unix.SockFilter, error) {
 		for _, number := range absent {
 			block = append(block, ifEqual(number, fail(unix.ENOSYS))...)
 		}
-		filter = append(append(filter, load(archAt)), ifEqual(a.arch, append(block, accept)...)...)
-	}
-	return append(filter, fail(unix.ENOSYS)), nil
+		return block
+	}))
+	return err
 }
 
 // InstallTrace has the calling thread stop for its tracer at some calls, which are given
 // by their native and their 32-bit numbers. The tracer is told the call's index. 0 stands for no call.
 func InstallTrace(numbers [2][]uint32) error {
-	var filter []unix.SockFilter
-	for i, a := range abis[runtime.GOARCH] {
-		block := append([]unix.SockFilter{load(numberAt)}, ifEqual(ioUringSetup, fail(unix.ENOSYS))...) // a ring opens files unseen
+	_, err := install(0, eachABI(func(i int, _ abi) []unix.SockFilter {
+		block := ifEqual(ioUringSetup, fail(unix.ENOSYS)) // a ring opens files unseen
 		for index, number := range numbers[i] {
 			if number != 0 {
 				block = append(block, ifEqual(number, verdict(unix.SECCOMP_RET_TRACE|uint32(index)))...)
 			}
 		}
-		filter = append(append(filter, load(archAt)), ifEqual(a.arch, append(block, accept)...)...)
-	}
-	return install(append(filter, fail(unix.ENOSYS)))
+		return block
+	}))
+	return err
 }
 
-func install(filter []unix.SockFilter) error {
-	// Without the flag, kernels before 5.16 slow the program down against Spectre.
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&program))); errno != 0 {
-		return os.NewSyscallError("seccomp", errno)
+// install returns the filter's listener, if flags ask for one.
+func install(flags uintptr, filter []unix.SockFilter) (listener int, err error) {
+	if abis[runtime.GOARCH] == nil {
+		return -1, errors.New("shim has no seccomp filter for " + runtime.GOARCH)
 	}
-	return nil
+	flags |= unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW // or kernels before 5.16 slow the program down against Spectre
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
+		return -1, os.NewSyscallError("seccomp", errno)
+	}
+	return int(fd), nil
 }
 
 // verdict ends the filter with one of the SECCOMP_RET values.
@@ -107,3 +116,17 @@ func load(offset uint32) unix.SockFilter {
 func ifEqual(value uint32, then ...unix.SockFilter) []unix.SockFilter {
 	return append([]unix.SockFilter{{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jf: uint8(len(then))}}, then...)
 }
+
+// when runs then if the word that first yields is value.
+func when(first unix.SockFilter, value uint32, then ...unix.SockFilter) []unix.SockFilter {
+	return append(steps(first), ifEqual(value, then...)...)
+}
+
+// argument loads the low half of an argument, which is all that these calls read.
+func argument(n uint32) unix.SockFilter { return load(firstArgumentAt + 8*n) }
+
+func keepBits(mask uint32) unix.SockFilter {
+	return unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: mask}
+}
+
+func steps(list ...unix.SockFilter) []unix.SockFilter { return list }

@@ -13,6 +13,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/paths"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
 	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
@@ -27,7 +28,7 @@ func (g *gate) connectUnix(r *request) error {
 	if err != nil {
 		return err
 	}
-	defer closeFD(file)
+	defer sock.Close(file)
 	pinned := fmt.Sprintf("/proc/self/fd/%d", file)
 	if err := g.judgeFile(r, pinned); err != nil {
 		return err

@@ -44,7 +44,7 @@ var errProceed = errors.New("the call proceeds")
 
 // Serve answers calls until no process has the filter any more, and closes listener.
 func Serve(listener int, cfg Config) error {
-	defer closeFD(listener)
+	defer sock.Close(listener)
 	waiter, err := sock.NewWaiter()
 	if err != nil {
 		return err
@@ -146,7 +146,7 @@ func (r *request) replace(family, kind int, prepare func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	defer closeFD(fd)
+	defer sock.Close(fd)
 	result := prepare(fd)
 	if result == nil || errors.Is(result, unix.EINPROGRESS) {
 		_, err = r.give(fd, r.flags)
@@ -175,5 +175,3 @@ func (r *request) dial(fd int, to unix.Sockaddr) error {
 		}
 	}
 }
-
-func closeFD(fd int) { _ = unix.Close(fd) }

@@ -19,6 +19,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/confine"
 	"github.com/plugin-shim/plugin-shim/internal/destination"
 	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
 const (
@@ -276,6 +277,6 @@ func TestWithoutItsGateAPluginHasNoNetwork(t *testing.T) {
 	}
 	greet(t, "tcp", listed)
 	p, listener := launch(t, confine.GateListed, "")
-	closeFD(listener)
+	sock.Close(listener)
 	p.expect("dial tcp "+listed, "ENOSYS")
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/destination"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
 )
 
 // target returns the address that r asks for, if its socket can have such a one.
@@ -166,7 +167,7 @@ func giveMuteUDP(c *call) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer closeFD(fd)
+	defer sock.Close(fd)
 	if err := mute(fd); err != nil {
 		return 0, err
 	}

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"runtime"
@@ -84,7 +85,7 @@ func File(path string) Executable {
 	}
 	f.Mode = info.Mode()
 	f.NoExec = mountedWith(path, unix.ST_NOEXEC)
-	file, err := OpenRegular(path)
+	file, err := openRegular(path)
 	if err != nil {
 		return f
 	}
@@ -107,14 +108,23 @@ func File(path string) Executable {
 	return f
 }
 
-// ReadRegular is os.ReadFile by way of OpenRegular.
+// openRegular opens a file to read. It neither opens a device nor waits for a named
+// pipe, which a plugin could have put in the file's place.
+func openRegular(path string) (*os.File, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+}
+
+// ReadRegular returns up to 64 MiB of a file. It refuses any but a regular one.
 func ReadRegular(path string) ([]byte, error) {
-	file, err := OpenRegular(path)
+	file, err := openRegular(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	return io.ReadAll(file)
+	return io.ReadAll(io.LimitReader(file, 64<<20))
 }
 
 // mountedWith reports whether the file system of path has a flag such as ST_NOEXEC.

@@ -45,25 +45,29 @@ func Environment(pid int) []string {
 	return strings.Split(string(text), "\x00")
 }
 
-// OpenRegular opens a file to read. It neither opens a device nor waits for a named
-// pipe, which a plugin could have put in the file's place.
-func OpenRegular(path string) (*os.File, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	}
-	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+// processes returns the directories in /proc of the processes that are wanted.
+func processes(wanted func(dir string) bool) []string {
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	return slices.DeleteFunc(dirs, func(dir string) bool { return !wanted(dir) })
 }
 
 // ownTasks counts the threads of all processes that run this program.
 func ownTasks() (tasks int) {
-	dirs, _ := filepath.Glob("/proc/[0-9]*")
-	for _, dir := range dirs {
-		if SameFile(dir+"/exe", "/proc/self/exe") {
-			count, _ := strconv.Atoi(wordAfter(read(dir+"/status"), "\nThreads:"))
-			tasks += count
-		}
+	for _, dir := range processes(func(dir string) bool { return SameFile(dir+"/exe", "/proc/self/exe") }) {
+		count, _ := strconv.Atoi(wordAfter(read(dir+"/status"), "\nThreads:"))
+		tasks += count
 	}
 	return tasks
+}
+
+// Tracees lists the processes that this one's first thread traces.
+func Tracees() (pids []int) {
+	self := strconv.Itoa(os.Getpid())
+	for _, dir := range processes(func(dir string) bool { return wordAfter(read(dir+"/status"), "\nTracerPid:") == self }) {
+		pid, _ := strconv.Atoi(filepath.Base(dir))
+		pids = append(pids, pid)
+	}
+	return pids
 }
 
 // LastingZombies counts shim's zombies that process 1 does not collect. Some inits
@@ -73,8 +77,7 @@ func LastingZombies() int {
 		fields := stat(dir)
 		return len(fields) > 1 && fields[0] == "Z" && fields[1] == "1" && strings.HasPrefix(read(dir+"/comm"), "shim")
 	}
-	dirs, _ := filepath.Glob("/proc/[0-9]*")
-	dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !isOurs(dir) })
+	dirs := processes(isOurs)
 	for deadline := time.Now().Add(4 * time.Second); len(dirs) > 0 && isOurs(dirs[0]); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return len(dirs)

@@ -21,7 +21,7 @@ type Build struct {
 
 // ReadBuild returns the zero Build for anything but a readable Go program.
 func ReadBuild(path string) (b Build) {
-	opened, err := OpenRegular(path)
+	opened, err := openRegular(path)
 	if err != nil {
 		return b
 	}

@@ -3,7 +3,6 @@ package observe
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/denial"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/tracee"
 )
 
 // No tracer can see getenv. But a script that reads a variable has to name it.
@@ -24,10 +24,8 @@ var (
 	libraries = []string{"/lib/python", "/site-packages/", "/node_modules/", "/usr/lib/", "/usr/share/", "/lib/ruby/"}
 )
 
-const maxScript = 4 << 20
-
 func commandLine(tid int) string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", tid))
+	text, _ := os.ReadFile(tracee.Dir(tid) + "/cmdline")
 	return string(text)
 }
 
@@ -40,17 +38,12 @@ func script(tid int, path string, fd int) string {
 	}
 	hasEnding := slices.Contains(endings, filepath.Ext(path))
 	isNamed := func(arg string) bool { return filepath.Base(arg) == filepath.Base(path) }
-	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", tid))
+	program, _ := os.Readlink(tracee.Dir(tid) + "/exe")
 	if !slices.Contains(interpreters, strings.TrimRight(filepath.Base(program), "0123456789.")) ||
 		!hasEnding && !slices.ContainsFunc(strings.Split(commandLine(tid), "\x00")[1:], isNamed) {
 		return ""
 	}
-	opened, err := inspect.OpenRegular(fmt.Sprintf("/proc/%d/fd/%d", tid, fd))
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = opened.Close() }()
-	text, _ := io.ReadAll(io.LimitReader(opened, maxScript))
+	text, _ := inspect.ReadRegular(fmt.Sprint(tracee.Dir(tid), "/fd/", fd))
 	if !hasEnding && filepath.Ext(path) != "" && !bytes.HasPrefix(text, []byte("#!")) {
 		return ""
 	}

@@ -19,17 +19,18 @@ var uid = strconv.Itoa(os.Geteuid())
 // aliasPath names the symlink to target: PLACE/plugin-shim-UID/ and the FNV-1a
 // hash of the real path.
 func aliasPath(place, target string) string {
-	return place + "/" + aliasDirName() + "/" + hashPath(target)
+	return place + "/" + aliasDirName() + "/" + Hash(target)
 }
 
 func aliasDirName() string { return "plugin-shim-" + uid }
 
 // standInName names the directory that takes the place of an unusable one.
-func standInName(unusable string) string { return standInPrefix() + hashPath(unusable) }
+func standInName(unusable string) string { return standInPrefix() + Hash(unusable) }
 
 func standInPrefix() string { return parentName() + "-tmp-" }
 
-func hashPath(path string) string {
+// Hash is 64-bit FNV-1a, as 16 hex digits.
+func Hash(path string) string {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(path))
 	return fmt.Sprintf("%016x", hash.Sum64())
@@ -81,7 +82,7 @@ func IsSubstitute(dir string) bool {
 func isAlias(dir string) bool { return filepath.Base(filepath.Dir(TrimSlash(dir))) == aliasDirName() }
 
 func isAliasOf(dir, target string) bool {
-	return isAlias(dir) && filepath.Base(dir) == hashPath(target)
+	return isAlias(dir) && filepath.Base(dir) == Hash(target)
 }
 
 func isProcAlias(dir string) bool {

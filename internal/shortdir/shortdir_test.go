@@ -188,13 +188,13 @@ func TestSweepTakesOnlyDeadSocketsAndEmptyDirectories(t *testing.T) {
 	require.NoError(t, os.Symlink(outside+"/plugin1", parent+"/useful/plugin4"))
 	require.NoError(t, os.Symlink(outside, parent+"/linked"))
 
-	require.True(t, Sweep(base, ""))
+	Sweep(base, "")
 	require.ElementsMatch(t, []string{live.Name, "useful", "linked"}, list(t, parent))
 	require.ElementsMatch(t, []string{"agent.sock", "plugin3", "plugin4"}, list(t, parent+"/useful"))
 	require.Equal(t, []string{"plugin1"}, list(t, live.Path))
 	require.Equal(t, []string{"plugin1"}, list(t, outside))
 	live.Release()
-	require.False(t, Sweep(base, ""))
+	require.NoDirExists(t, live.Path)
 }
 
 func TestLaunchesAndSweepsRaceSafely(t *testing.T) {

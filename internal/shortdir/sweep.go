@@ -46,17 +46,16 @@ func (l Lock) KeepForever() {
 }
 
 // Sweep cleans the private directory of this name in base, and some of the
-// others there, unless they are in use. It reports whether one was. It follows
-// no link below base.
-func Sweep(base, name string) (live bool) {
+// others there, unless they are in use. It follows no link below base.
+func Sweep(base, name string) {
 	at, err := unix.Open(base, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return false
+		return
 	}
 	defer func() { _ = unix.Close(at) }()
 	parent, err := openDir(at, parentName())
 	if err != nil {
-		return false
+		return
 	}
 	defer func() { _ = parent.Close() }()
 
@@ -67,45 +66,39 @@ func Sweep(base, name string) (live bool) {
 			unlinkSocket(parent, name) // a test socket left by a killed process
 		}
 		if len(name) == privateNameLen || len(name) == firstReleaseLen {
-			inUse := sweepOne(parent, name)
-			live = live || inUse
+			sweepOne(parent, name)
 		}
 	}
 	_ = unix.Unlinkat(at, parentName(), unix.AT_REMOVEDIR)
-	return live
 }
 
-func sweepOne(parent *os.File, name string) (inUse bool) {
+// sweepOne removes a plugin's sockets, then their directory if it is empty. Anything else
+// stays: a later step of the build may hold its path.
+func sweepOne(parent *os.File, name string) {
 	dir, err := openDir(int(parent.Fd()), name)
 	if err != nil {
-		return false
+		return
 	}
 	defer func() { _ = dir.Close() }()
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return true
+		return // it is in use
 	}
-	if stillThere(parent, dir) == nil { // else its name may be a new directory's by now
-		clean(parent, dir)
+	if err := stillThere(parent, dir); err != nil {
+		return // its name may be a new directory's by now
 	}
-	return false
+	entries, _ := dir.Readdirnames(maxEntries)
+	for _, entry := range entries {
+		if IsPluginSocket(entry) {
+			unlinkSocket(dir, entry)
+		}
+	}
+	_ = unix.Unlinkat(int(parent.Fd()), name, unix.AT_REMOVEDIR)
 }
 
 // IsPluginSocket reports whether go-plugin or Packer gives its sockets such a name.
 func IsPluginSocket(name string) bool {
 	number, ok := strings.CutPrefix(strings.TrimPrefix(name, "packer-"), "plugin")
 	return ok && number != "" && strings.Trim(number, "0123456789") == ""
-}
-
-// clean removes a plugin's sockets, then dir if it is empty. Anything else
-// stays: a later step of the build may hold its path.
-func clean(parent, dir *os.File) {
-	names, _ := dir.Readdirnames(maxEntries)
-	for _, name := range names {
-		if IsPluginSocket(name) {
-			unlinkSocket(dir, name)
-		}
-	}
-	_ = unix.Unlinkat(int(parent.Fd()), dir.Name(), unix.AT_REMOVEDIR)
 }
 
 func unlinkSocket(dir *os.File, name string) {

@@ -31,6 +31,15 @@ func Pair(flags int) (ours, theirs int, err error) {
 	return pair[0], pair[1], nil
 }
 
+// Close closes those descriptors that are not -1.
+func Close(fds ...int) {
+	for _, fd := range fds {
+		if fd >= 0 {
+			_ = unix.Close(fd)
+		}
+	}
+}
+
 // Receive reads bytes, and the descriptor that may come with them.
 func Receive(fd int, data []byte) (size int, files []int, err error) {
 	control := make([]byte, unix.CmsgSpace(4))

@@ -70,7 +70,7 @@ func Start(shim string, w *denial.Watch, leavesWatcher bool, heard func(Event)) 
 	events, theirEvents, eventsErr := sock.Pair(unix.SOCK_NONBLOCK)
 	helper, theirHelper, helperErr := sock.Pair(0)
 	null, nullErr := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	defer closeAll(theirEvents, theirHelper, null)
+	defer sock.Close(theirEvents, theirHelper, null)
 	pid, err := 0, cmp.Or(eventsErr, helperErr, nullErr)
 	if err == nil {
 		defer widenTimerSlack()()
@@ -81,7 +81,7 @@ func Start(shim string, w *denial.Watch, leavesWatcher bool, heard func(Event)) 
 		})
 	}
 	if err != nil {
-		closeAll(events, helper)
+		sock.Close(events, helper)
 		return nil, diagnose.NoHelper(shim, "", false, err)
 	}
 	s := &Supervisor{name: w.Name, settled: make(chan struct{}), gone: make(chan struct{}), denials: denial.List{Limit: denial.MaxListed}}
@@ -169,10 +169,4 @@ func (s *Supervisor) Denials() []denial.Denial {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.denials.Items)
-}
-
-func closeAll(fds ...int) {
-	for _, fd := range fds {
-		_ = unix.Close(fd)
-	}
 }

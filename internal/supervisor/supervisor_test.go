@@ -8,6 +8,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/denial"
 	"github.com/plugin-shim/plugin-shim/internal/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sock"
 	"github.com/plugin-shim/plugin-shim/internal/wire"
 )
 
@@ -20,7 +21,7 @@ func hear(t *testing.T, last string, events ...Event) (s *Supervisor, heard []de
 	require.NoError(t, os.WriteFile(path, []byte(script+last), 0o700))
 	s, err := Start(path, &denial.Watch{Name: "x"}, false, func(e Event) { heard = append(heard, e.Denials...) })
 	require.NoError(t, err)
-	closeAll(s.Attachment.FD)
+	sock.Close(s.Attachment.FD)
 	<-s.gone
 	return s, heard
 }

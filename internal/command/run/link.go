@@ -2,7 +2,6 @@ package run
 
 import (
 	"fmt"
-	"hash/fnv"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/finding"
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/shortdir"
 )
 
 // IsLink reports whether shim was started under a host's name.
@@ -36,11 +36,11 @@ const maxVisits = 8
 func Link(args []string) error {
 	name, trail := filepath.Base(os.Args[0]), strings.Fields(os.Getenv(trailVar))
 	dir, _ := os.Getwd()
-	invocation := hash(append([]string{dir}, args...)...)
+	invocation := shortdir.Hash(strings.Join(append([]string{dir}, args...), "\x00"))
 	isHost := func(path string) bool { return hosts.Classify(watch.Describe(path), nil).IsHost() }
-	visit := func(path string) string { return hash(path) + ":" + invocation }
+	visit := func(path string) string { return shortdir.Hash(path) + ":" + invocation }
 	unusable := func(path string) bool {
-		visits := strings.Count(os.Getenv(trailVar), hash(path)+":")
+		visits := strings.Count(os.Getenv(trailVar), shortdir.Hash(path)+":")
 		return isShim(path) || visits >= maxVisits && !isHost(path)
 	}
 	cameBack := func(path string) bool { return slices.Contains(trail, visit(path)) && !isHost(path) }
@@ -60,10 +60,4 @@ func Link(args []string) error {
 	}
 	// By its full path: Terraform 0.11 and front ends look argv[0] up.
 	return become(nil, path, append([]string{path}, args...), env)
-}
-
-func hash(texts ...string) string {
-	h := fnv.New64a()
-	_, _ = h.Write([]byte(strings.Join(texts, "\x00")))
-	return fmt.Sprintf("%016x", h.Sum64())
 }

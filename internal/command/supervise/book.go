@@ -5,15 +5,13 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/denial"
+	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/notice"
 	"github.com/plugin-shim/plugin-shim/internal/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/wire"
@@ -75,8 +73,13 @@ func (b *book) record(call ...denial.Use) {
 		b.flush(event)
 	}
 	if event.Stop != nil {
-		signalTraced(syscall.SIGSTOP) // so that none sees another die
-		signalTraced(syscall.SIGKILL)
+		// An exit would kill them only after it has closed the gate's sockets, and they could
+		// act on those errors. They are stopped first, so that none sees another die.
+		for _, sig := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
+			for _, pid := range inspect.Tracees() {
+				_ = unix.Kill(pid, sig)
+			}
+		}
 		os.Exit(0)
 	}
 }
@@ -106,19 +109,4 @@ func (b *book) flush(event supervisor.Event) {
 
 func (b *book) tell(event supervisor.Event) {
 	_, _ = b.events.Write(append(wire.Encode(event), '\n'))
-}
-
-// signalTraced signals what this process traces. An exit would kill those only after it has
-// closed the gate's sockets, and a plugin could act on those errors.
-func signalTraced(sig syscall.Signal) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
-		_, rest, _ := strings.Cut(string(status), "\nTracerPid:\t")
-		tracer, _, _ := strings.Cut(rest, "\n")
-		pid, _ := strconv.Atoi(entry.Name())
-		if _, err := os.Stat("/proc/self/task/" + tracer); err == nil && tracer != "" && pid > 0 {
-			_ = syscall.Kill(pid, sig)
-		}
-	}
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 
@@ -26,9 +25,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/wire"
 )
 
-// Main is the supervisor's main.
+// Main is the supervisor's main. It must be called on the first thread, which becomes the tracer.
 func Main() error {
-	runtime.LockOSThread() // the tracer is a thread
 	// Without SIGCHLD ignored, each stop of the plugin would also cost a signal.
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGCHLD)
 	closeInherited()
