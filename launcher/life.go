@@ -58,7 +58,8 @@ func (p *Plugin) live() {
 	p.process.Release(p.d.HoldName && await.Closed(p.announced) && p.status != 0 && !p.stopping.Load())
 	p.tmp.release()
 	used := p.process.Usage()
-	p.record(notice.Usage{CPU: used.CPU, PeakMemory: used.PeakMemory, Ended: time.Now().UnixNano(), RelayedBytes: stats.Spliced + stats.Copied})
+	used.RelayedBytes = stats.Spliced + stats.Copied
+	p.record(used)
 	p.watcher.Close()
 }
 

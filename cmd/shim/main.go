@@ -17,7 +17,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
-	"github.com/plugin-shim/plugin-shim/internal/command/supervise"
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
 	"github.com/plugin-shim/plugin-shim/internal/config"
@@ -80,7 +79,7 @@ func dispatch(args []string) (status int, err error) {
 	case name == keeper.Command:
 		return 0, keeper.Main(args[1:])
 	case name == supervisor.Command:
-		return 0, supervise.Main()
+		return 0, supervisor.Main()
 	case name == doctor.ProbeCommand:
 		doctor.Probe()
 		return 0, nil

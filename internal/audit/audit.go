@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,24 +28,6 @@ const heading = `# Drafted by shim run --audit. Review it, and keep it where no 
 version = 1
 denials = "stop"
 `
-
-// Draft collects uses for one file. Its methods may be called from any goroutine.
-type Draft struct {
-	File string // an absolute path without links
-
-	mu   sync.Mutex
-	uses denial.List
-}
-
-// Add takes uses, each of which names its plugin by the path that was executed.
-func (d *Draft) Add(uses []denial.Denial) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.uses.Limit = denial.MaxAudited
-	for _, use := range uses {
-		d.uses.Add(use)
-	}
-}
 
 // Check finds, before the host starts, what would keep a draft from being written.
 func Check(file string) error {
@@ -74,12 +55,13 @@ func open(file string) (string, error) {
 	return string(text), nil
 }
 
-// Write adds the uses to the file, and returns a line that says so.
-func (d *Draft) Write() (summary string, err error) {
-	if resolved, _ := config.Follow(d.File); resolved != d.File {
-		return "", fmt.Errorf("%s has become a link", d.File)
+// Write adds uses to the policy in file, and returns a line that says so. The file is given by an
+// absolute path without links. Each use names its plugin by the path that was executed.
+func Write(file string, uses []denial.Denial) (summary string, err error) {
+	if resolved, _ := config.Follow(file); resolved != file {
+		return "", fmt.Errorf("%s has become a link", file)
 	}
-	dir, err := os.OpenFile(filepath.Dir(d.File), unix.O_DIRECTORY, 0) // a plugin may have left a named pipe there
+	dir, err := os.OpenFile(filepath.Dir(file), unix.O_DIRECTORY, 0) // a plugin may have left a named pipe there
 	if err != nil {
 		return "", err
 	}
@@ -90,26 +72,24 @@ func (d *Draft) Write() (summary string, err error) {
 	if !await.Closed(locked) {
 		return "", fmt.Errorf("another process keeps %s locked", dir.Name())
 	}
-	text, err := open(d.File)
+	text, err := open(file)
 	if err != nil {
 		return "", err
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	plugins := map[string][]denial.Denial{}
-	for _, use := range d.uses.Items {
+	for _, use := range uses {
 		name := hosts.Identify(use.Plugin).Identity()
 		plugins[name] = append(plugins[name], use)
 	}
 	names := slices.Sorted(maps.Keys(plugins))
 	for _, name := range names {
-		text, err = addTo(d.File, text, plugins[name])
+		text, err = addTo(file, text, plugins[name])
 		if err != nil {
 			return "", err
 		}
 	}
-	summary = fmt.Sprintf("the audit is in %s, for %s", d.File, handshake.Printable(cmp.Or(strings.Join(names, ", "), "no plugin, as none started")))
-	return summary, replace(d.File, text)
+	summary = fmt.Sprintf("the audit is in %s, for %s", file, handshake.Printable(cmp.Or(strings.Join(names, ", "), "no plugin, as none started")))
+	return summary, replace(file, text)
 }
 
 // replace leaves either the old file or the whole new one.

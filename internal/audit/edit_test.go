@@ -142,9 +142,7 @@ func TestWhatWasThereStaysAndOnlyThatPluginGains(t *testing.T) {
 func TestAnOddNameMatchesOnlyItsOwnPlugin(t *testing.T) {
 	for _, name := range []string{"*", "[a-z]", `a"b\`, "a\x1b[2J\a\nb"} {
 		file := filepath.Join(t.TempDir(), "policy.toml")
-		draft := &Draft{File: file}
-		draft.Add([]denial.Denial{{Plugin: "/bin/" + name}})
-		summary, err := draft.Write()
+		summary, err := Write(file, []denial.Denial{{Plugin: "/bin/" + name}})
 		require.NoError(t, err)
 		require.NotContains(t, summary, "\x1b")
 		policy, err := config.LoadPolicy(file)
@@ -160,11 +158,7 @@ func TestAuditsAtOnceAllReachTheFile(t *testing.T) {
 	require.NoError(t, os.WriteFile(file, nil, 0o600))
 	var audits sync.WaitGroup
 	for i := range errs {
-		audits.Go(func() {
-			draft := &Draft{File: file}
-			draft.Add(used(fmt.Sprint("env V", i)))
-			_, errs[i] = draft.Write()
-		})
+		audits.Go(func() { _, errs[i] = Write(file, used(fmt.Sprint("env V", i))) })
 	}
 	audits.Wait()
 	require.Equal(t, make([]error, 20), errs)

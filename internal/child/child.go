@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/notice"
 )
 
 // Process is a started plugin. Its methods may be called from any goroutine.
@@ -27,18 +28,16 @@ type Process struct {
 
 	mu    sync.Mutex // keeps the pid from being reused while a signal is sent
 	ended bool
-	usage Usage
+	usage notice.Usage
 }
 
-// Usage is what processes have consumed, with the children that they waited for.
-type Usage struct {
-	CPU        time.Duration
-	PeakMemory int64 // of the largest, in bytes
-}
-
-// UsageOf reads the kernel's figures.
-func UsageOf(r *syscall.Rusage) Usage {
-	return Usage{CPU: time.Duration(r.Utime.Nano() + r.Stime.Nano()), PeakMemory: int64(r.Maxrss) << 10} //nolint:unconvert // 32 bits on some machines
+// UsageOf returns the kernel's figures for processes that have just ended, with the
+// children that they waited for.
+func UsageOf(r *syscall.Rusage) notice.Usage {
+	return notice.Usage{
+		CPU: time.Duration(r.Utime.Nano() + r.Stime.Nano()), Ended: time.Now().UnixNano(),
+		PeakMemory: int64(r.Maxrss) << 10, //nolint:unconvert // 32 bits on some machines
+	}
 }
 
 // Start is syscall.ForkExec, below a keeper unless k is nil. The plugin is
@@ -111,7 +110,7 @@ func (p *Process) Abort() {
 }
 
 // Usage returns what the ended processes of the plugin have consumed.
-func (p *Process) Usage() Usage {
+func (p *Process) Usage() notice.Usage {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.usage

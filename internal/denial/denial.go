@@ -83,24 +83,26 @@ type identity struct {
 	what   string
 }
 
-// Add counts d, and reports whether the list has grown.
-func (l *List) Add(d Denial) bool {
+// Add counts denials, and returns those by which the list has grown.
+func (l *List) Add(denials ...Denial) (added []Denial) {
 	if l.index == nil {
 		l.index, l.sizes = map[identity]int{}, map[string]int{}
 	}
-	i, known := l.index[identity{d.Plugin, d.Kind, d.What}]
-	if !known && l.sizes[d.Plugin] >= l.Limit {
-		d = Denial{Plugin: d.Plugin, Kind: Cut, Count: d.Count}
-		i, known = l.index[identity{d.Plugin, Cut, ""}]
+	for _, d := range denials {
+		i, known := l.index[identity{d.Plugin, d.Kind, d.What}]
+		if !known && l.sizes[d.Plugin] >= l.Limit {
+			d = Denial{Plugin: d.Plugin, Kind: Cut, Count: d.Count}
+			i, known = l.index[identity{d.Plugin, Cut, ""}]
+		}
+		if known {
+			l.Items[i].Count += d.Count
+			continue
+		}
+		l.index[identity{d.Plugin, d.Kind, d.What}] = len(l.Items)
+		l.Items, added = append(l.Items, d), append(added, d)
+		l.sizes[d.Plugin]++
 	}
-	if known {
-		l.Items[i].Count += d.Count
-		return false
-	}
-	l.index[identity{d.Plugin, d.Kind, d.What}] = len(l.Items)
-	l.Items = append(l.Items, d)
-	l.sizes[d.Plugin]++
-	return true
+	return added
 }
 
 // Drain returns what has been counted since it was last called.

@@ -20,7 +20,7 @@ func TestAListCountsRepeatsAndIsCutForEachPlugin(t *testing.T) {
 	}, l.Drain())
 
 	require.Empty(t, l.Drain())
-	require.False(t, l.Add(Denial{Plugin: "b", Kind: Read, What: "/0", Count: 1}))
+	require.Empty(t, l.Add(Denial{Plugin: "b", Kind: Read, What: "/0", Count: 1}))
 	require.Equal(t, []Denial{{Plugin: "b", Kind: Read, What: "/0", Count: 1}}, l.Drain())
 }
 

@@ -1,5 +1,5 @@
 // Package destination reads the entries of a policy's connect key, and says what
-// they allow. It does no I/O, and does not import net, because Go hosts link it.
+// they allow. It does no I/O.
 package destination
 
 import (

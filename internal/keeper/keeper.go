@@ -89,8 +89,7 @@ func Main(args []string) error {
 		}
 		var rusage syscall.Rusage
 		_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &rusage)
-		used := child.UsageOf(&rusage)
-		d.Watcher.Post(notice.Notice{Usage: &notice.Usage{CPU: used.CPU, PeakMemory: used.PeakMemory, Ended: time.Now().UnixNano()}})
+		d.Watcher.Post(notice.Notice{Usage: new(child.UsageOf(&rusage))})
 	}
 	d.Watcher.Close()
 

@@ -21,8 +21,8 @@ type Ledger struct {
 	open   map[int]*launch
 	totals map[string]notice.Plugin
 
-	spans   []notice.Span // the launches that are not in the totals' peaks yet
-	denials denial.List
+	spans            []notice.Span // the launches that are not in the totals' peaks yet
+	denials, audited denial.List
 
 	matched, confined []string
 	unheard           int // inner runs that took over, less those that have reported
@@ -40,7 +40,10 @@ type launch struct {
 
 // NewLedger returns an empty Ledger.
 func NewLedger() *Ledger {
-	return &Ledger{open: map[int]*launch{}, totals: map[string]notice.Plugin{}, denials: denial.List{Limit: denial.MaxListed}}
+	return &Ledger{
+		open: map[int]*launch{}, totals: map[string]notice.Plugin{},
+		denials: denial.List{Limit: denial.MaxListed}, audited: denial.List{Limit: denial.MaxAudited},
+	}
 }
 
 // Begin returns the number of a new launch. One that is not counted is left out
@@ -64,9 +67,8 @@ func (l *Ledger) HandedOver() {
 func (l *Ledger) Add(n notice.Notice) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, d := range n.Denials {
-		l.denials.Add(d)
-	}
+	l.denials.Add(n.Denials...)
+	l.audited.Add(n.Audited...)
 	if inner := n.Inner; inner != nil {
 		l.spans = append(l.spans, inner.Spans...)
 		l.unheard, l.incomplete = max(l.unheard-1, 0), l.incomplete || inner.Incomplete
@@ -155,11 +157,11 @@ func (l *Ledger) Copies(number int) (name string, count int) {
 	return name, count
 }
 
-// Denials returns the denials of all plugins.
-func (l *Ledger) Denials() []denial.Denial {
+// Denials returns what all plugins were denied, and what an audit saw them use.
+func (l *Ledger) Denials() (denied, audited []denial.Denial) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clone(l.denials.Items)
+	return slices.Clone(l.denials.Items), slices.Clone(l.audited.Items)
 }
 
 func (l *Ledger) addToTotals(b notice.Plugin) {

@@ -16,7 +16,7 @@ import (
 )
 
 // Attachment tells the helper how to put itself under the supervisor. On FD the
-// helper sends its pid, reads an Answer, and then sends the gate's listener, if there is one.
+// helper sends its pid, reads an answer, and then sends the gate's listener, if there is one.
 type Attachment struct {
 	FD, Pid       int
 	Files         bool // stop at the calls that take a path
@@ -24,8 +24,8 @@ type Attachment struct {
 	LeavesWatcher bool
 }
 
-// Answer says whether the helper is traced. If it is not, it goes on unless there is a Refusal.
-type Answer struct {
+// answer says whether the helper is traced. If it is not, it goes on unless there is a Refusal.
+type answer struct {
 	Traced  bool
 	Refusal *finding.Finding
 }
@@ -40,12 +40,12 @@ func (a Attachment) Attach() error {
 	intercept.Permit(a.Pid)
 	_, _ = fmt.Fprintln(conn, os.Getpid())
 	line, _ := bufio.NewReader(conn).ReadBytes('\n')
-	switch answer, err := wire.Decode[Answer](line); {
+	switch reply, err := wire.Decode[answer](line); {
 	case err != nil:
 		return errors.New("its supervisor ended early; is that a shim binary, and recent enough?")
-	case answer.Refusal != nil:
-		return answer.Refusal
-	case !answer.Traced:
+	case reply.Refusal != nil:
+		return reply.Refusal
+	case !reply.Traced:
 		return nil
 	}
 	if a.Gate != nil {

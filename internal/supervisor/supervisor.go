@@ -1,5 +1,5 @@
-// Package supervisor starts the process that serves a launch with denials, connect or
-// an audit, and puts the plugin under it. Package command/supervise is that process.
+// Package supervisor is the process that serves a launch with denials, connect or an audit.
+// Package launcher calls Start, the helper calls Attach, and the process itself runs Main.
 //
 // The supervisor is the plugin's tracer, gate and proxy. It stays outside the
 // plugin's limits, and ends with the last process that it traces. If it dies, the
@@ -37,8 +37,8 @@ const Command = "internal-supervisor-1"
 // The supervisor's sockets. On the first it reads a denial.Watch, and writes Events.
 // The second leads to the helper: see Attachment.
 const (
-	EventsFD = 3
-	HelperFD = 4
+	eventsFD = 3
+	helperFD = 4
 )
 
 // Event is a line that the supervisor sends to the process that launched the plugin.
@@ -123,11 +123,7 @@ func (s *Supervisor) follow(events *os.File, w *denial.Watch, heard func(Event))
 	for lines.Scan() {
 		event, _ := wire.Decode[Event](lines.Bytes())
 		s.mu.Lock()
-		known := len(s.denials.Items)
-		for _, d := range event.Denials {
-			s.denials.Add(d)
-		}
-		event.Denials = slices.Clone(s.denials.Items[known:])
+		event.Denials = s.denials.Add(event.Denials...)
 		if event.Stop != nil {
 			s.failure = event.Stop.Stopped()
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plugin-shim/plugin-shim/internal/audit"
 	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/denial"
 	"github.com/plugin-shim/plugin-shim/internal/diagnose"
@@ -37,9 +38,6 @@ func (w *watcher) conclude(s notice.Summary, denials []denial.Denial, silentWrap
 			w.warn(fmt.Errorf("the report was not written: %w", err))
 		}
 	}
-	if w.Audit != "" {
-		w.writeDraft()
-	}
 	if status < 0 || !hosts.Failed(w.args, status) {
 		return
 	}
@@ -69,8 +67,8 @@ func (w *watcher) writeReport(s notice.Summary, denials []denial.Denial) (err er
 	return report.Write(w.reportFile, s.Plugins, denials)
 }
 
-func (w *watcher) writeDraft() {
-	summary, err := w.draft.Write()
+func (w *watcher) writeDraft(uses []denial.Denial) {
+	summary, err := audit.Write(w.Audit, uses)
 	if err != nil {
 		show(finding.Render(fmt.Errorf("the audit was not written: %w", err)))
 	} else if w.Warns() {

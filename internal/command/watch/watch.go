@@ -15,7 +15,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/audit"
 	"github.com/plugin-shim/plugin-shim/internal/await"
 	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/denial"
@@ -38,7 +37,6 @@ type watcher struct {
 	notices    notice.Server
 	ledger     *report.Ledger
 	reportFile *os.File
-	draft      audit.Draft
 	holdings   holdings
 	shown      sync.Map // texts that are shown only once
 
@@ -56,7 +54,7 @@ func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
 		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{}, ledger: report.NewLedger(), ended: make(chan struct{}),
 		mode: mode{follow: c.Follows(), wrapper: len(c.Wrapper) > 0, isolating: c.Isolating()},
 	}
-	w.holdings.limit, w.draft.File = holdLimit(), c.Audit
+	w.holdings.limit = holdLimit()
 	if w.mode.isolating {
 		reserveThreads()
 	}
@@ -147,7 +145,6 @@ func (w *watcher) take(n notice.Notice) {
 		w.holdings.add(n.Hold, n.File)
 	}
 	w.ledger.Add(n)
-	w.draft.Add(n.Audited)
 	if n.Inner != nil && n.Inner.RootStatus != nil {
 		w.end(*n.Inner.RootStatus)
 	}
@@ -179,8 +176,11 @@ func (w *watcher) end(status int) {
 		defer close(w.ended)
 		w.notices.Deaf.Store(true)
 		summary, silent := w.ledger.Close()
-		denials := w.ledger.Denials()
+		denials, audited := w.ledger.Denials()
 		w.conclude(summary, denials, silent, status)
+		if w.Audit != "" {
+			w.writeDraft(audited)
+		}
 		listed := w.passOn(denials)
 		if !listed && w.Log != hclog.Off {
 			show(denial.Text(denials))

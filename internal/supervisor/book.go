@@ -1,4 +1,4 @@
-package supervise
+package supervisor
 
 import (
 	"cmp"
@@ -13,7 +13,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/denial"
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/wire"
 )
 
@@ -51,11 +50,11 @@ func changedSinceStart(path string) bool {
 func (b *book) record(call ...denial.Use) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var event supervisor.Event
+	var event Event
 	known := len(b.denied.Items)
 	for _, u := range call {
 		if used := b.Audit(u, changedSinceStart); used != nil {
-			if isNew := b.audited.Add(*used); isNew && b.ended {
+			if added := b.audited.Add(*used); added != nil && b.ended {
 				b.flush(event)
 			}
 		}
@@ -87,7 +86,7 @@ func (b *book) record(call ...denial.Use) {
 func (b *book) pluginEnded() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.flush(supervisor.Event{Ended: true})
+	b.flush(Event{Ended: true})
 	for _, line := range b.lines {
 		line.Close()
 	}
@@ -95,7 +94,7 @@ func (b *book) pluginEnded() {
 }
 
 // flush sends what has been counted, along with an event.
-func (b *book) flush(event supervisor.Event) {
+func (b *book) flush(event Event) {
 	for uses := range slices.Chunk(b.audited.Drain(), notice.MaxDenials) {
 		_ = notice.Send(b.Auditor, notice.Notice{Audited: uses})
 	}
@@ -107,6 +106,6 @@ func (b *book) flush(event supervisor.Event) {
 	b.tell(event)
 }
 
-func (b *book) tell(event supervisor.Event) {
+func (b *book) tell(event Event) {
 	_, _ = b.events.Write(append(wire.Encode(event), '\n'))
 }

@@ -1,5 +1,4 @@
-// Package supervise is the supervisor's process. Package supervisor starts it.
-package supervise
+package supervisor
 
 import (
 	"bufio"
@@ -21,7 +20,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/inspect"
 	"github.com/plugin-shim/plugin-shim/internal/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sock"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/wire"
 )
 
@@ -30,11 +28,11 @@ func Main() error {
 	// Without SIGCHLD ignored, each stop of the plugin would also cost a signal.
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGCHLD)
 	closeInherited()
-	events := os.NewFile(supervisor.EventsFD, "events")
+	events := os.NewFile(eventsFD, "events")
 	line, _ := bufio.NewReader(events).ReadBytes('\n')
 	w, err := wire.Decode[*denial.Watch](line)
 	if err != nil {
-		return errors.New(supervisor.Command + " is for shim's own use")
+		return errors.New(Command + " is for shim's own use")
 	}
 	_ = os.Chdir("/")
 	book := newBook(w, events)
@@ -42,14 +40,14 @@ func Main() error {
 	book.record(w.AtStart...)
 
 	tracer := &observe.Tracer{Used: book.record, All: w.Auditor != "", Variables: wanted(w), RootEnded: book.pluginEnded}
-	helper := os.NewFile(supervisor.HelperFD, "helper")
+	helper := os.NewFile(helperFD, "helper")
 	var pid int
 	if _, err := fmt.Fscanln(helper, &pid); err != nil {
 		return nil // the launch has failed
 	}
-	answer := attach(tracer, pid, book)
-	_, _ = helper.Write(append(wire.Encode(answer), '\n'))
-	if !answer.Traced {
+	reply := seize(tracer, pid, book)
+	_, _ = helper.Write(append(wire.Encode(reply), '\n'))
+	if !reply.Traced {
 		return nil
 	}
 	go func() { // meanwhile the helper may stop for its tracer
@@ -70,7 +68,7 @@ func closeInherited() {
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags == 0 && fd > supervisor.HelperFD {
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags == 0 && fd > helperFD {
 			_ = unix.Close(fd)
 		}
 	}
@@ -87,23 +85,23 @@ func wanted(w *denial.Watch) []string {
 	return names
 }
 
-// attach seizes the helper. If that fails, the plugin goes on only where no promise depends on it.
-func attach(tracer *observe.Tracer, pid int, book *book) supervisor.Answer {
+// seize starts to trace the helper. If that fails, the plugin goes on only where no promise depends on it.
+func seize(tracer *observe.Tracer, pid int, book *book) answer {
 	why := &finding.Finding{Cause: "that needs a /proc of this pid namespace"}
 	if inspect.ProcWorks() {
 		errno := tracer.Seize(pid)
 		if errno == 0 {
-			return supervisor.Answer{Traced: true}
+			return answer{Traced: true}
 		}
 		why = diagnose.NoPtrace(inspect.System(), errno)
 	}
 	if book.Has(func(l denial.Layer) bool { return l.Gated || l.Denials == config.Stop }) {
 		why.Cause = `connect and denials = "stop" have to trace it, and ` + why.Cause
-		return supervisor.Answer{Refusal: why}
+		return answer{Refusal: why}
 	}
 	why.Cause = "what plugins use and are denied is unseen, as they can't be traced: " + why.Cause
-	book.tell(supervisor.Event{Warning: why})
-	return supervisor.Answer{}
+	book.tell(Event{Warning: why})
+	return answer{}
 }
 
 func gateConfig(w *denial.Watch, book *book) gate.Config {

@@ -1,4 +1,4 @@
-package supervise
+package supervisor
 
 import (
 	"bytes"
@@ -9,7 +9,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/config"
 	"github.com/plugin-shim/plugin-shim/internal/denial"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/wire"
 )
 
@@ -27,7 +26,7 @@ func TestANewDenialIsSentAtOnceAndItsCountAtTheEnd(t *testing.T) {
 
 	var events []string
 	for line := range bytes.Lines(sent.Bytes()) {
-		e, err := wire.Decode[supervisor.Event](line)
+		e, err := wire.Decode[Event](line)
 		require.NoError(t, err)
 		require.Len(t, e.Denials, 1)
 		require.False(t, e.Listed, "there is no watcher")
