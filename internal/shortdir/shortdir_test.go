@@ -197,6 +197,18 @@ func TestSweepTakesOnlyDeadSocketsAndEmptyDirectories(t *testing.T) {
 	require.NoDirExists(t, live.Path)
 }
 
+// A directory that is never out of use keeps the socket of each launch that is killed.
+func TestTheLastLaunchRemovesThousandsOfDeadSockets(t *testing.T) {
+	base := scratch(t)
+	p, err := Make(tmpdir(base), "p")
+	require.NoError(t, err)
+	for i := range 3000 {
+		bind(t, fmt.Sprint(p.Path, "/plugin", i))
+	}
+	p.Release()
+	require.Zero(t, len(list(t, base)))
+}
+
 func TestLaunchesAndSweepsRaceSafely(t *testing.T) {
 	base := scratch(t)
 	var wg sync.WaitGroup

@@ -11,7 +11,8 @@ import (
 // These bound a sweep, however much has piled up.
 const (
 	maxDirectories = 32
-	maxEntries     = 256 // in each
+	// In each. A directory that is never out of use collects the socket of every killed launch.
+	maxEntries = 1 << 14
 )
 
 // Lock is a hold on a private directory, which stays for as long as any process
