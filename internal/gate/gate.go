@@ -45,6 +45,10 @@ var errProceed = errors.New("the call proceeds")
 // Serve answers calls until no process has the filter any more, and closes listener.
 func Serve(listener int, cfg Config) error {
 	defer sock.Close(listener)
+	p, err := proxy.Start(cfg.Lists, cfg.ProxyEnv, func(what string, allowed bool) { cfg.Report(Attempt{What: what, Allowed: allowed}) })
+	if err != nil {
+		return err
+	}
 	waiter, err := sock.NewWaiter()
 	if err != nil {
 		return err
@@ -52,8 +56,7 @@ func Serve(listener int, cfg Config) error {
 	defer waiter.Close()
 	// From Linux 6.6, the caller and the gate can take turns on one processor.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	report := func(what string, allowed bool) { cfg.Report(Attempt{What: what, Allowed: allowed}) }
-	g := &gate{cfg, &proxy.Proxy{Lists: cfg.Lists, Env: cfg.ProxyEnv, Report: report}}
+	g := &gate{cfg, p}
 	for {
 		if err := waiter.Wait(listener, unix.EPOLLIN); err != nil {
 			return err

@@ -30,44 +30,22 @@ type peer struct {
 }
 
 func newPeer(conn *net.TCPConn) *peer {
-	limit := &io.LimitedReader{R: conn, N: math.MaxInt64}
+	limit := &io.LimitedReader{R: conn}
 	return &peer{bufio.NewReader(limit), conn, limit}
 }
 
 func (p *peer) close() { _ = p.conn.Close() }
 
-// pipes bounds the flows that splice at once. Go gives each a pipe of 1 MiB, which counts
-// toward the user's quota.
-var pipes = make(chan struct{}, 2)
+// flushTo passes on the bytes that were read along with a head.
+func (p *peer) flushTo(other *peer) { _, _ = io.CopyN(other.conn, p.Reader, int64(p.Buffered())) }
 
-// passTo passes on all that p sends, and then the end of it. A single io.Copy would
-// hold a pipe even while nothing flows. So this waits with a small read, and
-// splices what has arrived behind that.
-func (p *peer) passTo(other *peer) {
-	defer func() { _, _ = other.conn.CloseWrite(), p.conn.CloseRead() }()
-	for {
-		if _, err := p.Peek(1); err != nil {
-			return
-		}
-		if _, err := io.CopyN(other.conn, p.Reader, int64(p.Buffered())); err != nil {
-			return
-		}
-		select {
-		case pipes <- struct{}{}:
-			_, _ = io.CopyN(other.conn, p.conn, p.queued()) // after a failure, the next round copies or ends
-			<-pipes
-		default:
-		}
-	}
-}
-
-// queued returns how many bytes can be read without waiting.
-func (p *peer) queued() int64 {
-	var size int
+// duplicate returns a new descriptor for the socket, or -1.
+func (p *peer) duplicate() int {
+	duplicate := -1
 	if raw, err := p.conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { size, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
+		_ = raw.Control(func(fd uintptr) { duplicate, _ = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	}
-	return int64(size)
+	return duplicate
 }
 
 // readHead also lifts the deadline for reading.

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/await"
 	"github.com/plugin-shim/plugin-shim/internal/destination"
+	"github.com/plugin-shim/plugin-shim/relay"
 )
 
 const (
@@ -26,14 +26,20 @@ const (
 	patience   = 30 * time.Second // for a request's head, and again for reaching the server
 )
 
-// Proxy serves the connections that it is handed. It has no listener.
+// Proxy serves the connections that it is handed, until the process ends. It has no listener.
 type Proxy struct {
-	Lists destination.Lists
-	Env   []string // names the proxies to go on through
-	// Report is called before the client gets an answer, with the entry that allows or would allow it.
-	Report func(what string, allowed bool)
-
+	lists   destination.Lists
+	env     []string
+	report  func(what string, allowed bool)
+	relay   *relay.Relay
 	waiting atomic.Int32
+}
+
+// Start returns a proxy that goes on through the proxies that env names. It calls
+// report before the client gets an answer, with the entry that allows or would allow it.
+func Start(lists destination.Lists, env []string, report func(what string, allowed bool)) (*Proxy, error) {
+	r, err := relay.Start(relay.Config{Listener: -1})
+	return &Proxy{lists: lists, env: env, report: report, relay: r}, err
 }
 
 // refusal is an error with its HTTP status. Any other error gives 502.
@@ -51,9 +57,9 @@ func (p *Proxy) Serve(conn *net.TCPConn) {
 	if err == nil {
 		defer server.close()
 		if r.method == "CONNECT" {
-			tunnel(client, server)
+			p.tunnel(client, server)
 		} else {
-			err = forward(r, client, server)
+			err = p.forward(r, client, server)
 		}
 	}
 	if err != nil {
@@ -78,10 +84,10 @@ func (p *Proxy) open(client *peer) (*request, *peer, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := p.judge(r.to, p.Lists.Allows(r.to)); err != nil {
+	if err := p.judge(r.to, p.lists.Allows(r.to)); err != nil {
 		return nil, nil, err
 	}
-	r.via, err = upstream(p.Env, r)
+	r.via, err = upstream(p.env, r)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -94,7 +100,7 @@ func (p *Proxy) open(client *peer) (*request, *peer, error) {
 }
 
 func (p *Proxy) judge(what string, allowed bool) error {
-	p.Report(what, allowed)
+	p.report(what, allowed)
 	if !allowed {
 		return refusal{"403 Forbidden", "the policy's connect does not list " + what}
 	}
@@ -107,7 +113,7 @@ func (p *Proxy) dial(r *request) (*peer, error) {
 	var skipped atomic.Pointer[string]
 	dialer := net.Dialer{Timeout: patience}
 	dialer.Control = func(_, address string, _ syscall.RawConn) error {
-		if to, err := netip.ParseAddrPort(address); err != nil || destination.Guarded(to.Addr()) && !p.Lists.Allows(address) {
+		if to, err := netip.ParseAddrPort(address); err != nil || destination.Guarded(to.Addr()) && !p.lists.Allows(address) {
 			skipped.Store(&address)
 			return unix.EACCES
 		}
@@ -121,28 +127,29 @@ func (p *Proxy) dial(r *request) (*peer, error) {
 		return nil, err
 	}
 	if to := conn.RemoteAddr().(*net.TCPAddr).AddrPort(); destination.Guarded(to.Addr()) && to.String() != r.to {
-		p.Report(to.String(), true) // a list needs this entry besides the name
+		p.report(to.String(), true) // a list needs this entry besides the name
 	}
 	return newPeer(conn.(*net.TCPConn)), nil
 }
 
-func tunnel(client, server *peer) {
+func (p *Proxy) tunnel(client, server *peer) {
 	_, _ = io.WriteString(client.conn, "HTTP/1.1 200 OK\r\n\r\n")
-	sent := await.Background(func() { client.passTo(server) })
-	server.passTo(client)
-	<-sent
+	client.flushTo(server)
+	p.carry(client, server, false)
 }
 
 // forward passes on one plain request and its response. Whatever else the client
 // sends is dropped, since it may be a request for another host.
-func forward(r *request, client, server *peer) error {
-	sent := await.Background(func() {
+func (p *Proxy) forward(r *request, client, server *peer) error {
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
 		if err := r.send(server.conn, client); err == nil {
 			_, _ = client.Peek(1) // some servers take an early end of input for a client that has left
 		}
 		_ = server.conn.CloseWrite()
 		_, _ = io.Copy(io.Discard, client.Reader)
-	})
+	}()
 	for interim := true; interim; {
 		line, header, err := server.readHead()
 		if err != nil {
@@ -154,7 +161,19 @@ func forward(r *request, client, server *peer) error {
 		}
 		_ = writeHead(client.conn, line, header)
 	}
-	server.passTo(client)
+	p.carry(client, server, true)
 	<-sent
 	return nil
+}
+
+// carry gives the relay copies of both sockets. Without those, the connection just ends.
+// io.Copy would splice too, but through pipes of 1 MiB that use up the user's quota.
+func (p *Proxy) carry(client, server *peer, repliesOnly bool) {
+	server.flushTo(client)
+	a, b := client.duplicate(), server.duplicate()
+	if a < 0 || b < 0 {
+		_, _ = unix.Close(max(a, b)), client.conn.Close()
+		return
+	}
+	p.relay.Carry(a, b, repliesOnly)
 }

@@ -38,7 +38,9 @@ func start(t *testing.T, lists destination.Lists, env ...string) *rig {
 	harness.RequireOwnNetwork(t)
 	front, back := listen(t, "127.0.0.1:0"), listen(t, ":80")
 	r := &rig{t: t, address: front.Addr().String(), reports: make(chan string, 4096)}
-	r.Proxy = &Proxy{Lists: lists, Env: env, Report: func(what string, allowed bool) { r.reports <- fmt.Sprint(what, " ", allowed) }}
+	var err error
+	r.Proxy, err = Start(lists, env, func(what string, allowed bool) { r.reports <- fmt.Sprint(what, " ", allowed) })
+	require.NoError(t, err)
 	go func() {
 		for conn, err := front.Accept(); err == nil; conn, err = front.Accept() {
 			go r.Serve(conn.(*net.TCPConn))
