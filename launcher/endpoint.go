@@ -141,7 +141,7 @@ func (p *Plugin) startRelay(e *endpoint, transport string) error {
 		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:       e.connect,
 		BeforeRequest: func() { p.restoreTmp(); p.witness.Asked() },
-		Greeting:      func(start []byte) { p.record(notice.Usage{Failed: p.witness.Answered(start)}) },
+		Greeting:      p.checkGreeting,
 		Progress:      func(s relay.Stats) { p.record(notice.Usage{RelayedBytes: s.Spliced + s.Copied}) },
 		ServerClosed:  func() { p.awaitExplanation(int(e.server.Load())) },
 		Trouble:       func(err error) { p.opts.Logger.Warn("relay: " + err.Error()) },
@@ -150,6 +150,12 @@ func (p *Plugin) startRelay(e *endpoint, transport string) error {
 		e.address = address
 	}
 	return err
+}
+
+func (p *Plugin) checkGreeting(start []byte) {
+	if refused := p.witness.Answered(start); refused {
+		p.record(notice.Usage{Failed: true})
+	}
 }
 
 // connect prefers the pinned socket, which a temp cleaner can't take away. The

@@ -23,7 +23,7 @@ import (
 )
 
 // This file connects a launch to namespaces and confinement. The rest of the package calls
-// startIsolated and the two checks, and a plain launch can be understood without it.
+// startIsolated, checkAddress and checkOwnSocket.
 
 // startIsolated starts the plugin through the helper, and explains a failure.
 func (p *Plugin) startIsolated(attr *syscall.ProcAttr) error {

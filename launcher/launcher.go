@@ -8,7 +8,7 @@
 // Inside `shim run`, that run's isolation applies as well as [Options].
 //
 // `shim wrap` is a thin caller of Start. To follow a launch, read Start and then
-// life.go. Only isolation.go and denials.go are about a policy.
+// life.go. A plain launch can be understood without isolation.go and denials.go.
 package launcher
 
 import (
@@ -92,13 +92,10 @@ func Start(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = p.start(cmd)
-	p.introduce() // only now, so that the plugin does not wait for it
-	if err != nil {
+	if err := p.start(cmd); err != nil {
 		p.watcher.Close()
 		return nil, public(err)
 	}
-	p.handOver()
 	go p.live()
 	return p, nil
 }
@@ -117,6 +114,8 @@ func newPlugin(cmd *exec.Cmd, opts Options, inPlace bool) (*Plugin, error) {
 	if opts.Logger == nil {
 		p.opts.Logger = hclog.NewNullLogger()
 	}
+	seesDenials := d.Watch != nil && d.Watch.SeesFiles()
+	p.watcher.Post(notice.Notice{Start: &notice.Start{Matched: d.Matched, Confined: len(d.Confine) > 0 && d.Refusal == nil && !seesDenials}})
 	return p, nil
 }
 
@@ -135,23 +134,10 @@ func (p *Plugin) start(cmd *exec.Cmd) error {
 		_ = p.abstract.socket.Close()
 		return err
 	}
-	return nil
-}
-
-// introduce tells the watcher what applies to this launch.
-func (p *Plugin) introduce() {
-	isWatched := p.d.Watch != nil && p.d.Watch.SeesFiles()
-	p.watcher.Post(notice.Notice{Start: &notice.Start{Matched: p.d.Matched, Confined: len(p.d.Confine) > 0 && p.d.Refusal == nil && !isWatched}})
-}
-
-// handOver has the watcher hold the private directory and the relay's name until the run ends.
-func (p *Plugin) handOver() {
-	if p.tmp.private != nil {
-		p.watcher.Post(notice.Notice{Hold: p.tmp.private.Lock.Path, File: p.tmp.private.Lock.FD})
-	}
 	if p.abstract.socket != nil {
 		p.watcher.Post(notice.Notice{Hold: p.abstract.address, File: p.abstract.fd})
 	}
+	return nil
 }
 
 // Exec replaces this process with the plugin, for hosts that let a plugin
@@ -164,7 +150,6 @@ func Exec(cmd *exec.Cmd, opts Options) error {
 		return err
 	}
 	defer p.watcher.Close()
-	p.introduce()
 	return public(p.execInPlace())
 }
 

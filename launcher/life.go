@@ -29,15 +29,18 @@ func (p *Plugin) live() {
 
 	p.awaitHandshake()
 	<-p.process.Exited
+	if !await.Closed(p.announced) {
+		p.witness.StopWaiting()
+	}
 	// The process may have been a script, with the real plugin still running behind it.
 	// A script may pipe that plugin's stdout elsewhere, so a stop waits for stderr to end too.
 	if p.childMayServe() || p.stopping.Load() {
-		p.awaitHost(p.stdout.eof)
+		p.awaitOutput(p.stdout.eof)
 	}
 	if p.stopping.Load() && p.stderr != nil {
-		p.awaitHost(p.stderr.eof)
+		p.awaitOutput(p.stderr.eof)
 	}
-	p.awaitHost(await.Background(func() { p.stdout.flush(); p.stderr.flush() }))
+	p.awaitOutput(await.Background(func() { p.stdout.flush(); p.stderr.flush() }))
 	endpoint := p.finalEndpoint()
 	p.witness.StopWaiting()
 	p.settleStatus()
@@ -45,7 +48,7 @@ func (p *Plugin) live() {
 
 	endpoint.removeFiles()
 	if endpoint.relay != nil {
-		p.awaitHost(endpoint.relay.Drain())
+		p.awaitOutput(endpoint.relay.Drain())
 	}
 	stats := endpoint.close()
 	if p.abstract.socket != nil {
@@ -98,8 +101,9 @@ func (p *Plugin) awaitHandshake() {
 	}
 }
 
-// awaitHost waits for something that depends on the host's reading.
-func (p *Plugin) awaitHost(c <-chan struct{}) {
+// awaitOutput waits for c, which closes when some output has ended or been read. Once the
+// output is abandoned, it waits only briefly.
+func (p *Plugin) awaitOutput(c <-chan struct{}) {
 	select {
 	case <-c:
 	case <-p.abandoned:

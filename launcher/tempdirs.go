@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/plugin-shim/plugin-shim/internal/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/notice"
 	"github.com/plugin-shim/plugin-shim/internal/policy"
 	"github.com/plugin-shim/plugin-shim/internal/shortdir"
 )
@@ -56,6 +57,7 @@ func (p *Plugin) prepareTempDirs() error {
 	}
 	if t.private != nil {
 		t.sockets = cmp.Or(t.sockets, t.private.Path)
+		p.watcher.Post(notice.Notice{Hold: t.private.Lock.Path, File: t.private.Lock.FD})
 		log.Debug("made a private directory", "path", t.private.Path, "choice", t.private.Base.Choice, "skipped", t.private.Base.Skipped)
 	}
 	var used *shortdir.Name
@@ -92,7 +94,7 @@ func (p *Plugin) restoreTmp() {
 		return
 	}
 	if remade := t.private.Restore(); remade {
-		p.handOver()
+		p.watcher.Post(notice.Notice{Hold: t.private.Lock.Path, File: t.private.Lock.FD})
 	}
 }
 

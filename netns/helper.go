@@ -23,7 +23,7 @@ import (
 // The helper is started as: shim COMMAND FD FEATURES PATH ARGV...
 // On FD it sends its pid as /proc shows it, and waits for one byte. Under
 // confineCommand, orders follow as JSON. Then FD closes as the program starts,
-// or carries "STEP ERRNO". The step "finding" is followed by one as JSON.
+// or carries "STEP ERRNO". The step "finding" is followed by a Finding as JSON.
 //
 // A Go host may use a shim of another release, so a changed protocol needs a
 // new command beside these.

@@ -128,14 +128,14 @@ func (l *loop) serve(e *end, events uint32) {
 		l.move(e.peer)
 	}
 	if events&^unix.EPOLLOUT != 0 && !e.finished && !e.blocked {
-		l.announce(e)
+		l.callHooks(e)
 		l.move(e)
 	}
 	l.settle(e)
 }
 
-// announce calls Greeting or BeforeRequest, before bytes from e are passed on.
-func (l *loop) announce(e *end) {
+// callHooks calls Greeting or BeforeRequest, before bytes from e are passed on.
+func (l *loop) callHooks(e *end) {
 	switch {
 	case e.server && l.Greeting != nil:
 		start := make([]byte, 16)

@@ -1,5 +1,6 @@
 // Package relay moves bytes between pairs of unix stream sockets with
-// splice(2), so that they never enter this process's memory.
+// splice(2), so that they don't enter this process's memory. It copies them
+// only when no pipe is free or splice is refused.
 //
 // Call [Start] with a listening socket and a function that connects to the
 // server, and end with [Relay.Drain] or [Relay.Close]. [Relay.Carry] adds a

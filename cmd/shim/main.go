@@ -32,8 +32,8 @@ var version string
 // nextRelease is for a build that knows nothing of git. packaging/version has it too.
 const nextRelease = "0.1.0"
 
-// The watcher traces the first thread, so main has to stay on it to execute the
-// host. A wrapper spares itself the thread that locking one costs.
+// The watcher traces the first thread, so main has to stay on it to execute the host.
+// The supervisor traces from its first thread. A wrapper spares itself the thread that locking one costs.
 func init() {
 	if len(os.Args) < 2 || os.Args[1] != "wrap" || run.IsLink() {
 		runtime.LockOSThread()

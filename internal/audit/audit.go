@@ -40,7 +40,7 @@ func Check(file string) error {
 
 // open returns the text to add to.
 func open(file string) (string, error) {
-	text, err := inspect.ReadRegular(file)
+	text, err := inspect.ReadStart(file, config.MaxPolicySize+1)
 	if errors.Is(err, os.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0 {
 		return heading, nil
 	} else if err != nil {

@@ -1,7 +1,7 @@
 // Package child starts a plugin's process, signals it, and learns how it ended.
 //
-// The plugin's parent has to last as long as the host, because tunnel helpers
-// live for as long as that parent does. In a Go host, the parent is the host.
+// The plugin's parent has to last as long as the host, because some providers leave
+// an SSH tunnel running for as long as that parent lives. In a Go host, the parent is the host.
 // A wrapper has to exit with its plugin, so it puts a keeper in between.
 package child
 

@@ -23,11 +23,13 @@ const (
 
 // CantStart explains the error with which execve refused a file.
 func CantStart(f inspect.Executable, err error) *finding.Finding {
-	found := &finding.Finding{Kind: errors.Join(finding.ErrCantExecute, err), Status: finding.StatusCantRun}
+	found := &finding.Finding{Kind: finding.ErrCantExecute, Status: finding.StatusCantRun}
 	what, remedy := whyRefused(f, err)
 	found.Cause, found.Remedy = f.Path+" "+what, remedy
 	if f.Missing {
 		found.Kind, found.Status = finding.ErrNotFound, finding.StatusNotFound
+	} else if errors.Is(err, unix.ETXTBSY) { // a caller may try again
+		found.Kind = errors.Join(found.Kind, err)
 	}
 	return found
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"strings"
@@ -117,14 +118,17 @@ func openRegular(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 }
 
-// ReadRegular returns up to 64 MiB of a file. It refuses any but a regular one.
-func ReadRegular(path string) ([]byte, error) {
+// ReadRegular is os.ReadFile by way of openRegular.
+func ReadRegular(path string) ([]byte, error) { return ReadStart(path, math.MaxInt64) }
+
+// ReadStart is ReadRegular for at most limit bytes.
+func ReadStart(path string, limit int64) ([]byte, error) {
 	file, err := openRegular(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	return io.ReadAll(io.LimitReader(file, 64<<20))
+	return io.ReadAll(io.LimitReader(file, limit))
 }
 
 // mountedWith reports whether the file system of path has a flag such as ST_NOEXEC.

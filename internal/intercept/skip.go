@@ -16,8 +16,8 @@ import (
 // instruction pass, and turns the first from anywhere else into a SIGSYS. The
 // tracer takes that signal away, and steps on from the same call.
 
-// dispatchConfig is struct ptrace_sud_config.
-type dispatchConfig struct{ mode, selector, offset, length uint64 }
+// dispatchConfig is struct ptrace_sud_config, with no selector.
+type dispatchConfig struct{ mode, _, offset, length uint64 }
 
 // sysUserDispatch is the si_code of such a SIGSYS.
 const sysUserDispatch = 2

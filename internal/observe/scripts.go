@@ -24,6 +24,8 @@ var (
 	libraries = []string{"/lib/python", "/site-packages/", "/node_modules/", "/usr/lib/", "/usr/share/", "/lib/ruby/"}
 )
 
+const maxScript = 4 << 20
+
 func commandLine(tid int) string {
 	text, _ := os.ReadFile(tracee.Dir(tid) + "/cmdline")
 	return string(text)
@@ -43,7 +45,7 @@ func script(tid int, path string, fd int) string {
 		!hasEnding && !slices.ContainsFunc(strings.Split(commandLine(tid), "\x00")[1:], isNamed) {
 		return ""
 	}
-	text, _ := inspect.ReadRegular(fmt.Sprint(tracee.Dir(tid), "/fd/", fd))
+	text, _ := inspect.ReadStart(fmt.Sprint(tracee.Dir(tid), "/fd/", fd), maxScript)
 	if !hasEnding && filepath.Ext(path) != "" && !bytes.HasPrefix(text, []byte("#!")) {
 		return ""
 	}

@@ -19,7 +19,8 @@ const (
 	maxList, maxText = 1 << 20, 4 << 20
 )
 
-// Memory reads that of a thread which stands still. It needs no /proc. After an error it reads zeros.
+// Memory reads the memory of a thread that is stopped, or waits in a system call. It needs
+// no /proc. After an error it reads zeros.
 type Memory struct {
 	Err error
 
