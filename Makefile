@@ -34,13 +34,13 @@ bench:
 	go test -count=1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 1x ./e2e/bench -rounds $(ROUNDS)
 
 fuzz:
-	go test -run '^$$' -fuzz FuzzScanner -fuzztime $(FUZZ) ./internal/handshake
-	go test -run '^$$' -fuzz FuzzLastWords -fuzztime $(FUZZ) ./internal/diagnose
-	go test -run '^$$' -fuzz FuzzFile -fuzztime $(FUZZ) ./internal/inspect
-	go test -run '^$$' -fuzz FuzzBuildInfo -fuzztime $(FUZZ) ./internal/inspect
-	go test -run '^$$' -fuzz FuzzHandover -fuzztime $(FUZZ) ./internal/config
-	go test -run '^$$' -fuzz FuzzPolicy -fuzztime $(FUZZ) ./internal/config
-	go test -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZ) ./internal/destination
+	go test -run '^$$' -fuzz FuzzScanner -fuzztime $(FUZZ) ./internal/launch/handshake
+	go test -run '^$$' -fuzz FuzzLastWords -fuzztime $(FUZZ) ./internal/explain/diagnose
+	go test -run '^$$' -fuzz FuzzFile -fuzztime $(FUZZ) ./internal/sys/executable
+	go test -run '^$$' -fuzz FuzzBuildInfo -fuzztime $(FUZZ) ./internal/sys/executable
+	go test -run '^$$' -fuzz FuzzHandover -fuzztime $(FUZZ) ./internal/command/settings
+	go test -run '^$$' -fuzz FuzzPolicy -fuzztime $(FUZZ) ./internal/sandbox/policy
+	go test -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZ) ./internal/sandbox/network/destination
 
 lint:
 	scripts/lint

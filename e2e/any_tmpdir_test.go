@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
 func TestEveryKindOfTmpdir(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 )
 
 func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
@@ -81,7 +81,7 @@ func TestHelpAndTheReferenceNameEverySetting(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
 	help, reference := b.Must(harness.Shim(t), "help").Stdout, readFile(t, harness.Root()+"/docs/reference.md")
-	for _, f := range config.Flags {
+	for _, f := range settings.Flags {
 		require.Regexp(t, `--`+f.Name+`\b.*\n.*\[`+f.Env+`\]`, help)
 		require.Regexp(t, "\\| `--"+f.Name+`\b.*`+f.Env, reference)
 	}

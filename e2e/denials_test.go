@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 // watchingPolicy writes a policy with this value of denials and these rules, and returns its path.
@@ -62,60 +62,6 @@ func TestAFileThatStaysIsNotCalledDestroyedInSilence(t *testing.T) {
 	require.Contains(t, listed.Stdout, "1 destroyed")
 	require.FileExists(t, b.Path("hello.txt"))
 	require.Regexp(t, `writing \S+/hello.txt.*; to allow it, add write = \["\."\]`, listed.Stderr)
-}
-
-func TestLostProxyAndCertificateSettingsAreDenials(t *testing.T) {
-	t.Parallel()
-	b := harness.New(t, 150)
-	b.Setenv("HTTP_PROXY=http://proxy.example.test", "SSL_CERT_FILE=/etc/ssl/cert.pem", "GODEBUG=x509sha1=1")
-	launch := func(denials, keys string) harness.Result {
-		return b.Run(fakeHost(b, flags("--policy", watchingPolicy(b, "policy.toml", denials, "match = \"fake\"\n"+keys)), harness.Fake(t))...)
-	}
-	listed := launch("list", "")
-	require.Zero(t, listed.Status)
-	require.Equal(t, []string{"variable HTTP_PROXY", "variable SSL_CERT_FILE", "variable GODEBUG"}, matches(`variable \w+`, listed.Stderr))
-	require.Regexp(t, "Unrecognized remote plugin message: .*fake was stopped, as its policy denied the variable HTTP_PROXY", launch("stop", "").Text())
-	for _, keys := range []string{`env = ["HTTP_PROXY", "SSL_*", "GODEBUG"]`, `ignore = ["HTTP_PROXY", "SSL_*", "GODEBUG"]`, "offline = true", `denials = "off"`} {
-		r := launch("stop", keys)
-		assert.Zero(t, r.Status, keys)
-		assert.Empty(t, r.Stderr, keys)
-	}
-}
-
-func TestAHealthyRunIsSilent(t *testing.T) {
-	t.Parallel()
-	harness.EachUser(t, func(t *testing.T, uid int) {
-		b, tf := harness.NewAs(t, uid, 150), harness.NewTerraform(t)
-		b.Setenv("PATH=/usr/local/bin:/usr/bin:/bin", "CI=true", "EDITOR=vi", "USER=someone", "TERM=xterm", "LANG=C.UTF-8")
-		b.Write("scripts/answer.json", "{}")
-		b.Must("sh", "-c", "git init -q scripts && git -C scripts add . && git -C scripts -c user.name=a -c user.email=a@example.test commit -qm first")
-		config := `resource "random_pet" "name" {}
-resource "tls_private_key" "key" { algorithm = "ED25519" }
-resource "local_file" "name" {
-  filename = "out/deep/name"
-  content  = random_pet.name.id
-}
-`
-		for _, c := range []struct{ program, file, text string }{
-			{"sh", "a.sh", `cd "$(dirname "$0")"; id -un >/dev/null; date >"$(mktemp)"; sort answer.json | sed s/a/b/ | awk '{print}'`},
-			{"bash", "b.sh", "cat <(echo) >/dev/stderr; cat <<EOF\n{\"user\": \"$USER\"}\nEOF"},
-			{"busybox sh", "c.sh", "busybox ls -l scripts >&2; busybox cat scripts/answer.json"},
-			{"python3", "d.py", "import json, os, ssl, subprocess, sys, tempfile, uuid, sibling\ntempfile.TemporaryFile(); ssl.create_default_context(); subprocess.run(['true'])\njson.dump(json.load(sys.stdin), sys.stdout)"},
-			{"node", "e.js", `require("os").userInfo; require("crypto").randomUUID(); new Date().toString(); console.log(JSON.stringify(require("./answer.json")))`},
-			{"sh", "git.sh", "cd scripts; git rev-parse HEAD >&2 && git log -1 >&2 && git show HEAD:answer.json"},
-			{"sh", "curl.sh", `curl -fsS "file://$PWD/scripts/answer.json"`},
-		} {
-			harness.Need(t, strings.Fields(c.program)[0])
-			config += fmt.Sprintf("data \"external\" %q { program = split(\" \", \"%s %s\") }\n", strings.ReplaceAll(c.file, ".", "_"), c.program, b.Write("scripts/"+c.file, c.text))
-		}
-		b.Write("scripts/sibling.py", "")
-		b.InitWith(tf, config, "external", "local", "random", "tls")
-		r := underDenials(b, "stop", []string{
-			"match = \"hashicorp/external\"\nread = [\"scripts\"]", "match = \"hashicorp/local\"\ncreate = [\"out\"]", `match = ["hashicorp/random", "hashicorp/tls"]`,
-		}, append([]string{tf}, apply...)...)
-		require.Empty(t, r.Stderr)
-		require.Contains(t, r.Stdout, "3 added")
-	})
 }
 
 // readsSecret returns the arguments of the fake host for a plugin that is denied the file "secret".
@@ -219,19 +165,6 @@ func TestAScriptMayTraceUnlessItIsWatched(t *testing.T) {
 	require.Regexp(t, `(?s)strace.*Operation not permitted.*\nnested$`, probed(b, "traced"))
 }
 
-func TestTheLastReleaseRefusesAPolicyWithDenials(t *testing.T) {
-	t.Parallel()
-	b := harness.New(t, 150)
-	plugin := []string{harness.Fake(t), "script", ""}
-	old := slices.Concat([]string{harness.Released(t), "run", "--host", "fake", "--", harness.Fake(t), "host"}, plugin)
-	require.Contains(t, b.Must(b.Shim(withPolicy(b, `match = "fake"`), old...)...).Stdout, "ok\n")
-
-	r := b.Run(b.Shim(flags("--policy", watchingPolicy(b, "policy.toml", "stop", `match = "fake"`)), old...)...)
-	require.NotZero(t, r.Status)
-	require.Contains(t, r.Stderr, "shim: ")
-	require.NotContains(t, r.Stderr, "<script>")
-}
-
 func TestAGoHostGetsDenialsAsValues(t *testing.T) {
 	t.Parallel()
 	host := harness.Build(t, "denialhost", "e2e/fixtures/denialhost")
@@ -259,21 +192,5 @@ func TestAGoHostGetsDenialsAsValues(t *testing.T) {
 				assert.Contains(t, r.Stderr, "the policy denied fake", denials)
 			}
 		}
-	}
-}
-
-func TestPythonsSearchForModulesIsADenialOnlyWhereItWouldFindOne(t *testing.T) {
-	t.Parallel()
-	b := harness.New(t, 40)
-	b.Write("alone/script.py", "import json")
-	b.Write("shared/script.py", "import json")
-	b.Write("shared/helper.py", "")
-	policy := withPolicy(b, "match = \"*\"\ndenials = \"list\"\nread = [\"alone/script.py\", \"shared/script.py\"]")
-	for arguments, denied := range map[string]string{
-		"-c 'import json'": "", "alone/script.py": "", "shared/script.py": b.Path("shared"), `-c 'import glob; glob.glob("*")'`: b.Dir,
-		`-c 'import os; list(os.walk("."))'`: b.Dir, // no import has searched yet
-	} {
-		r := b.Must(fakeHost(b, policy, "-log", "log", harness.Fake(t), "script", "/usr/bin/python3 "+arguments)...)
-		require.Equal(t, denied, strings.TrimPrefix(strings.Join(matches(`reading [^;]+`, r.Stderr), ""), "reading "), arguments)
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 // terraform initialises a configuration for Terraform 1.3.9 and local 2.3.0.
@@ -156,3 +156,6 @@ func number(t testing.TB, text string) int {
 	require.NoError(t, err)
 	return n
 }
+
+// goHost returns e2e/fixtures/gohost.
+func goHost(t testing.TB) string { return harness.Build(t, "gohost", "e2e/fixtures/gohost") }

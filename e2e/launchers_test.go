@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 // setupTerraform has the shape of the script that hashicorp/setup-terraform puts

@@ -4,7 +4,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

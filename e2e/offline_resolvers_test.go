@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/confine"
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 )
 
 // A resolver would send the names that it is asked for to the network. Here /run is

@@ -8,29 +8,18 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 // withPolicy writes a policy with one rule for each argument, and returns its flag.
 func withPolicy(b *harness.Box, rules ...string) []string {
 	return flags("--policy", b.Write(b.Root+"/policy.toml", "version = 1\n[[plugin]]\n"+strings.Join(rules, "\n[[plugin]]\n")+"\n"))
-}
-
-// unseen is the one line that a policy without the key denials gets.
-var unseen = regexp.MustCompile(`^shim: warning: denials are unseen, .*: add denials = "stop" .*\n`)
-
-// afterUnseen returns what a run under such a policy says besides.
-func afterUnseen(t *testing.T, stderr string) string {
-	t.Helper()
-	require.Regexp(t, unseen, stderr)
-	return unseen.ReplaceAllString(stderr, "")
 }
 
 // eachSetting runs a test as each user, with user namespaces and without.
@@ -82,7 +71,7 @@ set = { PROXY = "set value" }
 read = ["~/.cloud", "/missing", %q]
 write = ["out"]
 offline = %t`, harness.Fake(t), network == "offline"))
-			require.Empty(t, afterUnseen(t, b.Must(slices.Concat(prefix, inherit, applying(b, mode, tf))...).Stderr))
+			require.Empty(t, b.Must(slices.Concat(prefix, inherit, applying(b, mode, tf))...).Stderr)
 			require.Equal(t, "terraform\ngiven variable, given file, set value, C\n"+network, probed(b, "found"))
 			require.FileExists(t, b.Path("out/moved"))
 			b.Must("rm", "out/soft", "out/moved")
@@ -235,12 +224,12 @@ func TestAFailedRunSaysWhoWasConfined(t *testing.T) {
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
 	b.InitWith(tf, harness.LocalFile, "local")
 	mode := withPolicy(b, `match = "*"`)
-	require.Empty(t, afterUnseen(t, b.Run(b.Shim(mode, tf, "plan", "-detailed-exitcode")...).Stderr), "changes are no failure")
+	require.Empty(t, b.Run(b.Shim(mode, tf, "plan", "-detailed-exitcode")...).Stderr, "changes are no failure")
 	for _, host := range [][]string{{tf}, b.Shim(nil, tf)} {
 		r := b.Run(applying(b, mode, host...)...)
 		require.Contains(t, r.Stderr, "permission denied")
 		require.Equal(t, []string{"shim: the policy confined hashicorp/local; if one was denied something, see its rule with: shim doctor --policy " + mode[1] + "\n"}, matches("shim: .*\n$", r.Stderr))
-		require.Equal(t, 1, strings.Count(afterUnseen(t, r.Stderr), "shim: "))
+		require.Equal(t, 1, strings.Count(r.Stderr, "shim: "))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gopkg.in/yaml.v3"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 const recipePolicy = "version = 1\ndenials = \"stop\"\n[[plugin]]\nmatch = \"hashicorp/external\"\nignore = [\"SECRET\"]\n"

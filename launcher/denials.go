@@ -5,9 +5,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/plugin-shim/plugin-shim/internal/denial"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // This file connects a launch to its supervisor, which serves denials, connect and the audit.
@@ -38,14 +38,14 @@ func publicDenial(d denial.Denial) Denial {
 }
 
 func (p *Plugin) startSupervisor() (err error) {
-	w := *p.d.Watch
+	w := *p.d.Supervised
 	w.OwnDir, w.Programs = p.ownDir(), nil
-	for _, program := range append(p.d.Watch.Programs, p.d.Shim) {
-		file, _ := inspect.RealPath(inspect.InDir(w.Dir, program))
+	for _, program := range append(p.d.Supervised.Programs, p.d.Shim) {
+		file, _ := paths.RealPath(paths.From(w.Dir, program))
 		w.Programs = append(w.Programs, file)
 	}
 	if w.HostDir != "" {
-		w.HostDir, _ = inspect.RealPath(w.HostDir)
+		w.HostDir, _ = paths.RealPath(w.HostDir)
 	}
 	p.supervisor, err = supervisor.Start(p.d.Shim, &w, p.d.LeavesWatcher, p.hearSupervisor)
 	return err

@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/relay"
 )
 
@@ -34,7 +34,7 @@ type endpoint struct {
 
 // newEndpoint relays the socket at path. The result has to be closed, also after an error.
 func (p *Plugin) newEndpoint(path string) (*endpoint, error) {
-	e := &endpoint{address: path, path: path, group: sock.NoGroup, onlyPinned: len(p.d.Confine) > 0 && inspect.ProcWorks()}
+	e := &endpoint{address: path, path: path, group: sock.NoGroup, onlyPinned: len(p.d.Confine) > 0 && proc.Works()}
 	var st unix.Stat_t
 	if pin, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
 		e.pin = pin
@@ -106,7 +106,7 @@ func newAbstractName() abstractName {
 
 // listen returns a socket for the relay to own.
 func (p *Plugin) listen(e *endpoint, transport string) (address string, listener int, err error) {
-	if transport == config.Abstract {
+	if transport == settings.Abstract {
 		if p.abstract.err != nil {
 			return "", -1, p.abstract.err
 		}

@@ -1,6 +1,6 @@
 package launcher
 
-import "github.com/plugin-shim/plugin-shim/internal/finding"
+import "github.com/plugin-shim/plugin-shim/internal/sys/finding"
 
 // The errors of [Start], [Exec] and [Plugin.Wait] match these with [errors.Is].
 var (

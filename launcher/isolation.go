@@ -10,15 +10,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/child"
-	"github.com/plugin-shim/plugin-shim/internal/confine"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/paths"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/launch/child"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/netns"
 )
 
@@ -35,7 +34,7 @@ func (p *Plugin) startIsolated(attr *syscall.ProcAttr) error {
 		return stopped
 	}
 	if refused, ok := errors.AsType[*os.PathError](err); ok && refused.Op == "exec" {
-		return diagnose.NotExecuted(p.d.Path, attr.Dir, len(p.d.Confine) > 0, refused.Err)
+		return executable.NotExecuted(p.d.Path, attr.Dir, len(p.d.Confine) > 0, refused.Err)
 	}
 	cause, remedy, _ := finding.Split(err)
 	return &finding.Finding{
@@ -50,8 +49,8 @@ func (p *Plugin) isolate(attr *syscall.ProcAttr) error {
 			return err
 		}
 	}
-	cfg := netns.Config{Helper: p.d.Shim, Offline: p.d.Offline, Tmpfs: p.d.Tmp == policy.Tmpfs}
-	if len(p.d.Confine) > 0 || p.d.Watch != nil {
+	cfg := netns.Config{Helper: p.d.Shim, Offline: p.d.Offline, Tmpfs: p.d.Tmp == sandbox.Tmpfs}
+	if len(p.d.Confine) > 0 || p.d.Supervised != nil {
 		cfg.Limits = &confine.Limits{Access: slices.Clone(p.d.Confine)}
 		if own := p.ownDir(); own != "" && !cfg.Tmpfs { // the helper adds a tmpfs itself
 			for i, access := range cfg.Limits.Access {
@@ -59,7 +58,7 @@ func (p *Plugin) isolate(attr *syscall.ProcAttr) error {
 			}
 		}
 	}
-	if p.d.Watch != nil {
+	if p.d.Supervised != nil {
 		if err := p.startSupervisor(); err != nil {
 			return err
 		}
@@ -98,13 +97,13 @@ func (p *Plugin) startHelper(cfg netns.Config, attr *syscall.ProcAttr) error {
 // ownDir returns the real path of the plugin's private directory, or "". The Decision
 // can't name it, as its place is chosen only when it is made.
 func (p *Plugin) ownDir() string {
-	if p.d.Tmp == policy.Tmpfs {
+	if p.d.Tmp == sandbox.Tmpfs {
 		return shortdir.TmpfsMountPoint
 	} else if p.tmp.private != nil {
 		return p.tmp.private.Lock.Path
 	}
 	if base, rest, ok := shortdir.PrivateBase(p.tmp.sockets, p.d.Plugin.Identity()); ok { // an outer wrapper has made it
-		base, _ = inspect.RealPath(base)
+		base, _ = paths.RealPath(base)
 		return base + rest
 	}
 	return ""
@@ -136,7 +135,7 @@ func (p *Plugin) checkOwnSocket(e *endpoint) error {
 	}
 	file, err := os.Readlink(e.pinned())
 	if err != nil {
-		file, _ = inspect.RealPath(e.path)
+		file, _ = paths.RealPath(e.path)
 	}
 	isForeign := func(a confine.Access) bool { return !paths.Covers(a.Write, p.d.RealDir, file) }
 	if !paths.Contains(p.ownDir(), file) && slices.ContainsFunc(p.d.Confine, isForeign) {

@@ -24,14 +24,14 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/plugin-shim/plugin-shim/internal/child"
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/launch/child"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // Plugin is a running plugin. Its methods may be called from any goroutine.
@@ -47,7 +47,7 @@ import (
 // Keep the Plugin for as long as the host may dial its address. Until it is
 // collected, no other user can take that name.
 type Plugin struct {
-	d    *policy.Decision // all that applies to this launch
+	d    *sandbox.Decision // all that applies to this launch
 	opts *Options
 
 	tmp      *tempDirs
@@ -114,7 +114,7 @@ func newPlugin(cmd *exec.Cmd, opts Options, inPlace bool) (*Plugin, error) {
 	if opts.Logger == nil {
 		p.opts.Logger = hclog.NewNullLogger()
 	}
-	seesDenials := d.Watch != nil && d.Watch.SeesFiles()
+	seesDenials := d.Supervised != nil && d.Supervised.SeesFiles()
 	p.watcher.Post(notice.Notice{Start: &notice.Start{Matched: d.Matched, Confined: len(d.Confine) > 0 && d.Refusal == nil && !seesDenials}})
 	return p, nil
 }
@@ -126,7 +126,7 @@ func (p *Plugin) start(cmd *exec.Cmd) error {
 	if err := p.prepareTempDirs(); err != nil {
 		return err
 	}
-	if slices.Contains(p.d.Transports, config.Abstract) {
+	if slices.Contains(p.d.Transports, settings.Abstract) {
 		p.abstract = newAbstractName()
 	}
 	if err := p.spawn(cmd); err != nil {

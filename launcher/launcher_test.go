@@ -11,9 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
@@ -80,7 +81,7 @@ func TestErrorsCanBeToldApart(t *testing.T) {
 // As when a provisioner, which is not traced, starts a Go host.
 func TestAnEnclosingRunsIsolationApplies(t *testing.T) {
 	b := harness.New(t, 40)
-	outer := config.Config{Offline: []config.Pattern{"plugin"}, Run: config.Run{Self: harness.Shim(t)}}
+	outer := settings.Config{Offline: []policy.Pattern{"plugin"}, Run: settings.Run{Self: harness.Shim(t)}}
 	entry := outer.HostEnv(nil)[0]
 	t.Setenv(environ.Key(entry), strings.TrimPrefix(entry, environ.Key(entry)+"="))
 	plugin, err := launcher.Start(command(b, b.Script("plugin", "readlink /proc/self/ns/net >&2; exit 1")), launcher.Options{})

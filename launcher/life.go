@@ -6,16 +6,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/await"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 const (
-	// exitPatience is how long an exit may take once its first sign has shown.
-	exitPatience = time.Second
+	// exitTimeout is how long an exit may take once its first sign has shown.
+	exitTimeout = time.Second
 	// A signal sent to the process group may kill the plugin a moment before
 	// this process hears of it.
 	signalSkew = 50 * time.Millisecond
@@ -92,7 +92,7 @@ func (p *Plugin) awaitHandshake() {
 			if await.Closed(p.announced) || p.d.Handshake.None {
 				return
 			}
-			await.Within(exitPatience, p.process.Exited)
+			await.Within(exitTimeout, p.process.Exited)
 			if !await.Closed(p.process.Exited) {
 				p.fail(&finding.Finding{Kind: finding.ErrNoHandshake, Cause: p.name() + " closed its stdout without printing a handshake", Remedy: "check that it is a plugin"})
 			}
@@ -158,12 +158,12 @@ func (p *Plugin) wasAskedFor(sig unix.Signal) bool {
 // trace and the cause of its death would be lost.
 func (p *Plugin) awaitExplanation(server int) {
 	var dying bool
-	if server > 0 && inspect.ProcWorks() {
-		dying = inspect.Exiting(server)
+	if server > 0 && proc.Works() {
+		dying = proc.Exiting(server)
 	} else {
 		dying = await.Within(5*time.Millisecond, p.stdout.eof)
 	}
 	if dying {
-		await.Within(exitPatience, p.explained)
+		await.Within(exitTimeout, p.explained)
 	}
 }

@@ -9,8 +9,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
 // Transport is what a host dials.
@@ -59,10 +60,10 @@ type Options struct {
 
 	// Decision is how shim's own commands, which have more settings than these, say
 	// what applies to the plugin. Other callers leave it nil.
-	Decision *policy.Decision
+	Decision *sandbox.Decision
 }
 
-func (o Options) decide(cmd *exec.Cmd, inPlace bool) (policy.Decision, error) {
+func (o Options) decide(cmd *exec.Cmd, inPlace bool) (sandbox.Decision, error) {
 	if o.Decision != nil {
 		return *o.Decision, nil
 	}
@@ -70,36 +71,36 @@ func (o Options) decide(cmd *exec.Cmd, inPlace bool) (policy.Decision, error) {
 	ownIsolation := c.Isolating()
 	inheritErr := c.InheritIsolation(os.Environ())
 	if err := cmp.Or(err, cmd.Err, inheritErr, c.Check()); err != nil {
-		return policy.Decision{}, err
+		return sandbox.Decision{}, err
 	}
 	c.KeepOrphans, c.Run.Watcher = inPlace, ""
-	facts := policy.Gather(c, &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Environ()})
+	facts := sandbox.Gather(c, &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Environ()})
 	facts.Shim, facts.OtherHost = o.Helper, true
 	// This program has no reason to call netns.Init for an enclosing run, and can't be a supervisor.
-	if o.Helper == "" && (!ownIsolation && c.Isolating() || c.Watches() || c.Audits()) {
-		facts.Shim, err = policy.FindShim(c, "")
+	if o.Helper == "" && (!ownIsolation && c.Isolating() || c.Supervises() || c.Audits()) {
+		facts.Shim, err = sandbox.FindShim(c, "")
 	}
-	return policy.Resolve(c, facts), err
+	return sandbox.Resolve(c, facts), err
 }
 
-func (o Options) config() (config.Config, error) {
-	c := config.Config{Transport: string(o.Transport), Dir: o.Dir, SharedTmp: config.No, Tmpfs: o.Tmpfs, Wrapper: o.Wrapper}
+func (o Options) config() (settings.Config, error) {
+	c := settings.Config{Transport: string(o.Transport), Dir: o.Dir, SharedTmp: settings.No, Tmpfs: o.Tmpfs, Wrapper: o.Wrapper}
 	if o.SharedTmp {
-		c.SharedTmp = config.Yes
+		c.SharedTmp = settings.Yes
 	}
 	if !slices.Contains([]Transport{"", Abstract, Path, Direct}, o.Transport) {
 		return c, fmt.Errorf("unknown transport %q", o.Transport)
 	}
 	for _, text := range o.Offline {
-		pattern, err := config.ParsePattern(text)
+		pattern, err := policy.ParsePattern(text)
 		if err != nil {
 			return c, err
 		}
 		c.Offline = append(c.Offline, pattern)
 	}
 	if o.Policy != "" {
-		rules, err := config.LoadPolicy(o.Policy)
-		c.Policies = []config.Policy{rules}
+		rules, err := policy.Load(o.Policy)
+		c.Policies = []policy.Policy{rules}
 		return c, err
 	}
 	return c, nil

@@ -10,16 +10,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/await"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 )
 
 func (p *Plugin) takeStderr(chunk []byte) {
 	if len(chunk) == 0 {
 		return
 	}
-	p.witness.Hear(chunk, true)
+	p.witness.RecordOutput(chunk, true)
 	p.writeStderr(chunk)
 }
 
@@ -46,7 +46,7 @@ func (p *Plugin) takeStdout(chunk []byte) {
 		if (result.Line != nil || len(chunk) == 0) && !bytes.HasSuffix(noise, []byte("\n")) {
 			noise = append(bytes.Clone(noise), '\n') // keep the next log line whole
 		}
-		p.witness.Hear(noise, false)
+		p.witness.RecordOutput(noise, false)
 		p.writeStderr(noise)
 	}
 	if result.Line == nil {

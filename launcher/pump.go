@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/await"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // pump hands what a plugin writes to a pipe to a function, which gets an empty
@@ -51,7 +51,7 @@ func newPump(take func([]byte)) (*pump, *os.File, error) {
 	_ = unix.Fstat(fds[0], &st)
 	p := &pump{fd: fds[0], file: os.NewFile(uintptr(fds[0]), "output"), inode: st.Ino, waiter: waiter, take: take, eof: make(chan struct{}), buffer: make([]byte, pumpSize)}
 	_ = unix.SetNonblock(p.fd, true) // only now, or Go would poll it and wake for every write
-	_, _ = unix.FcntlInt(uintptr(fds[1]), unix.F_SETSIG, policy.PipeMark)
+	_, _ = unix.FcntlInt(uintptr(fds[1]), unix.F_SETSIG, sandbox.PipeMark)
 	return p, os.NewFile(uintptr(fds[1]), "output"), nil
 }
 

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/await"
-	"github.com/plugin-shim/plugin-shim/internal/child"
+	"github.com/plugin-shim/plugin-shim/internal/launch/child"
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 )
 
 // Signal sends sig to the plugin. If the plugin then dies of it, that is not

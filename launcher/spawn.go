@@ -11,15 +11,16 @@ import (
 	"github.com/mattn/go-isatty"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/child"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/keeper"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/launch/child"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // spawn starts the process and connects its output.
@@ -65,21 +66,21 @@ func (p *Plugin) spawn(cmd *exec.Cmd) (err error) {
 	for _, f := range append([]*os.File{stdin, stdout, stderr}, cmd.ExtraFiles...) {
 		attr.Files = append(attr.Files, f.Fd())
 	}
-	p.opts.Logger.Debug("starting the plugin", "path", p.d.Path, "offline", p.d.Offline, "tmpfs", p.d.Tmp == policy.Tmpfs, "confined", len(p.d.Confine) > 0)
+	p.opts.Logger.Debug("starting the plugin", "path", p.d.Path, "offline", p.d.Offline, "tmpfs", p.d.Tmp == sandbox.Tmpfs, "confined", len(p.d.Confine) > 0)
 	if err := whileBusy(func() error { return p.startProcess(attr) }); err != nil {
 		return err
 	}
 	p.witness = diagnose.Follow(diagnose.Plugin{
-		File: inspect.InDir(cmd.Dir, p.d.File), Through: p.d.Through, Pid: p.process.Pid, Expected: p.d.Handshake, Tell: p.notify,
+		File: paths.From(cmd.Dir, p.d.File), Through: p.d.Through, Pid: p.process.Pid, Expected: p.d.Handshake, Tell: p.notify,
 	})
 	return nil
 }
 
-// busyPatience is how long to wait for an init that is writing the plugin's file.
-const busyPatience = 2 * time.Second
+// busyTimeout is how long to wait for an init that is writing the plugin's file.
+const busyTimeout = 2 * time.Second
 
 func whileBusy(start func() error) error {
-	for deadline := time.Now().Add(busyPatience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(busyTimeout); ; time.Sleep(50 * time.Millisecond) {
 		if err := start(); !errors.Is(err, unix.ETXTBSY) || time.Now().After(deadline) {
 			return err
 		}
@@ -92,7 +93,7 @@ func (p *Plugin) startProcess(attr *syscall.ProcAttr) (err error) {
 	}
 	p.process, err = child.Start(p.d.Path, p.d.Args, attr, p.planKeeper())
 	if err != nil {
-		return diagnose.NotExecuted(p.d.Path, attr.Dir, false, err)
+		return executable.NotExecuted(p.d.Path, attr.Dir, false, err)
 	}
 	return nil
 }
@@ -137,5 +138,5 @@ func (p *Plugin) execInPlace() error {
 	p.record(notice.Usage{Start: time.Since(p.began)})
 	err := whileBusy(func() error { return syscall.Exec(p.d.Path, p.d.Args, env) })
 	p.record(notice.Usage{Failed: true})
-	return diagnose.NotExecuted(p.d.Path, "", false, err)
+	return executable.NotExecuted(p.d.Path, "", false, err)
 }

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"sync"
 
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 )
 
 // tempDirs is where a plugin keeps its files and its sockets.
@@ -29,7 +29,7 @@ type tempDirs struct {
 func (p *Plugin) prepareTempDirs() error {
 	t, req, log := &tempDirs{}, p.d.TmpRequest, p.opts.Logger
 	p.tmp = t
-	if p.d.Tmp == policy.Tmpfs {
+	if p.d.Tmp == sandbox.Tmpfs {
 		return nil // made inside the namespace
 	}
 	if p.d.SocketDir != "" {
@@ -39,7 +39,7 @@ func (p *Plugin) prepareTempDirs() error {
 			t.sockets = p.d.SocketDir
 		}
 	}
-	if p.d.Tmp == policy.KeepIfUsable {
+	if p.d.Tmp == sandbox.KeepIfUsable {
 		given := cmp.Or(req.TmpDir, "/tmp")
 		if err := shortdir.Check(given, shortdir.MaxLenWithoutPacker); err == nil {
 			t.shared, req.TmpDir = shortdir.TrimSlash(given), given
@@ -48,7 +48,7 @@ func (p *Plugin) prepareTempDirs() error {
 	}
 
 	// Even beside a shared TMPDIR, sockets go to a private directory, which is swept.
-	sharing := p.d.Tmp == policy.Shared || t.shared != ""
+	sharing := p.d.Tmp == sandbox.Shared || t.shared != ""
 	if !sharing || t.sockets == "" {
 		t.private, t.unusable = shortdir.Make(req, p.d.Plugin.Identity())
 		if t.unusable != nil && p.d.NeedsPrivate {

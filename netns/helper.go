@@ -11,13 +11,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/confine"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
-	"github.com/plugin-shim/plugin-shim/internal/wire"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // The helper is started as: shim COMMAND FD FEATURES PATH ARGV...

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 )
 
 // mapIDs gives the helper the caller's own ids. Go's UidMappings would do, but

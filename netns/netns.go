@@ -21,14 +21,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/confine"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
-	"github.com/plugin-shim/plugin-shim/internal/wire"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // ErrRefused is matched, with [errors.Is], by an error from [Start] that says
@@ -88,7 +88,7 @@ func StartWith(forkExec func(string, []string, *syscall.ProcAttr) (int, error), 
 	pid, err := forkExec(helper, slices.Concat(helperArgv, []string{path}, argv), helperAttr)
 	_ = unix.Close(theirs)
 	if err != nil {
-		return Process{}, diagnose.NoHelper(helper, attr.Dir, cfg.needsNamespaces(), err)
+		return Process{}, executable.NoHelper(helper, attr.Dir, cfg.needsNamespaces(), err)
 	}
 	p := Process{Pid: pid}
 	procPid, err := driveHelper(cfg, control, path, attr)
@@ -159,14 +159,14 @@ func driveHelper(cfg Config, control *os.File, path string, attr *syscall.ProcAt
 	}
 	replies := bufio.NewReader(control)
 	if _, err := fmt.Fscanln(replies, &procPid); errors.Is(err, io.EOF) {
-		if limit := inspect.TaskLimit(); limit.Tight() {
-			return "", diagnose.MaybeOutOfTasks("the isolation helper ended early", limit)
+		if limit := limits.TaskLimit(); limit.Tight() {
+			return "", limits.MaybeOutOfTasks("the isolation helper ended early", limit)
 		}
 		return "", errors.New("the isolation helper ended early; is it a shim binary, and recent enough?")
 	}
 	if cfg.needsNamespaces() {
 		if err := mapIDs(procPid); err != nil {
-			return "", diagnose.NoNamespaces(inspect.System(), err)
+			return "", limits.NoNamespaces(limits.System(), err)
 		}
 	}
 	if _, err := control.Write(message); err != nil {
@@ -187,5 +187,5 @@ func driveHelper(cfg Config, control *os.File, path string, attr *syscall.ProcAt
 		_ = json.NewDecoder(replies).Decode(found)
 		return "", found
 	}
-	return "", diagnose.NoNamespaces(inspect.System(), os.NewSyscallError(step, errno))
+	return "", limits.NoNamespaces(limits.System(), os.NewSyscallError(step, errno))
 }

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // loop is the state of a relay, owned by its goroutine.

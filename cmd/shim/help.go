@@ -5,8 +5,9 @@ import (
 	"flag"
 	"fmt"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 const seeHelp = "see 'shim help'"
@@ -21,7 +22,7 @@ func badFlags(err error) error {
 }
 
 func hostNotPlugin(args []string) error {
-	return misuse(args[0]+" is a host, not a plugin", "run it as: shim run -- "+config.Quote(args))
+	return misuse(args[0]+" is a host, not a plugin", "run it as: shim run -- "+shellwords.Quote(args))
 }
 
 func printHelp() {
@@ -62,7 +63,7 @@ when something is wrong.
 }
 
 func printFlags(runOnly bool) {
-	for _, f := range config.Flags {
+	for _, f := range settings.Flags {
 		if f.RunOnly == runOnly {
 			fmt.Printf("  %-22s %s\n  %-22s [%s]\n", "--"+f.Name+" "+f.Value, f.Help, "", f.Env)
 		}

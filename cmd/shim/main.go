@@ -17,12 +17,12 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/keeper"
-	"github.com/plugin-shim/plugin-shim/internal/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/netns"
 )
 
@@ -94,7 +94,7 @@ func dispatch(args []string) (status int, err error) {
 }
 
 func runCommand(args []string) error {
-	flags, argv, err := config.ParseFlags(args, config.ForRun)
+	flags, argv, err := settings.ParseFlags(args, settings.ForRun)
 	switch {
 	case err != nil:
 		return badFlags(err)
@@ -105,10 +105,10 @@ func runCommand(args []string) error {
 }
 
 func wrapCommand(args []string) (int, error) {
-	if len(args) > 2 && args[0] == config.MessageFlag {
+	if len(args) > 2 && args[0] == settings.MessageFlag {
 		return wrap.Redirected(args[2:]), nil
 	}
-	flags, argv, err := config.ParseFlags(args, config.ForWrap)
+	flags, argv, err := settings.ParseFlags(args, settings.ForWrap)
 	switch {
 	case err != nil:
 		err = badFlags(err)
@@ -131,12 +131,12 @@ func doctorCommand(args []string) (int, error) {
 	set.BoolVar(&visit.JSON, "json", false, "")
 	for _, name := range []string{"policy", "offline"} {
 		set.Func(name, "", func(value string) error {
-			visit.Flags = append(visit.Flags, config.Setting{Name: name, Value: value})
+			visit.Flags = append(visit.Flags, settings.Setting{Name: name, Value: value})
 			return nil
 		})
 	}
 	for len(args) > 0 { // a flag may come after a target
-		if err := config.Parse(set, args); err != nil {
+		if err := settings.Parse(set, args); err != nil {
 			return 0, badFlags(err)
 		}
 		args = set.Args()

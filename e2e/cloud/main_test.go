@@ -5,7 +5,7 @@ package cloud
 import (
 	"testing"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

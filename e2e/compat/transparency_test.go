@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
 // take is one performance of a scenario, with or without the shim.

@@ -8,7 +8,7 @@ package portable
 import (
 	"testing"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

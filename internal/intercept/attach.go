@@ -6,10 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // Supported returns why nothing can be traced with this processor or kernel, or nil.
@@ -18,7 +17,7 @@ func Supported() error {
 		return &finding.Finding{Cause: "plugins can't be intercepted on " + runtime.GOARCH, Remedy: "that needs amd64 or arm64"}
 	}
 	if _, errno := peek(unix.WNOHANG); errno != 0 && errno != unix.ECHILD {
-		return diagnose.CantWait(errno)
+		return limits.CantWait(errno)
 	}
 	return nil
 }
@@ -34,7 +33,7 @@ func (r Refusal) Explain() error {
 	if r == 0 {
 		return nil
 	}
-	return diagnose.NoPtrace(inspect.System(), syscall.Errno(r))
+	return limits.NoPtrace(limits.System(), syscall.Errno(r))
 }
 
 // Trace seizes the first thread of the process root, tells attached how that went,

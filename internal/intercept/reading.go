@@ -9,9 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 const (
@@ -77,7 +78,7 @@ func (e *Exec) readImage(variables []string) (again [3]uint64) {
 
 // guessPath names a program whose memory can't be read.
 func guessPath(t *task) string {
-	if t.next != "" || !inspect.ProcWorks() {
+	if t.next != "" || !proc.Works() {
 		return t.next
 	}
 	if path, err := os.Readlink(tracee.Dir(t.tid) + "/exe"); err == nil {
@@ -90,7 +91,7 @@ func guessPath(t *task) string {
 // View returns the name by which the tracer finds what the process calls path.
 func (e Exec) View(path string) string {
 	isDumpable := unix.Access(tracee.Dir(e.task.tid)+"/root", unix.F_OK) == nil
-	if inspect.ProcWorks() && (isDumpable || tracee.IsOwnPath(path)) {
+	if proc.Works() && (isDumpable || tracee.IsOwnPath(path)) {
 		return tracee.View(e.task.tid, path)
 	}
 	return path
@@ -99,8 +100,8 @@ func (e Exec) View(path string) string {
 // LastingPath returns a name for Path that still works once the process has become
 // the wrapper. /proc/self/exe would then be the wrapper, and a memfd would be closed.
 func (e Exec) LastingPath() string {
-	if t := e.task; tracee.IsOwnPath(e.Path) && inspect.ProcWorks() && t.parent != nil {
-		if parents := tracee.View(t.parent.pid, e.Path); inspect.SameFile(parents, tracee.View(t.tid, e.Path)) {
+	if t := e.task; tracee.IsOwnPath(e.Path) && proc.Works() && t.parent != nil {
+		if parents := tracee.View(t.parent.pid, e.Path); paths.SameFile(parents, tracee.View(t.tid, e.Path)) {
 			return parents
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // A launch is redirected by changing the arguments of its execve. The new ones

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // architecture is how a kind of processor makes system calls. Each register is given

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // Nearly all the system calls between a fork and its execve are one loop that

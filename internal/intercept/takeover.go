@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // A process has one tracer, so a `shim run` below another asks that one to let

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // image is the program of one process, shared by its threads.
@@ -82,7 +82,7 @@ func (tr *tracer) run() error {
 		case errno == unix.ECHILD:
 			return nil // nothing is traced any more
 		case errno != 0:
-			return diagnose.CantWait(errno)
+			return limits.CantWait(errno)
 		case t != nil && info.code == cldTrapped && code == int(tracee.SyscallStop):
 			tr.atSyscall(t) // resuming it clears the event, so most stops cost one wait
 			continue

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 	"github.com/plugin-shim/plugin-shim/launcher/goplugin"
 )
 

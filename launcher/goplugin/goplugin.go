@@ -17,10 +17,11 @@ import (
 
 	"github.com/hashicorp/go-plugin"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
@@ -30,27 +31,27 @@ type Option func(*chosen) error
 // chosen is what the options ask for. It is part of Option's type, so it has no
 // exported field or method.
 type chosen struct {
-	flags    []config.Setting
+	flags    []settings.Setting
 	shim     string
 	onDenial func(launcher.Denial)
 }
 
-// settings are the options, merged with the variables.
-type settings struct {
-	config.Config
+// merged are the options, merged with the variables.
+type merged struct {
+	settings.Config
 	chosen
 }
 
 func flag(name, value string) Option {
 	return func(c *chosen) error {
-		c.flags = append(c.flags, config.Setting{Name: name, Value: value})
+		c.flags = append(c.flags, settings.Setting{Name: name, Value: value})
 		return nil
 	}
 }
 
 // Wrapper puts a command before the plugin, in place of TF_PLUGIN_WRAPPER.
 // With no words, there is none.
-func Wrapper(words ...string) Option { return flag("wrapper", config.Quote(words)) }
+func Wrapper(words ...string) Option { return flag("wrapper", shellwords.Quote(words)) }
 
 // Transport chooses what the host dials.
 func Transport(t launcher.Transport) Option { return flag("transport", string(t)) }
@@ -126,26 +127,26 @@ func Configure(cfg *plugin.ClientConfig, options ...Option) error {
 	}
 
 	sockets.TempDir = name.Path
-	l := &launch{settings: c, cmd: cfg.Cmd, secure: cfg.SecureConfig, hostDir: name}
+	l := &launch{merged: c, cmd: cfg.Cmd, secure: cfg.SecureConfig, hostDir: name}
 	cfg.Cmd, cfg.SecureConfig, cfg.UnixSocketConfig, cfg.RunnerFunc = nil, nil, &sockets, l.newRunner
 	return nil
 }
 
-func resolve(options []Option) (*settings, error) {
-	c := &settings{}
+func resolve(options []Option) (*merged, error) {
+	c := &merged{}
 	for _, option := range options {
 		if err := option(&c.chosen); err != nil {
 			return nil, err
 		}
 	}
 	var err error
-	c.Config, err = config.Merge(c.flags, os.Environ(), config.ForGoHost, true)
+	c.Config, err = settings.Merge(c.flags, os.Environ(), settings.ForGoHost, true)
 	c.Run.Watcher = "" // an enclosing run's watcher does not count these launches
 	if err == nil && len(c.Wrapper) > 0 {
 		_, err = exec.LookPath(c.Wrapper[0])
 	}
 	if err == nil && (c.Isolating() || c.KeepOrphans || c.Audits()) {
-		c.shim, err = policy.FindShim(c.Config, c.shim)
+		c.shim, err = sandbox.FindShim(c.Config, c.shim)
 		if err != nil {
 			err = fmt.Errorf("isolation and KeepOrphans need the shim binary: %w", err)
 		}
@@ -155,7 +156,7 @@ func resolve(options []Option) (*settings, error) {
 
 // throughBinary makes `shim wrap` the command. go-plugin would then check
 // shim's checksum, so the plugin's is checked here.
-func (c *settings) throughBinary(cfg *plugin.ClientConfig) error {
+func (c *merged) throughBinary(cfg *plugin.ClientConfig) error {
 	cmd := cfg.Cmd
 	if err := verify(cfg.SecureConfig, cmd); err != nil {
 		return err
@@ -166,9 +167,9 @@ func (c *settings) throughBinary(cfg *plugin.ClientConfig) error {
 	if len(own.Policies) > 1 {
 		return errors.New("goplugin: only one Policy can be given where no directory is writable")
 	}
-	cmd.Env = append(cmd.Env, config.WrapperVar+"="+config.Quote(c.Wrapper), "SHIM_KEEP_LOGS=true")
-	cmd.Env = append(cmd.Env, environ.Keep(os.Environ(), config.IsEnclosingVariable)...) // the host may pass on nothing
-	cmd.Path, cmd.Args = c.shim, slices.Concat([]string{"shim", "wrap"}, own.Args(config.ForWrap), []string{"--", environ.AsPath(cmd.Path)}, cmd.Args[min(1, len(cmd.Args)):])
+	cmd.Env = append(cmd.Env, settings.WrapperVar+"="+shellwords.Quote(c.Wrapper), "SHIM_KEEP_LOGS=true")
+	cmd.Env = append(cmd.Env, environ.Keep(os.Environ(), settings.IsEnclosingVariable)...) // the host may pass on nothing
+	cmd.Path, cmd.Args = c.shim, slices.Concat([]string{"shim", "wrap"}, own.Args(settings.ForWrap), []string{"--", environ.AsPath(cmd.Path)}, cmd.Args[min(1, len(cmd.Args)):])
 	cfg.SecureConfig = nil
 	return nil
 }

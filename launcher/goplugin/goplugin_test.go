@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/harness"
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 	"github.com/plugin-shim/plugin-shim/launcher"
 	"github.com/plugin-shim/plugin-shim/launcher/goplugin"
 )

@@ -14,15 +14,15 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // launch is what Configure took out of a ClientConfig.
 type launch struct {
-	*settings
+	*merged
 	cmd     *exec.Cmd
 	secure  *plugin.SecureConfig // go-plugin can't check one together with a RunnerFunc
 	hostDir *shortdir.Name       // kept, since an alias in /proc ends when it is collected
@@ -48,9 +48,9 @@ func (l *launch) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir string
 		Env: slices.Concat(l.cmd.Env, spec.Env), Stdin: spec.Stdin, Stdout: r.stdoutW, Stderr: r.stderrW,
 	}
 	r.cmd.Env = r.cmd.Environ() // without repeats
-	facts := policy.Gather(l.Config, r.cmd)
+	facts := sandbox.Gather(l.Config, r.cmd)
 	facts.Shim, facts.HostSockets, facts.OtherHost = l.shim, socketDir, true
-	r.opts.Decision = new(policy.Resolve(l.Config, facts))
+	r.opts.Decision = new(sandbox.Resolve(l.Config, facts))
 	return r, nil
 }
 

@@ -13,19 +13,20 @@ import (
 	"github.com/mattn/go-isatty"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Visit is what to examine.
 type Visit struct {
-	Flags   []config.Setting
+	Flags   []settings.Setting
 	Targets []string // directories and plugins; none means the working directory
 	JSON    bool
 }
 
 type visit struct {
-	config.Config
+	settings.Config
 	settingsErr  error // why the settings are invalid
 	givenWrapper string
 }
@@ -34,11 +35,11 @@ type visit struct {
 func Main(asked Visit) (healthy bool, err error) {
 	v := &visit{}
 	v.Config, v.settingsErr = run.Settings(asked.Flags)
-	v.givenWrapper = config.Quote(v.Wrapper)
+	v.givenWrapper = shellwords.Quote(v.Wrapper)
 	if v.settingsErr == nil {
 		v.settingsErr = run.CheckWrapper(&v.Config)
 	}
-	v.Run.Self, _ = inspect.Self()
+	v.Run.Self, _ = proc.Self()
 	v.KeepOrphans = false // a trial has to end
 
 	zombies := checkZombies() // first, as the other checks leave one too
@@ -60,16 +61,6 @@ func Main(asked Visit) (healthy bool, err error) {
 	colour := isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	_, err = os.Stdout.WriteString(r.Text(colour))
 	return r.Healthy, err
-}
-
-func checkZombies() []Check {
-	if zombies := inspect.LastingZombies(); zombies > 0 {
-		return []Check{{
-			Name: "zombies", Status: Warn, Detail: fmt.Sprintf("process 1 collects no orphans, so each run leaves a zombie, and %d hold a pid now", zombies),
-			Remedy: "give the container an init: docker run --init, or shareProcessNamespace in a pod",
-		}}
-	}
-	return nil
 }
 
 // maxTrials is how many plugins run at once.

@@ -10,11 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/netns"
 	"github.com/plugin-shim/plugin-shim/relay"
 )
@@ -67,7 +68,7 @@ func (v *visit) checkTmpDir() Check {
 		unfit = fmt.Errorf("%w that Packer's plugins have", unfit)
 	}
 	switch link := v.linkOnPath(); {
-	case inspect.File(dir).NoExec:
+	case executable.Inspect(dir).NoExec:
 		return Check{
 			Name: name, Status: Warn, Detail: dir + " is mounted noexec, so plugins and provisioners can't run what they put there",
 			Remedy: "point TMPDIR at another file system",
@@ -88,7 +89,7 @@ func tmpDirIsMissing() bool {
 // linkOnPath returns a link to shim that a shell would find for Terraform or OpenTofu.
 func (v *visit) linkOnPath() string {
 	for _, host := range []string{"terraform", "tofu"} {
-		if path, err := inspect.LookUp(host, nil); err == nil && inspect.SameFile(path, v.Run.Self) {
+		if path, err := executable.LookUp(host, nil); err == nil && paths.SameFile(path, v.Run.Self) {
 			return path
 		}
 	}

@@ -10,9 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 const (
@@ -92,7 +93,7 @@ func unitPlugins(units []string) (plugins []Plugin) {
 	seen := map[string]bool{} // units that share a cache share their files
 	for _, unit := range units {
 		for _, p := range unitProviders(unit) {
-			file, _ := inspect.RealPath(p.Path)
+			file, _ := paths.RealPath(p.Path)
 			if key := p.Source + " " + file; p.Status != "" || !seen[key] {
 				seen[key], plugins = true, append(plugins, p)
 			}
@@ -157,7 +158,7 @@ func providers(dir string) (plugins []Plugin) {
 	if !filepath.IsAbs(data) {
 		data = filepath.Join(dir, data)
 	}
-	lock, _ := inspect.ReadRegular(filepath.Join(dir, ".terraform.lock.hcl"))
+	lock, _ := paths.ReadRegular(filepath.Join(dir, ".terraform.lock.hcl"))
 	var packages []string
 	locked := map[string]string{} // by source address
 	lockEntry := regexp.MustCompile(`(?m)^\s*provider\s+"([^"]+)"\s*\{[^}]*?\bversion\s*=\s*"([^"]+)"`)
@@ -206,7 +207,7 @@ func inPackage(pkg string) Plugin {
 	}
 	version := filepath.Dir(pkg)
 	p := missing(filepath.Base(filepath.Dir(version))+" "+filepath.Base(version), pkg, "is not installed for "+platform)
-	if target, err := os.Readlink(pkg); err == nil && inspect.File(pkg).Missing {
+	if target, err := os.Readlink(pkg); err == nil && executable.Inspect(pkg).Missing {
 		p.Detail = "is a dangling link to " + target
 	}
 	p.Source = hosts.Identify(filepath.Join(pkg, hosts.ProviderPrefix)).Source()

@@ -12,9 +12,8 @@ import (
 
 	"github.com/hashicorp/hcl"
 
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/paths"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // override is an entry of dev_overrides: the host runs the provider in dir.
@@ -34,7 +33,7 @@ func (o override) plugin() Plugin {
 // init has listed in its data directory.
 func moduleDirs(dir, data string) []string {
 	var list struct{ Modules []struct{ Dir string } }
-	text, _ := inspect.ReadRegular(filepath.Join(data, "modules", "modules.json"))
+	text, _ := paths.ReadRegular(filepath.Join(data, "modules", "modules.json"))
 	_ = json.Unmarshal(text, &list) // there is none without modules
 	dirs := []string{dir}
 	for _, module := range list.Modules {
@@ -48,7 +47,7 @@ func moduleDirs(dir, data string) []string {
 func mentions(dirs []string, providerType string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool {
 		return slices.ContainsFunc(glob(dir, configFiles...), func(file string) bool {
-			text, _ := inspect.ReadRegular(file)
+			text, _ := paths.ReadRegular(file)
 			return strings.Contains(string(text), "/"+providerType+`"`) || strings.Contains(string(text), `"`+providerType+"_")
 		})
 	})
@@ -88,7 +87,7 @@ func firstExisting(paths []string) string {
 // devOverrides reads the CLI configuration with the library that the hosts use.
 func devOverrides(lock string) (overrides []override, err error) {
 	for _, file := range cliConfigFiles(lock) {
-		text, err := inspect.ReadRegular(file)
+		text, err := paths.ReadRegular(file)
 		if err != nil {
 			continue // the hosts go on without it too
 		}

@@ -9,19 +9,18 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/confine"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/paths"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
-	"github.com/plugin-shim/plugin-shim/internal/review"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // rules says what each policy gives a plugin that runs in dir.
-func (v *visit) rules(d policy.Decision, dir string) (rules []Rule) {
+func (v *visit) rules(d sandbox.Decision, dir string) (rules []Rule) {
 	if d.Refusal != nil {
 		return nil
 	}
@@ -35,10 +34,10 @@ func (v *visit) rules(d policy.Decision, dir string) (rules []Rule) {
 	return rules
 }
 
-func show(p config.Policy, rule config.Rule, dir string) Rule {
+func show(p policy.Policy, rule policy.Rule, dir string) Rule {
 	shown := Rule{File: p.File, Line: rule.Line, Confined: !rule.Unconfined, Set: keys(rule.Set), Read: rule.Read, Write: rule.Write, Create: rule.Create}
 	shown.Denials, shown.Ignore = string(rule.Denials), rule.Ignore
-	if rule.Gated {
+	if rule.HasConnect {
 		shown.Connect = append([]string{}, rule.Connect...)
 	}
 	shown.Env = keys(environ.Keep(os.Environ(), rule.Keeps))
@@ -109,10 +108,10 @@ func checkLandlock(version int, err error) Check {
 	return Check{Name: name, Status: OK, Detail: fmt.Sprintf("version %d, which enforces all of a policy", version)}
 }
 
-func shadowed(p config.Policy, i int) (checks []Check) {
+func shadowed(p policy.Policy, i int) (checks []Check) {
 	for _, pattern := range p.Rules[i].Match {
-		first := slices.IndexFunc(p.Rules[:i], func(earlier config.Rule) bool {
-			return slices.ContainsFunc(earlier.Match, func(other config.Pattern) bool { return other.Covers(pattern) })
+		first := slices.IndexFunc(p.Rules[:i], func(earlier policy.Rule) bool {
+			return slices.ContainsFunc(earlier.Match, func(other policy.Pattern) bool { return other.Covers(pattern) })
 		})
 		if first >= 0 {
 			checks = append(checks, Check{
@@ -132,7 +131,7 @@ func policyWarnings(warnings []error) (checks []Check) {
 }
 
 // review looks at a rule from the directories of the plugins that it applies to.
-func (v *visit) review(p config.Policy, rule config.Rule, plugins []Plugin) (warnings []error) {
+func (v *visit) review(p policy.Policy, rule policy.Rule, plugins []Plugin) (warnings []error) {
 	if rule.Unconfined {
 		return review.Overreach(p, rule, []string{"anything, the policy and other plugins' files too"})
 	}
@@ -151,15 +150,15 @@ func (v *visit) review(p config.Policy, rule config.Rule, plugins []Plugin) (war
 		dirs = []string{"."}
 	}
 	for _, dir := range slices.Compact(dirs) {
-		dir, _ = inspect.RealPath(dir)
+		dir, _ = paths.RealPath(dir)
 		for _, plugin := range plugins {
 			if plugin.Format != "" && (!isAlone || !applies(plugin)) && review.Reaches(rule.Write, dir, plugin.Path) {
 				things = append(things, "the file of "+plugin.row().Name)
 			}
 		}
-		things = append(things, review.Guarded(v.Config, p, rule, dir)...)
+		things = append(things, review.Guarded(v.Temp(), p, rule, dir)...)
 	}
-	if dir, _ := inspect.RealPath(dirs[0]); !v.Tmpfs && review.Reaches(rule.Read, dir, review.TempDir(v.Config)) {
+	if dir, _ := paths.RealPath(dirs[0]); !v.Tmpfs && review.Reaches(rule.Read, dir, review.TempDir(v.Temp())) {
 		warnings = append(warnings, &finding.Finding{
 			Cause: p.Where(rule.Line) + ": the rule lets a plugin read other plugins' temp files", Remedy: "confine it to a narrower read, or move them with --dir or --tmpfs",
 		})

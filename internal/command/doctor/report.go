@@ -7,8 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // Status grades a check. Only Fail makes a report unhealthy.
@@ -106,12 +105,12 @@ func (r Report) Text(colour bool) string {
 		if colour {
 			status = colours[c.Status] + status + "\x1b[0m"
 		}
-		fmt.Fprintf(&out, "  %s  %-*s  %s\n", status, width, handshake.Printable(c.Name), handshake.Printable(c.Detail))
+		fmt.Fprintf(&out, "  %s  %-*s  %s\n", status, width, finding.Printable(c.Name), finding.Printable(c.Detail))
 		for _, fact := range facts {
-			fmt.Fprintf(&out, "%*s%s\n", width+10, "", handshake.Printable(fact))
+			fmt.Fprintf(&out, "%*s%s\n", width+10, "", finding.Printable(fact))
 		}
 		if c.Remedy != "" {
-			fmt.Fprintf(&out, "%*shint: %s\n", width+10, "", handshake.Printable(c.Remedy))
+			fmt.Fprintf(&out, "%*shint: %s\n", width+10, "", finding.Printable(c.Remedy))
 		}
 	}
 	out.WriteString("Environment\n")
@@ -122,7 +121,7 @@ func (r Report) Text(colour bool) string {
 		out.WriteString("\nPolicy\n")
 	}
 	for _, line := range r.rules {
-		fmt.Fprintf(&out, "  %s\n", handshake.Printable(line))
+		fmt.Fprintf(&out, "  %s\n", finding.Printable(line))
 	}
 	if len(r.Plugins) > 0 {
 		out.WriteString("\nPlugins\n")

@@ -10,13 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
+	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
@@ -24,8 +24,8 @@ import (
 const trialLimit = 10 * time.Second
 
 func (v *visit) examinePlugin(p *Plugin) {
-	file, who := inspect.File(p.Path), hosts.Identify(p.Path)
-	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader, inspect.ReadBuild(p.Path).GoPlugin
+	file, who := executable.Inspect(p.Path), hosts.Identify(p.Path)
+	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader, executable.ReadBuild(p.Path).GoPlugin
 	isProvider := who.IsProvider()
 	if file.Missing && file.LinkTarget != "" && isProvider {
 		p.Check = missing(p.Name, p.Path, "is a dangling link to "+file.LinkTarget).Check
@@ -40,9 +40,9 @@ func (v *visit) examinePlugin(p *Plugin) {
 	if isProvider {
 		cmd.Env = environ.With(cmd.Env, hosts.Versions+"="+hosts.ProviderVersions)
 	}
-	facts := policy.Gather(v.Config, cmd)
+	facts := sandbox.Gather(v.Config, cmd)
 	facts.Shim = v.Run.Self
-	d := policy.Resolve(v.Config, facts)
+	d := sandbox.Resolve(v.Config, facts)
 	p.Offline, p.Rules = d.Offline, v.rules(d, cmd.Dir)
 	line, err := trial(d, cmd)
 	switch {
@@ -81,13 +81,13 @@ func (c firstLine) Write(chunk []byte) (int, error) {
 }
 
 // trial launches a plugin as a wrapper would, and kills it at its handshake.
-func trial(d policy.Decision, cmd *exec.Cmd) (handshake.Line, error) {
+func trial(d sandbox.Decision, cmd *exec.Cmd) (handshake.Line, error) {
 	stdout := make(firstLine, 1)
 	cmd.Stdout = stdout
 	silent := make(chan error, 1)
-	d.Watcher, d.Handshake.Patience = "", trialLimit
-	if d.Watch != nil {
-		d.Watch.Watcher, d.Watch.Auditor = "", ""
+	d.Watcher, d.Handshake.Timeout = "", trialLimit
+	if d.Supervised != nil {
+		d.Supervised.Watcher, d.Supervised.Auditor = "", ""
 	}
 	plugin, err := launcher.Start(cmd, launcher.Options{Decision: &d, Notify: func(err error) {
 		if errors.Is(err, launcher.ErrNoHandshake) {

@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // IsLink reports whether shim was started under a host's name.
@@ -44,9 +44,9 @@ func Link(args []string) error {
 		return isShim(path) || visits >= maxVisits && !isHost(path)
 	}
 	cameBack := func(path string) bool { return slices.Contains(trail, visit(path)) && !isHost(path) }
-	path, err := inspect.LookUp(name, func(path string) bool { return unusable(path) || cameBack(path) })
+	path, err := executable.LookUp(name, func(path string) bool { return unusable(path) || cameBack(path) })
 	if err != nil {
-		path, err = inspect.LookUp(name, unusable)
+		path, err = executable.LookUp(name, unusable)
 	}
 	if err != nil {
 		return &finding.Finding{

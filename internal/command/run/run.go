@@ -8,37 +8,38 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/plugin-shim/plugin-shim/internal/audit"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/confine"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
-	"github.com/plugin-shim/plugin-shim/internal/report"
-	"github.com/plugin-shim/plugin-shim/internal/review"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/audit"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // Main runs the host that argv names. It returns only on failure: nothing stays
 // between the host and its terminal or its parent.
-func Main(flags []config.Setting, argv []string) error {
-	path, err := inspect.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && isShim(path) })
+func Main(flags []settings.Setting, argv []string) error {
+	path, err := executable.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && isShim(path) })
 	if err != nil {
 		return err
 	}
 	return become(flags, path, argv, os.Environ())
 }
 
-func become(flags []config.Setting, path string, argv, env []string) error {
+func become(flags []settings.Setting, path string, argv, env []string) error {
 	c, err := Settings(flags)
 	if err != nil {
 		return err
 	}
-	if unfit := diagnose.Unfit(inspect.File(path)); unfit != nil {
+	if unfit := executable.Unfit(executable.Inspect(path)); unfit != nil {
 		return unfit
 	}
 	if c.NoWrap {
@@ -60,7 +61,7 @@ func become(flags []config.Setting, path string, argv, env []string) error {
 		if _, err := confine.Version(); err != nil {
 			return err
 		}
-		for _, warning := range review.Run(c, argv) {
+		for _, warning := range review.Run(c.Temp(), c.Policies[c.Outer.Policies:], argv) {
 			warn(&c, warning)
 		}
 	}
@@ -86,16 +87,16 @@ func become(flags []config.Setting, path string, argv, env []string) error {
 	// on to all that it starts.
 	env = c.HostEnv(environ.Without(env, hosts.MinPort, hosts.PackerMinPort, hosts.Versions))
 	err = syscall.Exec(path, argv, env)
-	return diagnose.CantStart(inspect.File(path), err)
+	return executable.CantStart(executable.Inspect(path), err)
 }
 
 // prepareOutputs checks the files that the run will write, and opens the report's.
-func prepareOutputs(c *config.Config) (reportFile *os.File, err error) {
+func prepareOutputs(c *settings.Config) (reportFile *os.File, err error) {
 	for _, file := range []*string{&c.Audit, &c.ReportFile} {
 		if info, err := os.Stat(*file); err == nil && !info.Mode().IsRegular() {
 			continue // it is refused below, by the name that the user gave
 		}
-		*file, err = config.Follow(*file, c.Policies...)
+		*file, err = policy.Follow(*file, c.Policies...)
 		if err != nil {
 			return nil, &finding.Finding{Cause: *file + " is not written, as " + err.Error(), Remedy: "remove the link, or name a file that no rule can write"}
 		}
@@ -112,15 +113,15 @@ func prepareOutputs(c *config.Config) (reportFile *os.File, err error) {
 }
 
 // takeOver frees this process from an enclosing run's watcher, and inherits its settings.
-func takeOver(c *config.Config) error {
-	if err := c.Inherit(intercept.TakeOver(), config.ForRun); err != nil {
+func takeOver(c *settings.Config) error {
+	if err := c.Inherit(intercept.TakeOver(), settings.ForRun); err != nil {
 		return err
 	}
 	return CheckWrapper(c)
 }
 
 // attach starts a watcher if there is anything to trace.
-func attach(c *config.Config, host hosts.Program, argv []string, reportFile *os.File) error {
+func attach(c *settings.Config, host hosts.Program, argv []string, reportFile *os.File) error {
 	path, kind := host.Path, hosts.Classify(host, c.Hosts)
 	strict := len(c.Wrapper) > 0 || c.Isolating() || c.Audit != ""
 	if c.NoWrap || kind == hosts.Other && !c.Follows() || kind == hosts.Snap && !strict {
@@ -131,7 +132,7 @@ func attach(c *config.Config, host hosts.Program, argv []string, reportFile *os.
 		return nil
 	}
 	var err error
-	switch privilege := inspect.Privilege(path); {
+	switch privilege := executable.Privilege(path); {
 	case kind == hosts.Snap:
 		err = &finding.Finding{Cause: "Snap's front end needs privileges that tracing would take away", Remedy: "install the host in another way"}
 	case privilege != "" && !strict:
@@ -152,13 +153,13 @@ func attach(c *config.Config, host hosts.Program, argv []string, reportFile *os.
 	return nil
 }
 
-func startWatcher(c *config.Config, argv []string, reportFile *os.File) (err error) {
+func startWatcher(c *settings.Config, argv []string, reportFile *os.File) (err error) {
 	traced := *c
 	traced.Run.Watcher = sock.AbstractName()
 	if c.Audit != "" {
 		traced.Run.Auditor = traced.Run.Watcher
 	}
-	traced.Run.Self, err = inspect.Self()
+	traced.Run.Self, err = proc.Self()
 	if err == nil {
 		err = watch.Start(traced, append(argv, os.Getenv("TF_CLI_ARGS"), os.Getenv("TF_CLI_ARGS_plan")), reportFile)
 	}
@@ -169,23 +170,23 @@ func startWatcher(c *config.Config, argv []string, reportFile *os.File) (err err
 }
 
 // Probe has a watcher attach to this process, which then has to exit.
-func Probe() error { return startWatcher(&config.Config{}, nil, nil) }
+func Probe() error { return startWatcher(&settings.Config{}, nil, nil) }
 
-func warn(c *config.Config, err error) {
+func warn(c *settings.Config, err error) {
 	if c.Warns() {
 		fmt.Fprint(os.Stderr, finding.Warning(err))
 	}
 }
 
 // warnOfUnused names the settings that --no-wrap leaves without effect.
-func warnOfUnused(c *config.Config) {
+func warnOfUnused(c *settings.Config) {
 	if len(c.Wrapper) > 0 && !isShim(c.Wrapper[0]) {
 		warn(c, &finding.Finding{Cause: "TF_PLUGIN_WRAPPER is not used, because --no-wrap or SHIM_NO_WRAP is set", Remedy: "unset one of them"})
 	}
 	warnOfReport(c, "--no-wrap or SHIM_NO_WRAP is set")
 }
 
-func warnOfReport(c *config.Config, why string) {
+func warnOfReport(c *settings.Config, why string) {
 	if c.Reports() {
 		warn(c, errors.New("there will be no report, as "+why))
 	}

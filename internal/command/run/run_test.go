@@ -10,10 +10,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Under a host's name, the test binary is a link to shim.
@@ -27,7 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 func self(t *testing.T) string {
-	path, err := inspect.Self()
+	path, err := proc.Self()
 	require.NoError(t, err)
 	return path
 }
@@ -90,25 +92,25 @@ func TestAWrapperThatCantRunIsRefused(t *testing.T) {
 		"is not abstract, path or direct":      {self(t), "wrap", "--transport=post"},
 		"the wrapper /inner does not exist":    {self(t), "wrap", "/inner"},
 	} {
-		require.ErrorContains(t, CheckWrapper(&config.Config{Wrapper: wrapper}), cause)
+		require.ErrorContains(t, CheckWrapper(&settings.Config{Wrapper: wrapper}), cause)
 	}
 }
 
 func TestShimAsTheWrapperAddsItsFlagsToTheRuns(t *testing.T) {
-	wrapper := config.Quote([]string{self(t), "wrap", "--transport=direct", "--log=info", "--offline=b", "/bin/sh", "-e"})
-	c, err := config.Load(nil, []string{"TF_PLUGIN_WRAPPER=" + wrapper, "SHIM_TRANSPORT=path", "SHIM_OFFLINE=a"}, config.ForRun)
+	wrapper := shellwords.Quote([]string{self(t), "wrap", "--transport=direct", "--log=info", "--offline=b", "/bin/sh", "-e"})
+	c, err := settings.Load(nil, []string{"TF_PLUGIN_WRAPPER=" + wrapper, "SHIM_TRANSPORT=path", "SHIM_OFFLINE=a"}, settings.ForRun)
 	require.NoError(t, err)
 	require.NoError(t, CheckWrapper(&c))
-	require.Equal(t, []string{"--wrapper=/bin/sh -e", "--follow=true", "--offline=a,b", "--transport=path", "--log=info"}, c.Args(config.ForRun))
+	require.Equal(t, []string{"--wrapper=/bin/sh -e", "--follow=true", "--offline=a,b", "--transport=path", "--log=info"}, c.Args(settings.ForRun))
 }
 
 func TestAMissingTmpdirIsMadeButAMissingDirIsRefused(t *testing.T) {
 	tmp := filepath.Join(t.TempDir(), "new")
 	t.Setenv("TMPDIR", tmp)
-	name, err := hostTmpDir(&config.Config{}, hosts.Program{Path: "terraform"})
+	name, err := hostTmpDir(&settings.Config{}, hosts.Program{Path: "terraform"})
 	require.NoError(t, err)
 	defer name.Close()
-	require.True(t, inspect.SameFile(tmp, name.Path))
-	_, err = hostTmpDir(&config.Config{Dir: "/dev/null/dir"}, hosts.Program{Path: "terraform"})
+	require.True(t, paths.SameFile(tmp, name.Path))
+	_, err = hostTmpDir(&settings.Config{Dir: "/dev/null/dir"}, hosts.Program{Path: "terraform"})
 	require.ErrorIs(t, err, finding.ErrNoTempDir)
 }

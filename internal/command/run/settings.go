@@ -5,18 +5,20 @@ import (
 	"os"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Settings merges flags with the variables and with what an enclosing run has
 // left in the environment.
-func Settings(flags []config.Setting) (config.Config, error) {
-	return config.Merge(flags, os.Environ(), config.ForRun, true)
+func Settings(flags []settings.Setting) (settings.Config, error) {
+	return settings.Merge(flags, os.Environ(), settings.ForRun, true)
 }
 
 // IsHostName reports whether name is a usual host's, or one that the environment adds.
@@ -24,14 +26,14 @@ func IsHostName(name string) bool {
 	if hosts.Named(name, nil) {
 		return true
 	}
-	env := environ.Keep(os.Environ(), func(key string) bool { return key == "SHIM_HOST" || config.IsEnclosingVariable(key) })
-	c, _ := config.Merge(nil, env, func(f config.Flag) bool { return f.Name == "host" }, true)
+	env := environ.Keep(os.Environ(), func(key string) bool { return key == "SHIM_HOST" || settings.IsEnclosingVariable(key) })
+	c, _ := settings.Merge(nil, env, func(f settings.Flag) bool { return f.Name == "host" }, true)
 	return hosts.Named(name, c.Hosts)
 }
 
 // CheckWrapper checks the wrapper, and removes it from c if it is shim itself.
 // Flags in `shim wrap FLAGS` then count as run's own.
-func CheckWrapper(c *config.Config) error {
+func CheckWrapper(c *settings.Config) error {
 	if len(c.Wrapper) == 0 {
 		return nil
 	}
@@ -43,7 +45,7 @@ func CheckWrapper(c *config.Config) error {
 			Remedy: "correct TF_PLUGIN_WRAPPER or --wrapper", Status: finding.StatusNotFound,
 		}
 	case !isShim(path):
-		unfit := diagnose.Unfit(inspect.File(path))
+		unfit := executable.Unfit(executable.Inspect(path))
 		if unfit == nil {
 			return nil
 		}
@@ -55,9 +57,9 @@ func CheckWrapper(c *config.Config) error {
 	case len(args) == 0:
 		return c.Absorb(nil, nil)
 	case args[0] != "wrap":
-		return &finding.Finding{Cause: "the wrapper is shim with the arguments " + config.Quote(args), Remedy: "name shim alone, or 'shim wrap FLAGS'"}
+		return &finding.Finding{Cause: "the wrapper is shim with the arguments " + shellwords.Quote(args), Remedy: "name shim alone, or 'shim wrap FLAGS'"}
 	}
-	flags, rest, err := config.ParseFlags(args[1:], config.ForWrap)
+	flags, rest, err := settings.ParseFlags(args[1:], settings.ForWrap)
 	if err == nil {
 		err = c.Absorb(flags, rest)
 	}
@@ -68,6 +70,6 @@ func CheckWrapper(c *config.Config) error {
 }
 
 func isShim(path string) bool {
-	self, _ := inspect.Self()
-	return inspect.SameFile(path, self)
+	self, _ := proc.Self()
+	return paths.SameFile(path, self)
 }

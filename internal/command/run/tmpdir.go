@@ -4,15 +4,15 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // hostTmpDir returns nil if there is no usable directory. The host may not need
 // one, so that is no reason to keep it from running.
-func hostTmpDir(c *config.Config, host hosts.Program) (*shortdir.Name, error) {
+func hostTmpDir(c *settings.Config, host hosts.Program) (*shortdir.Name, error) {
 	req := shortdir.FromEnv()
 	req.Isolated = c.Isolating()
 	if c.Dir != "" {
@@ -27,7 +27,7 @@ func hostTmpDir(c *config.Config, host hosts.Program) (*shortdir.Name, error) {
 	if req.TmpDir != "" && len(req.TmpDir) < syscall.PathMax {
 		// A job may be about to make it. Its files then belong there, not elsewhere.
 		_ = os.MkdirAll(req.TmpDir, 0o700)
-		c.Run.TmpDir, _ = inspect.RealPath(req.TmpDir)
+		c.Run.TmpDir, _ = paths.RealPath(req.TmpDir)
 	}
 	req.Spare, req.Group = c.Dir, os.Getenv(hosts.SocketGroup) != ""
 	name, err := shortdir.Find(req)
@@ -47,7 +47,7 @@ func hostTmpDir(c *config.Config, host hosts.Program) (*shortdir.Name, error) {
 	c.Logger(false).Debug("chose the host's TMPDIR", "path", name.Path, "choice", name.Choice, "skipped", name.Skipped)
 	if moved := name.Moved(); moved != nil {
 		warn(c, moved)
-		c.Run.TmpDir, _ = inspect.RealPath(name.Path)
+		c.Run.TmpDir, _ = paths.RealPath(name.Path)
 	}
 	return name, nil
 }

@@ -1,14 +1,14 @@
 package watch
 
 import (
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/netns"
 )
 
 // This file has all the watcher's choices, as pure functions. They say how much
 // is traced and what is a plugin launch. What applies to a plugin is up to
-// policy.Resolve, in the wrapper.
+// sandbox.Resolve, in the wrapper.
 
 // mode is what the run asks of the watcher.
 type mode struct {

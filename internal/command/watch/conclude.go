@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/audit"
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/denial"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/report"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/explain/report"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/audit"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // conclude says what there is to say about the whole run. What an enclosing run
@@ -41,15 +41,15 @@ func (w *watcher) conclude(s notice.Summary, denials []denial.Denial, silentWrap
 	if status < 0 || !hosts.Failed(w.args, status) {
 		return
 	}
-	if limit := inspect.TaskLimit(); silentWrappers > 0 && limit.Tight() {
-		w.warn(diagnose.MaybeOutOfTasks("a plugin's wrapper ended without a word", limit))
-	} else if limit.Cgroup > 0 && inspect.RefusedTasks() > w.refusedTasks {
+	if limit := limits.TaskLimit(); silentWrappers > 0 && limit.Tight() {
+		w.warn(limits.MaybeOutOfTasks("a plugin's wrapper ended without a word", limit))
+	} else if limit.Cgroup > 0 && limits.RefusedTasks() > w.refusedTasks {
 		limit.Shim = 0 // most of it has ended by now
-		w.warn(diagnose.MaybeOutOfTasks("the host failed", limit))
+		w.warn(limits.MaybeOutOfTasks("the host failed", limit))
 	}
 	if own := w.Policies[w.Outer.Policies:]; len(own) > 0 && len(s.Confined) > 0 && w.Warns() {
 		show(finding.Render(fmt.Errorf("the policy confined %s; if one was denied something, see its rule with: shim doctor --policy %s",
-			strings.Join(s.Confined, ", "), config.Quote([]string{own[len(own)-1].File}))))
+			strings.Join(s.Confined, ", "), shellwords.Quote([]string{own[len(own)-1].File}))))
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 )
 
 // holdings are descriptors that the watcher keeps open until the run ends: each

@@ -8,11 +8,13 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // program answers the tracer for one traced program: it gathers the facts,
@@ -32,11 +34,11 @@ type fileID struct {
 }
 
 // Describe reads what hosts.Classify needs to know of a program.
-func Describe(path string) hosts.Program { return describe(path, path, inspect.ReadBuild(path)) }
+func Describe(path string) hosts.Program { return describe(path, path, executable.ReadBuild(path)) }
 
 // describe is Describe for a program that is executed as path and found here as file.
-func describe(path, file string, build inspect.Build) hosts.Program {
-	realPath, err := inspect.RealPath(file)
+func describe(path, file string, build executable.Build) hosts.Program {
+	realPath, err := paths.RealPath(file)
 	if err != nil {
 		realPath = path
 	}
@@ -58,7 +60,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 	key := programKey{e.Path, next.file}
 	described, known := p.w.programs[key]
 	if !known {
-		described = describe(e.Path, file, inspect.ReadBuild(file))
+		described = describe(e.Path, file, executable.ReadBuild(file))
 		if len(p.w.programs) < maxPrograms {
 			p.w.programs[key] = described
 		}
@@ -68,7 +70,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 	if t.sameFile && p.kind.IsHost() { // as Terraform 0.11 executes itself, by any name
 		t.kind, next.terraform = p.kind, p.terraform
 	}
-	t.inGo, t.privileged = described.Go, inspect.Privilege(file) != ""
+	t.inGo, t.privileged = described.Go, executable.Privilege(file) != ""
 	return t, next
 }
 
@@ -91,7 +93,7 @@ func (p *program) Executing(e intercept.Exec) intercept.Verdict {
 		}
 		return intercept.Verdict{Action: c.action}
 	}
-	if _, err := os.Lstat(e.View(e.Path)); errors.Is(err, os.ErrNotExist) && (inspect.ProcWorks() || strings.HasPrefix(e.Path, "/")) {
+	if _, err := os.Lstat(e.View(e.Path)); errors.Is(err, os.ErrNotExist) && (proc.Works() || strings.HasPrefix(e.Path, "/")) {
 		return intercept.Verdict{Action: intercept.Step} // let it fail as it would: the caller may be searching PATH
 	}
 	failed := func(err error) intercept.Action {
@@ -110,15 +112,15 @@ func (p *program) Executing(e intercept.Exec) intercept.Verdict {
 func (p *program) redirect(e intercept.Exec, failed func(error) intercept.Action) *intercept.Redirect {
 	path := e.LastingPath()
 	plugin := hosts.Identify(path)
-	m := config.Message{Config: p.w.For(plugin), Nested: p.inHelper, OtherHost: !p.terraform}
+	m := settings.Message{Config: p.w.For(plugin), Nested: p.inHelper, OtherHost: !p.terraform}
 	m.Launch = p.w.ledger.Begin(plugin.Name(), !hosts.IsDescribe(path, e.Args))
 	if len(e.Args) > 0 {
 		m.Argv0 = e.Args[0]
 	}
 	p.w.log.Debug("redirecting a plugin", "path", e.Path)
 	return &intercept.Redirect{
-		Path: p.w.Run.Self, Args: slices.Concat([]string{"shim", "wrap", config.MessageFlag, "--", path}, e.Args[min(1, len(e.Args)):]),
-		Set: config.MessageVar + "=" + m.Encode(), Failed: failed,
+		Path: p.w.Run.Self, Args: slices.Concat([]string{"shim", "wrap", settings.MessageFlag, "--", path}, e.Args[min(1, len(e.Args)):]),
+		Set: settings.MessageVar + "=" + m.Encode(), Failed: failed,
 	}
 }
 
@@ -144,12 +146,12 @@ func (w *watcher) tell(c choice, path string, e intercept.Exec) {
 	case unreadable:
 		w.warn(unwrapped(path+" is a 32-bit or execute-only program, whose plugins can't be intercepted", c.action))
 	case needsPrivilege:
-		w.warn(unwrapped(path+" "+inspect.Privilege(e.View(path))+", which tracing would take away", c.action))
+		w.warn(unwrapped(path+" "+executable.Privilege(e.View(path))+", which tracing would take away", c.action))
 	case keptPrivilege:
-		w.warn(Untraced(path, inspect.Privilege(e.View(path))))
+		w.warn(Untraced(path, executable.Privilege(e.View(path))))
 	case lostPrivilege:
 		w.warn(&finding.Finding{
-			Cause:  path + " " + inspect.Privilege(e.View(path)) + ", and runs without its privileges while shim follows the script",
+			Cause:  path + " " + executable.Privilege(e.View(path)) + ", and runs without its privileges while shim follows the script",
 			Remedy: "put shim run inside the script, directly before the host",
 		})
 	}

@@ -13,19 +13,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/environ"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
-	"github.com/plugin-shim/plugin-shim/internal/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // Command is the subcommand of shim that must call Main.
 const Command = "internal-watcher-2"
 
 // The watcher is started as: shim Command ROOT-PID. Its stdin and stdout are a
-// socket to that process. It sends its pid and reads a config.Message. Only then
+// socket to that process. It sends its pid and reads a settings.Message. Only then
 // may it start to trace. It answers with an intercept.Refusal.
 
 // The watcher's other descriptors. It takes over the run's stderr only once it has its
@@ -35,7 +34,7 @@ const reportFD, stderrFD = 3, 4
 // Start starts a watcher, and returns once that traces this process. It must be
 // called on the first thread, which must then execute the host with args.
 // reportFile may be nil.
-func Start(c config.Config, args []string, reportFile *os.File) error {
+func Start(c settings.Config, args []string, reportFile *os.File) error {
 	if err := intercept.Supported(); err != nil {
 		return err
 	}
@@ -59,11 +58,11 @@ func Start(c config.Config, args []string, reportFile *os.File) error {
 	})
 	_, _ = unix.Close(theirs), unix.Close(mute)
 	if errors.Is(err, unix.EAGAIN) {
-		return diagnose.OutOfTasks("the watcher can't be started", inspect.TaskLimit())
+		return limits.OutOfTasks("the watcher can't be started", limits.TaskLimit())
 	} else if err != nil {
 		return fmt.Errorf("the watcher can't be started: %w", err)
 	}
-	message := config.Message{Config: c, Args: args}.Encode()
+	message := settings.Message{Config: c, Args: args}.Encode()
 	_, _ = unix.Wait4(goBetween, nil, 0, nil)
 
 	var watcher int
@@ -79,8 +78,8 @@ func Start(c config.Config, args []string, reportFile *os.File) error {
 		return refusal.Explain()
 	}
 	const cause = "the watcher ended before it had attached"
-	if limit := inspect.TaskLimit(); limit.Tight() {
-		return diagnose.MaybeOutOfTasks(cause, limit)
+	if limit := limits.TaskLimit(); limit.Tight() {
+		return limits.MaybeOutOfTasks(cause, limit)
 	}
 	return errors.New(cause)
 }
@@ -103,7 +102,7 @@ func Main(args []string) error {
 	if err != nil {
 		return nil // run has died
 	}
-	m, err := config.Decode(text)
+	m, err := settings.Decode(text)
 	if err != nil {
 		return err
 	}

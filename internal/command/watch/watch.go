@@ -15,20 +15,20 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/await"
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/denial"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/report"
-	"github.com/plugin-shim/plugin-shim/internal/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 )
 
 type watcher struct {
-	config.Config
+	settings.Config
 	args     []string // the host's
 	mode     mode
 	log      hclog.Logger
@@ -46,7 +46,7 @@ type watcher struct {
 	ended          chan struct{}
 }
 
-func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
+func watch(root int, m settings.Message, attached func(intercept.Refusal)) error {
 	// The watcher ends only with the host.
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
 	c := m.Config
@@ -74,7 +74,7 @@ func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
 		HoldAll:   w.mode.isolating, HandOver: w.handOver, RootEnded: w.rootEnded,
 	}, func(r intercept.Refusal) {
 		attached(r)
-		w.refusedTasks = inspect.RefusedTasks() // while the kernel loads the host
+		w.refusedTasks = limits.RefusedTasks() // while the kernel loads the host
 	})
 	if err != nil {
 		w.warn(fmt.Errorf("later plugins can't be wrapped: %w", err))
@@ -86,7 +86,7 @@ func watch(root int, m config.Message, attached func(intercept.Refusal)) error {
 	}
 	// An inner watcher may be waiting for its answer, and a wrapper that is killed now
 	// may leave a directory.
-	w.notices.AwaitLaunches(reportPatience)
+	w.notices.AwaitLaunches(reportTimeout)
 	w.sweep()
 	return nil
 }
@@ -118,7 +118,7 @@ func (w *watcher) sweep() {
 // awaitReaping returns when a process has ended and no watcher holds it back any more.
 func awaitReaping(pid int) {
 	await.Exit(pid)
-	for deadline := time.Now().Add(2 * reportPatience); unix.Kill(pid, 0) == nil && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(2 * reportTimeout); unix.Kill(pid, 0) == nil && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
@@ -153,8 +153,8 @@ func (w *watcher) take(n notice.Notice) {
 // How long the end of a run waits, at most, for plugins that are still running. Those
 // whose host was killed take up to three seconds to end, and a report waits for them.
 const (
-	endPatience    = 250 * time.Millisecond
-	reportPatience = 4 * time.Second
+	endTimeout    = 250 * time.Millisecond
+	reportTimeout = 4 * time.Second
 )
 
 // rootEnded holds up the host's exit, so that TMPDIR is clean and the report is
@@ -163,10 +163,10 @@ func (w *watcher) rootEnded(status int) {
 	if w.rootHandedOver {
 		return
 	}
-	if w.Counts() || w.Watches() || w.Audits() {
-		w.notices.AwaitLaunches(reportPatience)
+	if w.Counts() || w.Supervises() || w.Audits() {
+		w.notices.AwaitLaunches(reportTimeout)
 	} else {
-		w.notices.AwaitLaunches(endPatience)
+		w.notices.AwaitLaunches(endTimeout)
 	}
 	w.end(status)
 }
@@ -174,7 +174,7 @@ func (w *watcher) rootEnded(status int) {
 func (w *watcher) end(status int) {
 	w.ending.Do(func() {
 		defer close(w.ended)
-		w.notices.Deaf.Store(true)
+		w.notices.Closed.Store(true)
 		summary, silent := w.ledger.Close()
 		denials, audited := w.ledger.Denials()
 		w.conclude(summary, denials, silent, status)
@@ -187,7 +187,7 @@ func (w *watcher) end(status int) {
 		}
 		// We may stay for a daemon. Whoever reads the host's stderr must not wait.
 		_ = unix.Dup3(0, 2, 0)
-		await.Within(hostPatience, await.Background(w.sweep))
+		await.Within(hostTimeout, await.Background(w.sweep))
 		if w.Outer.HandsOverRoot {
 			summary.RootStatus = &status
 		}
@@ -222,9 +222,9 @@ func (w *watcher) showOnce(text string) {
 	}
 }
 
-// hostPatience bounds what the watcher does while the host stands still.
-const hostPatience = 500 * time.Millisecond
+// hostTimeout bounds what the watcher does while the host stands still.
+const hostTimeout = 500 * time.Millisecond
 
 func show(text string) {
-	await.Within(hostPatience, await.Background(func() { fmt.Fprint(os.Stderr, text) }))
+	await.Within(hostTimeout, await.Background(func() { fmt.Fprint(os.Stderr, text) }))
 }

@@ -11,37 +11,39 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/finding"
-	"github.com/plugin-shim/plugin-shim/internal/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/inspect"
-	"github.com/plugin-shim/plugin-shim/internal/notice"
-	"github.com/plugin-shim/plugin-shim/internal/policy"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // Main wraps the plugin that argv names, and returns the status to exit with.
-func Main(flags []config.Setting, argv []string) int {
-	host, nested := os.Getppid(), policy.IsNested()
+func Main(flags []settings.Setting, argv []string) int {
+	host, nested := os.Getppid(), sandbox.IsNested()
 	// A wrapper above has applied an enclosing run's settings already.
-	c, err := config.Merge(flags, os.Environ(), config.ForWrap, !nested)
+	c, err := settings.Merge(flags, os.Environ(), settings.ForWrap, !nested)
 	if err == nil {
 		c.Run.Watcher = "" // an enclosing run's watcher does not count this launch
-		c.Wrapper, err = config.Split(os.Getenv(config.WrapperVar))
+		c.Wrapper, err = shellwords.Split(os.Getenv(settings.WrapperVar))
 	}
 	if err != nil {
 		return NotStarted(err)
 	}
-	return wrap(host, config.Message{Config: c, Argv0: argv[0], Nested: nested}, argv)
+	return wrap(host, settings.Message{Config: c, Argv0: argv[0], Nested: nested}, argv)
 }
 
 // Redirected is Main for a launch that a watcher has redirected.
 func Redirected(argv []string) int {
 	host := os.Getppid()
-	m, err := config.Decode(os.Getenv(config.MessageVar))
-	m.Nested = m.Nested || policy.IsNested()
+	m, err := settings.Decode(os.Getenv(settings.MessageVar))
+	m.Nested = m.Nested || sandbox.IsNested()
 	if err == nil && !m.Nested {
 		err = m.Config.AddVariables(os.Environ())
 	}
@@ -51,22 +53,22 @@ func Redirected(argv []string) int {
 	return wrap(host, m, argv)
 }
 
-func wrap(host int, m config.Message, argv []string) int {
-	go inspect.InitReaps() // the keeper's plan needs that, and it can be read meanwhile
+func wrap(host int, m settings.Message, argv []string) int {
+	go proc.InitReaps() // the keeper's plan needs that, and it can be read meanwhile
 	c := m.Config
-	path, err := inspect.LookUp(argv[0], nil)
+	path, err := executable.LookUp(argv[0], nil)
 	if err != nil {
 		return NotStarted(err)
 	}
 	cmd := &exec.Cmd{Path: path, Args: append([]string{m.Argv0}, argv[1:]...), Env: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	self, _ := inspect.Self()
-	facts := policy.Gather(c, cmd)
+	self, _ := proc.Self()
+	facts := sandbox.Gather(c, cmd)
 	facts.Nested, facts.OtherHost = m.Nested, m.OtherHost
 	if c.Confines() {
-		facts.HostEnv = inspect.Environment(host)
+		facts.HostEnv = proc.Environment(host)
 	}
-	facts.Caller = policy.Caller{Shim: cmp.Or(c.Run.Self, self), Host: cmp.Or(host, -1), Number: m.Launch}
-	d := policy.Resolve(c, facts)
+	facts.Caller = sandbox.Caller{Shim: cmp.Or(c.Run.Self, self), Host: cmp.Or(host, -1), Number: m.Launch}
+	d := sandbox.Resolve(c, facts)
 	opts := launcher.Options{Decision: &d, Dedicated: true, Logger: c.Logger(true)}
 	fail := NotStarted
 	if d.Handshake.None {
@@ -93,7 +95,7 @@ func wrap(host int, m config.Message, argv []string) int {
 	case err == nil:
 	case d.Handshake.None:
 		fail(err)
-	case errors.Is(err, launcher.ErrDenied) && d.Watch.Watcher == "":
+	case errors.Is(err, launcher.ErrDenied) && d.Supervised.Watcher == "":
 		fmt.Fprint(os.Stderr, "fatal error: "+handshake.Failure(err)) // Terraform shows a plugin's stderr from these words on
 		tellHost(err)
 	case errors.Is(err, unix.EPIPE):
@@ -105,7 +107,7 @@ func wrap(host int, m config.Message, argv []string) int {
 }
 
 // noDescription is NotStarted for Packer's describe, whose output Packer throws away.
-func noDescription(c config.Config, why error) int {
+func noDescription(c settings.Config, why error) int {
 	if warning := diagnose.NoDescription(why); c.Warns() {
 		if err := notice.Send(c.Run.Watcher, notice.Notice{Text: finding.Warning(warning), Once: true}); err != nil {
 			c.Logger(true).Warn(warning.Error())

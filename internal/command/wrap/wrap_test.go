@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/config"
-	"github.com/plugin-shim/plugin-shim/internal/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
 )
 
 // The test binary is the wrapper and its keeper too.
@@ -43,8 +43,8 @@ func TestAFailureTakesThePlaceOfTheHandshake(t *testing.T) {
 		"is a directory":       {nil, []string{"wrap", "/"}, 126},
 		"exited with status 3": {nil, []string{"wrap", "sh", "-c", "exit 3"}, 3},
 		"SHIM_TRANSPORT":       {[]string{"SHIM_TRANSPORT=post"}, []string{"wrap", "true"}, 125},
-		"an unfinished quote":  {[]string{config.WrapperVar + "='"}, []string{"wrap", "true"}, 125},
-		"a later release":      {[]string{config.MessageVar + `={"Version":99}`}, []string{"redirected", "true"}, 125},
+		"an unfinished quote":  {[]string{settings.WrapperVar + "='"}, []string{"wrap", "true"}, 125},
+		"a later release":      {[]string{settings.MessageVar + `={"Version":99}`}, []string{"redirected", "true"}, 125},
 	} {
 		cmd := wrapper(t, c.env, c.args...)
 		stdout, _ := cmd.Output()
@@ -59,8 +59,8 @@ func TestAFailureIsShownOnceWhereStdoutIsStderr(t *testing.T) {
 }
 
 func TestARedirectedPluginGetsItsHostsNameForItAndNoSettings(t *testing.T) {
-	settings := config.MessageVar + "=" + config.Message{Argv0: "caf\xe9"}.Encode()
-	stdout, err := wrapper(t, []string{settings}, "redirected", "sh", "-c", `echo '1|5|tcp|:1'; echo "$0 ${`+config.MessageVar+`-unset}"`).Output()
+	message := settings.MessageVar + "=" + settings.Message{Argv0: "caf\xe9"}.Encode()
+	stdout, err := wrapper(t, []string{message}, "redirected", "sh", "-c", `echo '1|5|tcp|:1'; echo "$0 ${`+settings.MessageVar+`-unset}"`).Output()
 	require.NoError(t, err)
 	require.Equal(t, "1|5|tcp|:1\ncaf\xe9 unset\n", string(stdout))
 }

@@ -1,0 +1,84 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+)
+
+// What users have stored with a release has to work with every later one.
+
+// underEveryKey initialises a provider that tries what everyKey gives and what it
+// withholds. It returns the policy's flag, and a check of the last apply.
+func underEveryKey(b *harness.Box, tf string) (mode []string, check func(what string)) {
+	b.Write("given", "given file")
+	b.Write("withheld", "made-up")
+	b.Mkdir("out")
+	b.Setenv("SECRET=made-up")
+	b.InitWith(tf, probe("seen", `echo "[$SECRET] $PROXY, $(cat given withheld 2>/dev/null)"; touch out/made planted 2>/dev/null; `+reachOut(b)), "external")
+	return withPolicy(b, fmt.Sprintf(everyKey, harness.Provider(b.T, "external")), "match = \"hashicorp/local\"\nconfine = false"), func(what string) {
+		require.Equal(b.T, "[] set value, given file\noffline", probed(b, "seen"), what)
+		require.NoError(b.T, os.Remove(b.Path("out/made")), what)
+		require.NoFileExists(b.T, b.Path("planted"), what)
+	}
+}
+
+func TestAPolicyFileOfTheLastReleaseMeansTheSame(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.New(t, 150), harness.Terraform(t)
+	mode, check := underEveryKey(b, tf)
+	for _, shim := range []string{harness.Released(t), harness.Shim(t)} {
+		require.Empty(t, b.Must(slices.Concat([]string{shim, "run"}, mode, []string{tf}, apply)...).Stderr, shim)
+		check(shim)
+	}
+
+	b.InitWith(tf, realWork, "local", "random", "tls")
+	example := filepath.Join(harness.Root(), harness.LastRelease.Source(t), "packaging/policy.example.toml")
+	r := b.Must(applying(b, flags("--policy", b.Write(b.Root+"/example.toml", readFile(t, example))), tf)...)
+	require.Regexp(t, `^shim: warning: .* lets a plugin change the configuration.*\nshim: hint: .*\n$`, r.Stderr)
+	require.Equal(t, "hello", b.Read("hello.txt"))
+}
+
+func TestAPlanThatAReleaseSavedStillApplies(t *testing.T) {
+	t.Parallel()
+	for _, release := range harness.Releases {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			b, tf := harness.New(t, 150), harness.Terraform(t)
+			b.InitWith(tf, probe("path", `f=$(mktemp); echo saved >"$f"; printf %s "$f"`)+`resource "local_file" "copy" {
+  filename = "copy"
+  source   = base64decode(data.external.path.result.out)
+}`, "external", "local")
+			b.Must(release.Shim(t), "run", tf, "plan", "-out=saved")
+			b.Must(b.Shim(nil, tf, "apply", "saved")...)
+			require.Equal(t, "saved\n", b.Read("copy"))
+		})
+	}
+}
+
+// A temp path that changed with the release would make each plan replace what stores it.
+func TestAProvidersTmpdirHasTheNameThatTheLastReleaseGaveIt(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.New(t, 150), harness.Terraform(t)
+	b.InitWith(tf, probe("tmp", `echo "$TMPDIR"`), "external")
+	b.Must(append([]string{harness.Released(t), "run", tf}, apply...)...)
+	released := probed(b, "tmp")
+	b.Must(applying(b, nil, tf)...)
+	require.Equal(t, released, probed(b, "tmp"))
+}
+
+// everyKey is a rule with each key that the last release knows, but for confine.
+// Users have files like it, so this text must never need to change.
+const everyKey = `match = "hashicorp/external"
+from = %q
+env = ["CLOUD_*"]
+set = { PROXY = "set value" }
+read = ["~/.cloud", "given"]
+write = ["out"]
+offline = true`

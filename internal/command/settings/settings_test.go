@@ -1,0 +1,58 @@
+package settings
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
+)
+
+func from(t *testing.T, env ...string) Config {
+	c, err := Merge(nil, env, ForRun, true)
+	require.NoError(t, err)
+	return c
+}
+
+func TestAnInnerRunOnlyAddsToIsolation(t *testing.T) {
+	outerEnv := []string{"SHIM_OFFLINE=a, b", "SHIM_TMPFS=1", "SHIM_TRANSPORT=direct", "SHIM_LOG=Info", "SHIM_REPORT=1"}
+	outer := from(t, outerEnv...)
+	inner := from(t, environ.With(outer.HostEnv(outerEnv), "SHIM_OFFLINE=c,b", "SHIM_TMPFS=no", "SHIM_TRANSPORT=path")...)
+	require.Equal(t, []string{"--offline=a,b,c", "--tmpfs=true", "--transport=path", "--log=info"}, inner.Args(ForRun))
+	require.Equal(t, Outer{Patterns: 2, Counting: true}, inner.Outer)
+}
+
+func TestARunWithNoSettingsAddsNoVariable(t *testing.T) {
+	c := Config{Run: Run{Self: "/shim", Watcher: "@w"}}
+	require.Equal(t, []string{"A=b"}, c.HostEnv([]string{"A=b"}))
+}
+
+func TestWhatCantBeHandedOverIsRefused(t *testing.T) {
+	big := Config{Policies: []policy.Policy{{File: "p", Rules: slices.Repeat([]policy.Rule{{Match: []policy.Pattern{"hashicorp/aws"}}}, 2000)}}}
+	var inner Config
+	require.ErrorContains(t, inner.Inherit(big.Handover(), ForRun), "too large for a run inside it")
+	require.ErrorContains(t, inner.Inherit(Enclosing(IsolationOf(big.HostEnv(nil))), ForRun), "too large")
+	require.ErrorContains(t, inner.Inherit([]string{MessageVar + `={"Version":3}`}, ForRun), "later release")
+}
+
+// Settings must reach an inner run, and the first release's, as they went in.
+func FuzzHandover(f *testing.F) {
+	f.Add("it's #1", "a\\b \"c\"\nSHIM_TMPFS=1", " A*, ,[x-z]?\r\n", "/a\xffb")
+	f.Add("", "$(x) ~", "", "")
+	f.Add("caf\xe9", "\U0010FFE9\uFFFD", "\xff", "0")
+	f.Fuzz(func(t *testing.T, first, second, list, dir string) {
+		words := []string{"/wrapper", first, second}
+		c, err := Load(nil, []string{"TF_PLUGIN_WRAPPER=" + shellwords.Quote(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir}, ForRun)
+		if err != nil || len(first+second+list+dir) > 4096 || strings.ContainsAny(dir, "\r\n") {
+			return
+		}
+		require.Equal(t, words, c.Wrapper)
+		inner := from(t, c.HostEnv(nil)...)
+		require.Equal(t, c.Args(ForRun), slices.DeleteFunc(inner.Args(ForRun), func(arg string) bool { return strings.HasSuffix(arg, "=false") }))
+		require.Empty(t, environ.Get(Enclosing(c.HostEnv(nil)), "SHIM_TMPFS"))
+	})
+}

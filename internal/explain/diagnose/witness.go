@@ -1,0 +1,173 @@
+package diagnose
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+)
+
+// Plugin is what a Witness is told of its plugin.
+type Plugin struct {
+	File     string
+	Through  string // the program that starts it, if it is not executed itself
+	Pid      int
+	Expected handshake.Expected
+	// Tell is given what the user should know while the plugin runs.
+	Tell func(error)
+}
+
+// Witness follows one plugin from its start, so that it can explain a silence or an end.
+// Its methods may be called from any goroutine.
+type Witness struct {
+	Plugin
+	oomKills int // before the start
+
+	mu             sync.Mutex
+	stderr, stdout LastWords // before its handshake
+	tail           []byte    // of its stderr afterwards, when there is too much to read as it comes
+	serving, asked bool
+	alarm          *time.Timer // goes off if the plugin keeps its host waiting
+}
+
+// Follow is called when the plugin has started.
+func Follow(p Plugin) *Witness {
+	w := &Witness{Plugin: p, oomKills: OOMKills()}
+	w.alarm = time.AfterFunc(p.Expected.Timeout, func() {
+		if !p.Expected.None {
+			w.Tell(Silent(w.name(), p.Expected.Timeout, w.activity(), w.lastWords()))
+		}
+	})
+	return w
+}
+
+func (w *Witness) name() string { return filepath.Base(w.File) }
+
+func (w *Witness) activity() Work {
+	return Activity(append(proc.Descendants(w.Pid), w.Pid))
+}
+
+const tailSize = 8 << 10
+
+// RecordOutput takes what the plugin prints.
+func (w *Witness) RecordOutput(chunk []byte, isStderr bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.serving {
+		chunk = chunk[max(0, len(chunk)-tailSize):]
+		w.tail = append(slices.Delete(w.tail, 0, max(0, len(w.tail)+len(chunk)-tailSize)), chunk...)
+	} else if isStderr {
+		w.stderr.Add(chunk)
+	} else {
+		w.stdout.Add(chunk)
+	}
+}
+
+func (w *Witness) lastWords() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return cmp.Or(lastSaid(string(w.tail)), mostTelling(&w.stderr, &w.stdout))
+}
+
+// Announced takes the handshake. It returns an error if no host could make use of it.
+func (w *Witness) Announced(line handshake.Line) error {
+	w.mu.Lock()
+	w.serving = true
+	w.alarm.Stop()
+	w.mu.Unlock()
+	if line.Core == "" && !w.Expected.ThreeFields {
+		return &finding.Finding{
+			Kind:  finding.ErrNoHandshake,
+			Cause: w.name() + " printed a three-field handshake, so it is too old for any go-plugin host", Remedy: "install a newer release of it",
+		}
+	}
+	// A wrong version is still passed on, since some hosts act on the error that they make of it.
+	if wrong := WrongVersion(w.name(), line.App, w.Expected.Versions); wrong != nil {
+		w.Tell(wrong)
+	}
+	return nil
+}
+
+// answerTimeout is how long a plugin may take over the first reply on its socket. That
+// is part of setting up the connection, so it never waits for a cloud.
+const answerTimeout = 30 * time.Second
+
+// Asked is called before the host's bytes reach the plugin.
+func (w *Witness) Asked() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.asked {
+		cause := fmt.Sprintf("%s printed its handshake, but has not answered its host after %.0f s", w.name(), answerTimeout.Seconds())
+		w.asked, w.alarm = true, time.AfterFunc(answerTimeout, func() { w.Tell(stuck(cause, answerTimeout, w.activity(), w.lastWords())) })
+	}
+}
+
+// Answered takes the start of the first bytes on the plugin's socket, and reports whether they
+// refuse the host's TLS. Hosts would report that as a plugin that did not respond.
+func (w *Witness) Answered(start []byte) (refused bool) {
+	w.StopWaiting()
+	// An alert record: its type, a version, a length of two, a level and a code.
+	if len(start) < 7 || !bytes.HasPrefix(start, []byte{21, 3}) || start[3] != 0 || start[4] != 2 {
+		return false
+	}
+	found := &finding.Finding{Cause: fmt.Sprintf("%s refused its host's TLS handshake (alert %d)", w.name(), start[6])}
+	if w.Expected.BreaksTLS {
+		found.Cause, found.Remedy = found.Cause+", and "+FIPSCause, FIPSRemedy
+	}
+	w.Tell(found)
+	return true
+}
+
+// StopWaiting ends the warnings about a plugin that keeps its host waiting.
+func (w *Witness) StopWaiting() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.asked = true
+	w.alarm.Stop()
+}
+
+// Exit gathers the evidence of the plugin's end.
+func (w *Witness) Exit(status syscall.WaitStatus) Exit {
+	return Exit{
+		File: executable.Inspect(w.File), Through: w.Through, Status: status, LastWords: w.lastWords(),
+		OOMKills: OOMKills() - w.oomKills, Tasks: limits.TaskLimit(),
+	}
+}
+
+// EndedEarly explains an end before the handshake.
+func (w *Witness) EndedEarly(status syscall.WaitStatus) error {
+	found := EndedEarly(w.Exit(status))
+	if errors.Is(found, finding.ErrOutOfMemory) {
+		w.Tell(found) // the watcher adds how many copies ran
+	}
+	return found
+}
+
+// Crashed tells of an end after the handshake, unless hosts explain it themselves,
+// as they do Ctrl-C and a Go panic.
+func (w *Witness) Crashed(status syscall.WaitStatus) {
+	e := w.Exit(status)
+	w.mu.Lock()
+	panicked := status.ExitStatus() == 2 && bytes.Contains(w.tail, []byte("\ngoroutine "))
+	w.mu.Unlock()
+	switch {
+	case status.Signaled():
+		w.Tell(Killed(e))
+	case status.ExitStatus() == finding.StatusSignalBase+int(syscall.SIGINT):
+	case !panicked:
+		w.Tell(quit(e))
+	case e.Tasks.Tight(): // the first line of a long trace is gone by now
+		w.Tell(limits.MaybeOutOfTasks(e.name()+" crashed", e.Tasks))
+	}
+}

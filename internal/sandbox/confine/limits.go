@@ -1,0 +1,45 @@
+package confine
+
+import (
+	"os"
+
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+)
+
+// Limits are what a program is kept from. A helper of another release may read
+// them as JSON, so the names of the fields must stay.
+type Limits struct {
+	UnixOnly bool     // seccomp refuses every other socket
+	Access   []Access // it may use only what all of them allow
+	// SignalsScoped says that its parent is under SignalScope. Otherwise it can
+	// signal only its own descendants.
+	SignalsScoped bool
+}
+
+// Apply puts the limits on the calling thread, which is about to execute a program
+// that is given this many descriptors.
+func (l Limits) Apply(files int) error {
+	confined := len(l.Access) > 0
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	for _, access := range l.Access {
+		ruleset, err := newRuleset(access, l.SignalsScoped)
+		if err != nil {
+			return err
+		}
+		if err := ll.LandlockRestrictSelf(ruleset, 0); err != nil {
+			return os.NewSyscallError("landlock_restrict_self", err)
+		}
+	}
+	if err := refuseCalls(confined, l.UnixOnly); err != nil || !confined {
+		return err
+	}
+	if err := sock.CloseOnExecFrom(files); err != nil { // Landlock does not limit what is open already
+		return err
+	}
+	return Keep(forFiles)
+}

@@ -1,0 +1,129 @@
+// Package denial says whether something that a plugin tried was denied by a policy,
+// which line would allow it, and keeps the list of those denials. It does no I/O.
+package denial
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+)
+
+// Kind is what sort of thing was denied.
+type Kind string
+
+// The kinds.
+const (
+	Read     Kind = "read"
+	Write    Kind = "write"
+	Connect  Kind = "connect"
+	Variable Kind = "variable"
+	// Unknown says that the supervisor could not tell what a call did. What gives the reason.
+	Unknown Kind = "unknown"
+	// Cut stands for all the denials that a full list has left out.
+	Cut Kind = "cut"
+)
+
+// Denial is one thing that a plugin was denied. In an audit, it is one that an
+// empty rule would have denied.
+type Denial struct {
+	Plugin string
+	Kind   Kind
+	What   string // an absolute path without links, a variable's name or a destination
+	Count  int
+
+	Key, Entry string // what to add to the rule
+	Rule       string // where that is
+	Note       string
+	Dir        string `json:",omitempty"` // in an audit, where a relative Entry starts
+}
+
+func (d Denial) String() string {
+	verb := map[Kind]string{
+		Read: "reading", Write: "writing", Connect: "connecting to", Variable: "the variable",
+		Unknown: "something that shim could not see, as",
+	}[d.Kind]
+	return verb + " " + d.What
+}
+
+// Stopped is the error of a plugin that was ended at this denial.
+func (d Denial) Stopped() error {
+	return &finding.Finding{Kind: finding.ErrDenied, Cause: fmt.Sprintf("%s was stopped, as its policy denied %s", d.Plugin, d), Remedy: d.Remedy()}
+}
+
+// How many different entries a List keeps for each plugin.
+const (
+	MaxListed  = 100
+	MaxAudited = 20000
+)
+
+// List counts denials in bounded memory.
+type List struct {
+	Limit int      // for each plugin
+	Items []Denial // in the order in which they came
+
+	index map[identity]int
+	sizes map[string]int
+}
+
+type identity struct {
+	plugin string
+	kind   Kind
+	what   string
+}
+
+// Add counts denials, and returns those by which the list has grown.
+func (l *List) Add(denials ...Denial) (added []Denial) {
+	if l.index == nil {
+		l.index, l.sizes = map[identity]int{}, map[string]int{}
+	}
+	for _, d := range denials {
+		i, known := l.index[identity{d.Plugin, d.Kind, d.What}]
+		if !known && l.sizes[d.Plugin] >= l.Limit {
+			d = Denial{Plugin: d.Plugin, Kind: Cut, Count: d.Count}
+			i, known = l.index[identity{d.Plugin, Cut, ""}]
+		}
+		if known {
+			l.Items[i].Count += d.Count
+			continue
+		}
+		l.index[identity{d.Plugin, d.Kind, d.What}] = len(l.Items)
+		l.Items, added = append(l.Items, d), append(added, d)
+		l.sizes[d.Plugin]++
+	}
+	return added
+}
+
+// Drain returns what has been counted since it was last called.
+func (l *List) Drain() (counted []Denial) {
+	for i, d := range l.Items {
+		if d.Count > 0 {
+			counted, l.Items[i].Count = append(counted, d), 0
+		}
+	}
+	return counted
+}
+
+// Text lays denials out for a terminal, plugin by plugin.
+func Text(denials []Denial) string {
+	var out strings.Builder
+	var plugin string
+	for _, d := range slices.SortedStableFunc(slices.Values(denials), func(a, b Denial) int { return cmp.Compare(a.Plugin, b.Plugin) }) {
+		if d.Plugin != plugin {
+			plugin = d.Plugin
+			out.WriteString("shim: the policy denied " + finding.Printable(plugin) + ":\n")
+		}
+		line := d.String()
+		if d.Count > 1 {
+			line += fmt.Sprintf(" (%d times)", d.Count)
+		}
+		line += "; " + d.Remedy()
+		if d.Kind == Cut {
+			line = fmt.Sprintf("the list was cut here, and %d more denials are left out", d.Count)
+		}
+		out.WriteString("shim:   " + finding.Printable(line) + "\n")
+	}
+	return out.String()
+}

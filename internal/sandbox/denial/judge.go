@@ -1,0 +1,121 @@
+package denial
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+)
+
+// Use is something that a plugin has tried.
+type Use struct {
+	Kind    Kind
+	What    string
+	Refused bool   // it failed, and would have worked without a policy
+	Note    string // for a variable or a destination, what a person should know besides
+
+	// For a file:
+	Asked    string // its absolute path as the plugin gave it, with links
+	Relative bool   // the plugin gave a relative path
+	Needs    string // the real path that a rule has to cover: the file, or its directory
+	Key      string // the key that would cover it, if that is not named like the kind
+}
+
+// Plugin is what a supervisor needs to know of its plugin.
+type Plugin struct {
+	Name, Path string // the plugin's
+	File       string // its path without links
+	Dir, Home  string // its working directory and HOME, without links
+	Offline    bool
+	Layers     []Layer // one for each policy that confines it, the outermost first
+
+	// What it gets besides the base and its rules, by real paths:
+	Programs []string
+	OwnDir   string
+	HostDir  string // where its host listens, if it has to call that
+
+	Withheld []string // the variables that an empty rule would withhold, for an audit
+	ProxyEnv []string // the proxy settings that it would have had without shim
+	AtStart  []Use    // the variables that matter to it even if no script names them
+
+	Watcher, Auditor string // the addresses that take denials and an audit's uses
+}
+
+// Layer is what one policy says of the plugin.
+type Layer struct {
+	policy.Rule
+	Where    string
+	Withheld []string
+}
+
+// Has reports whether quality is true of any layer.
+func (p *Plugin) Has(quality func(Layer) bool) bool { return slices.ContainsFunc(p.Layers, quality) }
+
+// SeesFiles reports whether the plugin's files and scripts are looked at, and not only its connections.
+func (p *Plugin) SeesFiles() bool { return p.Auditor != "" || p.Has(Layer.SeesDenials) }
+
+// Causes picks the uses that made a call fail, such as only the target of a rename. Those
+// are the ones that a rule does not allow. If the rules allow all of them, one of a rule's
+// paths has been replaced, so it picks the uses that depend on a rule.
+func (p *Plugin) Causes(call []Use) []Use {
+	if denied := slices.DeleteFunc(slices.Clone(call), func(u Use) bool { return len(p.denying(u)) == 0 }); len(denied) > 0 {
+		return denied
+	}
+	isBystander := func(u Use) bool { return paths.Contains(p.OwnDir, u.Needs) || confine.InBase(u.Needs, false) }
+	return slices.DeleteFunc(slices.Clone(call), func(u Use) bool { return len(call) > 1 && isBystander(u) })
+}
+
+func (p *Plugin) denying(u Use) []Layer {
+	return slices.DeleteFunc(slices.Clone(p.Layers), func(l Layer) bool { return p.Allows(l, u) })
+}
+
+// Judge returns the denial to report for u, or nil, and whether the plugin has to be stopped.
+func (p *Plugin) Judge(u Use) (denied *Denial, stop bool) {
+	if !u.Refused || p.isHarmless(u) {
+		return nil, false
+	}
+	denying := p.denying(u)
+	if len(denying) == 0 && u.Kind != Variable {
+		denying = p.Layers // by its name it is allowed, so it may have been replaced
+	}
+	for _, l := range denying {
+		if l.SeesDenials() && !stop && !p.Matches(l.Ignore, u) {
+			denied, stop = p.describe(l, u), l.Denials == policy.Stop
+		}
+	}
+	return denied, stop
+}
+
+// Allows reports whether a layer allows u, as far as names tell.
+func (p *Plugin) Allows(l Layer, u Use) bool {
+	switch u.Kind {
+	case Unknown:
+		return false
+	case Variable:
+		return !slices.Contains(l.Withheld, u.What)
+	case Connect:
+		return !l.HasConnect || destination.List(l.Connect).Allows(u.What)
+	}
+	return confine.InBase(u.Needs, u.Kind == Write) || paths.Contains(p.OwnDir, u.Needs) || paths.Covers(l.Write, p.Dir, u.Needs) ||
+		u.Kind == Read && (paths.Covers(l.Read, p.Dir, u.Needs) || slices.Contains(p.Programs, u.Needs))
+}
+
+// Matches reports whether a glob of ignore matches u. In these globs, * crosses a slash.
+func (p *Plugin) Matches(globs []string, u Use) bool {
+	match := func(glob, name string) bool {
+		ok, _ := path.Match(strings.ReplaceAll(strings.ReplaceAll(glob, "/", "\x00"), "[!", "[^"), strings.ReplaceAll(name, "/", "\x00"))
+		return ok || glob == name
+	}
+	return slices.ContainsFunc(globs, func(glob string) bool {
+		if !path.IsAbs(u.What) {
+			entry, _ := destination.Parse(glob)
+			return match(strings.ToLower(glob), strings.ToLower(u.What)) || u.Kind == Connect && entry != "" && destination.List{entry}.Allows(u.What)
+		}
+		inDir := paths.InDir(p.Dir, glob)
+		return match(glob, u.What) || match(glob, u.Asked) || match(inDir, u.What) || match(inDir, u.Asked)
+	})
+}

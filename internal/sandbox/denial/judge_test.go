@@ -1,0 +1,100 @@
+package denial
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+)
+
+func watchOf(rules ...policy.Rule) *Plugin {
+	p := &Plugin{Name: "x", Dir: "/home/u/project", Home: "/home/u", OwnDir: "/own"}
+	for i, rule := range rules {
+		p.Layers = append(p.Layers, Layer{Rule: rule, Where: []string{"outer", "inner"}[i], Withheld: []string{"STAGE"}})
+	}
+	return p
+}
+
+func reading(path string) Use {
+	return Use{Kind: Read, What: path, Asked: path, Needs: path, Refused: true}
+}
+
+func making(path, needs string) Use {
+	return Use{Kind: Write, What: path, Asked: path, Needs: needs, Key: "create", Refused: true}
+}
+
+func linked(asked string, u Use) Use {
+	u.Asked = asked
+	return u
+}
+
+func TestTheLineThatWouldAllowADenial(t *testing.T) {
+	p := watchOf(policy.Rule{Denials: policy.List, Read: []string{"/given/file", "/given/dir"}, Write: []string{"out"}, Links: []string{"/volume/token"}})
+	for _, c := range []struct {
+		Use
+		line, note string
+	}{
+		{reading("/srv/a"), `read = ["/srv/a"]`, "^$"},
+		{reading("/home/u/.aws/config"), `read = ["~/.aws/config"]`, "^$"},
+		{reading("/home/u/project/a"), `read = ["a"]`, "^$"},
+		{linked("/given/dir/a", reading("/srv/a")), `read = ["/srv/a"]`, "link, as /given/dir/a"},
+		{making("/srv/new", "/srv"), `write = ["/srv"]`, "^$"},
+		{making("/given/dir/new", "/given/dir"), `write = ["/given/dir"]`, "^$"},
+		{making("/srv/dir", "/srv/dir"), `create = ["/srv/dir"]`, "^$"},
+		{making("/home/u/project/out", "/home/u/project/out"), `create = ["out"]`, "missing"},
+		{making("/home/u/project/out/a", "/home/u/project/out"), `create = ["out"]`, "missing"},
+		{reading("/given/file"), `read = ["/given"]`, "^/given/file was replaced"},
+		{reading("/given/dir/deep/a"), `read = ["/given"]`, "^/given/dir was replaced"},
+		{linked("/volume/token", reading("/volume/..2026_01/token")), `read = ["/volume"]`, "^/volume/token was replaced"},
+		{Use{Kind: Variable, What: "STAGE", Refused: true}, `env = ["STAGE"]`, "^$"},
+	} {
+		d, stop := p.Judge(c.Use)
+		require.NotNil(t, d, c.What)
+		assert.False(t, stop)
+		assert.Equal(t, c.line, d.Line())
+		assert.Regexp(t, c.note, d.Note, c.What)
+	}
+}
+
+func TestWhatIsNoDenial(t *testing.T) {
+	p := watchOf(policy.Rule{Denials: policy.Stop, Ignore: []string{"/srv/*.log", "cache/*", "/link", "/odd[name", "STA*"}})
+	for _, u := range []Use{
+		{Kind: Read, What: "/srv/a", Needs: "/srv/a"},
+		{Kind: Variable, What: "KEPT", Refused: true},
+		{Kind: Variable, What: "STAGE", Refused: true},
+		reading("/dev/tty"), reading("/etc/resolv.conf"), making("/srv/__pycache__", "/srv/__pycache__"),
+		reading("/srv/deep/a.log"), reading("/home/u/project/cache/a/b"), linked("/link", reading("/srv/a")), reading("/odd[name"),
+	} {
+		d, stop := p.Judge(u)
+		assert.Nil(t, d, u.What)
+		assert.False(t, stop, u.What)
+	}
+}
+
+func TestTheStrictestPolicyThatDeniedDecides(t *testing.T) {
+	list, stop, off := policy.Rule{Denials: policy.List}, policy.Rule{Denials: policy.Stop}, policy.Rule{Denials: policy.Off}
+	for _, c := range []struct {
+		outer, inner policy.Rule
+		denied       string
+		stops        bool
+	}{
+		{stop, list, "outer", true},
+		{list, stop, "inner", true},
+		{list, off, "outer", false},
+		{policy.Rule{Denials: policy.Stop, Read: []string{"/srv"}}, list, "inner", false},
+		{list, policy.Rule{Denials: policy.Stop, Ignore: []string{"*"}}, "outer", false},
+	} {
+		d, stops := watchOf(c.outer, c.inner).Judge(reading("/srv/a"))
+		assert.Equal(t, c.denied, d.Rule)
+		assert.Equal(t, c.stops, stops)
+	}
+}
+
+func TestOnlyTheDeniedSideOfACallIsBlamed(t *testing.T) {
+	p := watchOf(policy.Rule{Write: []string{"/out"}})
+	own, given, denied := making("/own/a", "/own"), making("/out/a", "/out"), making("/srv/a", "/srv")
+	require.Equal(t, []Use{denied}, p.Causes([]Use{own, denied}))
+	require.Equal(t, []Use{given}, p.Causes([]Use{own, given}), "/out has been replaced")
+}

@@ -1,0 +1,198 @@
+package gate
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+)
+
+// The test binary is also the helper that installs the filter, and the plugin.
+func TestMain(m *testing.M) {
+	switch os.Args[0] {
+	case "helper":
+		mode, _ := strconv.Atoi(os.Args[1])
+		listener, err := install(confine.GateMode(mode))
+		if err == nil {
+			err = unix.Sendmsg(3, []byte{0}, unix.UnixRights(listener), nil, 0)
+		}
+		if err == nil {
+			err = unix.Exec("/proc/self/exe", []string{"plugin"}, nil)
+		}
+		panic(err)
+	case "plugin":
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			words := append(strings.Fields(lines.Text()), "", "")
+			fmt.Println(tries[words[0]](words[1], words[2]))
+		}
+	default:
+		m.Run()
+	}
+}
+
+func install(mode confine.GateMode) (int, error) {
+	runtime.LockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return -1, err
+	}
+	return confine.InstallGate(mode)
+}
+
+// outcome returns "ok", or the name of an errno.
+func outcome(err error) string {
+	var errno unix.Errno
+	if err == nil || errors.As(err, &errno) && errno == 0 {
+		return "ok"
+	} else if errno != 0 {
+		return unix.ErrnoName(errno)
+	}
+	return err.Error()
+}
+
+func inet(address string) *unix.SockaddrInet4 {
+	to := netip.MustParseAddrPort(address)
+	return &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+}
+
+func newSocket(kind int) int {
+	fd, err := unix.Socket(unix.AF_INET, kind, 0)
+	if err != nil {
+		panic(err)
+	}
+	return fd
+}
+
+func greeting(network, address, request string) string {
+	conn, err := net.Dial(network, address)
+	if err != nil {
+		return outcome(err)
+	}
+	defer func() { _ = conn.Close() }()
+	if request != "" {
+		_, _ = io.WriteString(conn, request)
+	}
+	got, _ := io.ReadAll(conn)
+	return strings.Join(strings.Fields(string(got)), " ")
+}
+
+// tries holds what the plugin can be told to do.
+var tries = map[string]func(a, b string) string{
+	"dial": func(network, address string) string { return greeting(network, address, "") },
+	"proxy": func(to, _ string) string {
+		return greeting("tcp", destination.ProxyAddress, "CONNECT "+to+" HTTP/1.1\r\n\r\n")
+	},
+	"many": func(to, _ string) string {
+		var served atomic.Int32
+		var all sync.WaitGroup
+		for range 1000 {
+			all.Go(func() {
+				if strings.HasSuffix(greeting("tcp", destination.ProxyAddress, "CONNECT "+to+" HTTP/1.1\r\n\r\n"), "hello") {
+					served.Add(1)
+				}
+			})
+		}
+		all.Wait()
+		return fmt.Sprint(served.Load())
+	},
+	"connect": func(address, flags string) string {
+		more, _ := strconv.Atoi(flags)
+		fd := newSocket(unix.SOCK_STREAM | more)
+		first := unix.Connect(fd, inet(address))
+		status, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+		descriptor, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		return fmt.Sprint(outcome(first), " ", status&unix.O_NONBLOCK != 0, descriptor != 0, " ", outcome(unix.Connect(fd, inet(address))))
+	},
+	"hang": func(address, _ string) string {
+		go func() { _ = unix.Connect(newSocket(unix.SOCK_STREAM), inet(address)) }()
+		return "ok"
+	},
+	"mapped": func(address, _ string) string {
+		to := netip.MustParseAddrPort(address)
+		fd, _ := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
+		return outcome(unix.Connect(fd, &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}))
+	},
+	"udp": func(address, _ string) string {
+		fd := newSocket(unix.SOCK_DGRAM)
+		sendto, connect := unix.Sendto(fd, []byte{0}, 0, inet(address)), unix.Connect(fd, inet(address))
+		_, write := unix.Write(fd, []byte{0})
+		return fmt.Sprint(outcome(sendto), " ", outcome(connect), " ", outcome(write))
+	},
+	"fastopen": func(address, _ string) string {
+		_, sendmsg := unix.SendmsgN(newSocket(unix.SOCK_STREAM), []byte{0}, nil, inet(address), unix.MSG_FASTOPEN)
+		_, _, sendmmsg := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(newSocket(unix.SOCK_STREAM)), 0, 0, unix.MSG_FASTOPEN, 0, 0)
+		sendto := unix.Sendto(newSocket(unix.SOCK_STREAM), []byte{0}, unix.MSG_FASTOPEN, inet(address))
+		return fmt.Sprint(outcome(sendto), " ", outcome(sendmsg), " ", outcome(sendmmsg))
+	},
+	"socket": func(arguments, _ string) string {
+		var family, kind, protocol int
+		_, _ = fmt.Sscanf(arguments, "%d,%d,%d", &family, &kind, &protocol)
+		_, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC, protocol)
+		return outcome(err)
+	},
+	"datagrampair": func(_, _ string) string {
+		_, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0)
+		return outcome(err)
+	},
+	"sourceroute": func(_, _ string) string {
+		fd, _ := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
+		return outcome(unix.SetsockoptString(fd, unix.SOL_IP, unix.IP_OPTIONS, "")) + " " + outcome(unix.SetsockoptString(fd, unix.SOL_IPV6, unix.IPV6_RTHDR, ""))
+	},
+	"ring": func(_, _ string) string {
+		_, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, uintptr(unsafe.Pointer(new([120]byte))), 0)
+		return outcome(errno)
+	},
+	"run": func(program, _ string) string {
+		out, err := exec.Command(program).CombinedOutput()
+		return strings.TrimSpace(string(out)) + " " + outcome(err)
+	},
+	"install": func(_, _ string) string {
+		_, err := install(confine.GateListed)
+		return fmt.Sprint(err)
+	},
+	"swap": swap,
+}
+
+// swap connects while another thread changes the port, and the kind of socket in the descriptor.
+func swap(listed, unlisted string) string {
+	raw := func(address string) uint32 {
+		port := uint32(inet(address).Port)
+		return unix.AF_INET | port>>8<<16 | port&0xff<<24
+	}
+	var address struct {
+		familyAndPort atomic.Uint32
+		ip            [12]byte
+	}
+	copy(address.ip[:], inet(listed).Addr[:])
+	var stop atomic.Bool
+	var swapper sync.WaitGroup
+	fd, udp, tcp := newSocket(unix.SOCK_STREAM), newSocket(unix.SOCK_DGRAM), newSocket(unix.SOCK_STREAM)
+	swapper.Go(func() {
+		for i := 0; !stop.Load(); i++ {
+			address.familyAndPort.Store(raw([]string{listed, unlisted}[i%2]))
+			_ = unix.Dup3([]int{udp, tcp}[i/2%2], fd, 0)
+		}
+	})
+	for range 1000 {
+		_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&address)), unix.SizeofSockaddrInet4)
+	}
+	stop.Store(true)
+	swapper.Wait()
+	_, err := unix.Getpeername(tcp) // the plugin's own socket
+	return outcome(err)
+}

@@ -1,0 +1,141 @@
+// Package policy reads policy files, and finds the rule for a plugin. Start with Load and Rule.
+// rulekeys.go has one case for each key.
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+)
+
+// Policy is a policy file as it was when the run started.
+type Policy struct {
+	File  string
+	Rules []Rule
+}
+
+// Rule is one [[plugin]] table. Its absolute paths are free of links.
+type Rule struct {
+	Line       int // where it starts, or 0
+	Match      []Pattern
+	Env        []string `json:",omitempty"` // globs
+	Set        []string `json:",omitempty"` // KEY=VALUE entries
+	Read       []string `json:",omitempty"`
+	Write      []string `json:",omitempty"` // with those of Create
+	From       string   `json:",omitempty"`
+	Offline    bool     `json:",omitempty"`
+	Unconfined bool     `json:",omitempty"`
+	Create     []string `json:",omitempty"`
+	Denials    Denials  `json:",omitempty"`
+	Ignore     []string `json:",omitempty"` // globs
+	HasConnect bool     `json:",omitempty"` // it has the key connect, even if that is empty
+	Connect    []string `json:",omitempty"`
+	// UnsetInFrom is a variable that from names, and that has no value.
+	UnsetInFrom string `json:",omitempty"`
+
+	// Links are the paths of Read and Write that led through a link, as they were written.
+	Links []string `json:",omitempty"`
+}
+
+// Denials says what happens when a plugin is denied something.
+type Denials string
+
+// The values of the key denials.
+const (
+	Stop Denials = "stop"
+	List Denials = "list"
+	Off  Denials = "off"
+)
+
+// SeesDenials reports whether a supervisor reports the files and variables that the rule denies.
+func (r Rule) SeesDenials() bool { return r.Denials == Stop || r.Denials == List }
+
+// Matches reports whether one of the rule's patterns selects a plugin.
+func (r Rule) Matches(plugin hosts.Plugin) bool {
+	return slices.ContainsFunc(r.Match, func(pattern Pattern) bool { return pattern.Matches(plugin) })
+}
+
+// Keeps reports whether the rule's env names a variable.
+func (r Rule) Keeps(key string) bool {
+	return slices.ContainsFunc(r.Env, func(glob string) bool { return matchGlob(glob, key) })
+}
+
+// RuleFor returns the first rule that matches a plugin.
+func (p Policy) RuleFor(plugin hosts.Plugin) (Rule, bool) {
+	for _, rule := range p.Rules {
+		if rule.Matches(plugin) {
+			return rule, true
+		}
+	}
+	return Rule{}, false
+}
+
+// Where names a place in the file.
+func (p Policy) Where(line int) string {
+	if line == 0 {
+		return p.File
+	}
+	return fmt.Sprintf("%s:%d", p.File, line)
+}
+
+// MaxSize is the limit for a policy file.
+const MaxSize = 1 << 20
+
+// loaded has the policies that this process has read, by their absolute paths.
+var loaded sync.Map
+
+// Load reads and checks a policy file, once in the life of a process. It
+// expands ~ and variables and resolves the links in absolute paths then, so that no
+// later change to the file, to the environment or to a link can widen a rule.
+func Load(file string) (Policy, error) {
+	if file == "" {
+		return Policy{}, errors.New("no file is named")
+	}
+	file, err := filepath.Abs(file)
+	if err != nil {
+		return Policy{}, err
+	}
+	if known, ok := loaded.Load(file); ok {
+		return known.(Policy), nil
+	}
+	text, err := readLimited(file)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return Policy{}, fmt.Errorf("%s can't be read: %w", file, pathErr.Err)
+	}
+	policy, err := Parse(file, text)
+	if err == nil {
+		loaded.Store(file, policy)
+	}
+	return policy, err
+}
+
+// Parse is Load for a text that has been read already.
+func Parse(file string, text []byte) (Policy, error) {
+	if len(text) > MaxSize {
+		return Policy{}, fmt.Errorf("%s is larger than 1 MiB, the limit for a policy", file)
+	}
+	policy, err := parsePolicy(file, text, os.Getenv("HOME"))
+	policy.resolveLinks()
+	return policy, err
+}
+
+func readLimited(file string) ([]byte, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	return io.ReadAll(io.LimitReader(f, MaxSize+1))
+}
+
+// AnyRule reports whether has is true of any rule in the policies.
+func AnyRule(policies []Policy, has func(Rule) bool) bool {
+	return slices.ContainsFunc(policies, func(p Policy) bool { return slices.ContainsFunc(p.Rules, has) })
+}

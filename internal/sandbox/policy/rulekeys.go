@@ -1,0 +1,221 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+)
+
+// parseRule adds a table's keys to those from the top of the file. It also returns
+// the key that an error concerns.
+func parseRule(keys table, rule Rule, home string) (_ Rule, key string, err error) {
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if err := rule.set(key, keys[key], home); err != nil {
+			return rule, key, err
+		}
+	}
+	rule.Write = append(rule.Write, rule.Create...)
+	switch {
+	case len(rule.Match) == 0:
+		return rule, "match", errors.New(`the rule matches nothing: add a line such as match = "hashicorp/aws"`)
+	case rule.Unconfined && len(rule.Env)+len(rule.Read)+len(rule.Write) > 0:
+		return rule, "confine", errors.New("confine = false keeps every variable and file, so env, read and write would limit nothing")
+	case rule.Unconfined && rule.HasConnect:
+		return rule, "connect", errors.New("connect can't hold for a plugin with confine = false, which could have another process connect for it")
+	case rule.Unconfined:
+		rule.Denials, rule.Ignore = "", nil
+	}
+	return rule, "", nil
+}
+
+func (r *Rule) set(key string, v value, home string) (err error) {
+	var unset string
+	path := func(text string) (string, error) {
+		if strings.Contains(text, "*") {
+			return "", fmt.Errorf("%q is not expanded: a path has no wildcards, and a directory includes all that is in it", text)
+		}
+		return expandPath(text, home, &unset)
+	}
+	switch key {
+	case "match":
+		if _, isOne := v.(string); isOne {
+			v = []value{v}
+		}
+		r.Match, err = parseList(v, ParsePattern)
+	case "env":
+		r.Env, err = parseList(v, parseVariableGlob)
+	case "set":
+		r.Set, err = parseSet(v)
+	case "read":
+		r.Read, err = parseList(v, path)
+	case "write":
+		r.Write, err = parseList(v, path)
+	case "create":
+		r.Create, err = parseList(v, path)
+	case "from":
+		r.From, err = parseString(v, path)
+		r.UnsetInFrom = unset
+	case "offline":
+		r.Offline, err = parseBool(v)
+	case "confine":
+		var confine bool
+		confine, err = parseBool(v)
+		r.Unconfined = !confine
+	case "denials":
+		r.Denials, err = parseString(v, parseDenials)
+	case "ignore":
+		var globs []string
+		globs, err = parseList(v, func(text string) (string, error) { return parseIgnored(text, home) })
+		r.Ignore = slices.Concat(r.Ignore, globs)
+	case "connect":
+		r.HasConnect = true
+		r.Connect, err = parseList(v, func(text string) (string, error) { return parseDestination(text, path) })
+	default:
+		return fmt.Errorf("unknown key %q: a rule has match, env, set, read, write, create, connect, offline, from, confine, denials and ignore", key)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+func parseBool(v value) (bool, error) {
+	if b, ok := v.(bool); ok {
+		return b, nil
+	}
+	return false, errors.New("must be true or false, without quotes")
+}
+
+func parseString[T ~string](v value, parse func(string) (T, error)) (T, error) {
+	if text, ok := v.(string); ok {
+		return parse(text)
+	}
+	return "", errors.New("must be one value in quotes")
+}
+
+// parseList leaves out the items that parse turns into "".
+func parseList[T ~string](v value, parse func(string) (T, error)) (parsed []T, err error) {
+	texts, ok := listOf[string](v)
+	if !ok {
+		return nil, errors.New(`must be a list of strings, such as ["a", "b"]`)
+	}
+	for _, text := range texts {
+		one, err := parse(text)
+		if err != nil {
+			return nil, err
+		}
+		if one != "" {
+			parsed = append(parsed, one)
+		}
+	}
+	return parsed, nil
+}
+
+// listOf returns v's items, and whether v is a list that has only items of type T.
+func listOf[T string | table](v value) (items []T, ok bool) {
+	values, isList := v.([]value)
+	for _, one := range values {
+		if item, ok := one.(T); ok {
+			items = append(items, item)
+		}
+	}
+	return items, isList && len(items) == len(values)
+}
+
+func parseVariableGlob(text string) (string, error) {
+	text = strings.TrimSpace(text)
+	if text == "" || text[0] == '!' || strings.ContainsAny(text, "=, ") || !validGlob(text) {
+		return "", fmt.Errorf("%q is not a variable's name or a glob of names", text)
+	}
+	return text, nil
+}
+
+func parseSet(v value) (entries []string, err error) {
+	variables, ok := v.(table)
+	if !ok {
+		return nil, errors.New(`must be a table, such as { NAME = "value" }`)
+	}
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		switch text, ok := variables[name].(string); {
+		case name == "" || strings.ContainsAny(name, "=\x00"):
+			return nil, fmt.Errorf("%q is not a variable's name", name)
+		case name == "TMPDIR" || hosts.IsProtocolVariable(name) || environ.IsInternal(name):
+			return nil, fmt.Errorf("%s is set by shim or by the host, and can't be changed here", name)
+		case !ok || strings.Contains(text, "\x00"):
+			return nil, fmt.Errorf("the value of %s must be text in quotes", name)
+		default:
+			entries = append(entries, name+"="+text)
+		}
+	}
+	return entries, nil
+}
+
+func parseDenials(text string) (Denials, error) {
+	if denials := Denials(strings.ToLower(strings.TrimSpace(text))); denials == Stop || denials == List || denials == Off {
+		return denials, nil
+	}
+	return "", fmt.Errorf(`%q is not "stop", "list" or "off"`, text)
+}
+
+func parseIgnored(text, home string) (string, error) {
+	if !validGlob(text) {
+		return "", fmt.Errorf("the glob %q is malformed", text)
+	}
+	return expandPath(text, home, new(string))
+}
+
+// parseDestination reads an entry of connect. A socket file is written like any other path.
+func parseDestination(text string, path func(string) (string, error)) (_ string, err error) {
+	if strings.IndexAny(strings.TrimSpace(text), "/~$") == 0 {
+		text, err = path(text)
+		if text == "" {
+			return "", err
+		}
+	}
+	return destination.Parse(text)
+}
+
+// expandPath expands ~ and variables. If one of those has no value, it returns ""
+// and puts the name in unset.
+func expandPath(text, home string, unset *string) (path string, err error) {
+	text = strings.TrimSpace(text)
+	inHome := text == "~" || strings.HasPrefix(text, "~/")
+	switch {
+	case text == "" || strings.Contains(text, "\x00"):
+		return "", fmt.Errorf("%q is not a path", text)
+	case inHome && !filepath.IsAbs(home):
+		return "", fmt.Errorf("%q starts with ~, but HOME is not set to an absolute path", text)
+	case !inHome && text[0] == '~':
+		return "", fmt.Errorf("%q is not expanded: ~ stands only for your own HOME", text)
+	}
+	isComplete, isMalformed := true, strings.Contains(text, "${}") || strings.Count(text, "${") > strings.Count(text, "}")
+	path = os.Expand(text, func(name string) string {
+		isMalformed = isMalformed || strings.ContainsFunc(name, environ.NotInName) || name[0] <= '9'
+		value := os.Getenv(name)
+		if name == "PWD" { // only shells keep it up to date
+			value, _ = syscall.Getwd()
+		}
+		if value == "" {
+			isComplete, *unset = false, name
+		}
+		return value
+	})
+	switch {
+	case isMalformed:
+		return "", fmt.Errorf("%q is not expanded: write a variable as $NAME or ${NAME}", text)
+	case !isComplete:
+		return "", nil
+	case inHome:
+		return filepath.Join(home, path[1:]), nil
+	}
+	return filepath.Clean(path), nil
+}

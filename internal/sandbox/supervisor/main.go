@@ -1,0 +1,91 @@
+package supervisor
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+)
+
+// Main is the supervisor's main. It must be called on the first thread, which becomes the tracer.
+func Main() error {
+	// Without SIGCHLD ignored, each stop of the plugin would also cost a signal.
+	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGCHLD)
+	closeInherited()
+	events := os.NewFile(eventsFD, "events")
+	line, _ := bufio.NewReader(events).ReadBytes('\n')
+	w, err := wire.Decode[*denial.Plugin](line)
+	if err != nil {
+		return errors.New(Command + " is for shim's own use")
+	}
+	_ = os.Chdir("/")
+	log := newDenialLog(w, events)
+	defer log.pluginEnded()
+	log.record(0, usesAtStart(w)...)
+
+	tracer := newTracer(w, log)
+	helper := os.NewFile(helperFD, "helper")
+	var pid int
+	if _, err := fmt.Fscanln(helper, &pid); err != nil {
+		return nil // the launch has failed
+	}
+	reply := seize(tracer, pid, log)
+	_, _ = helper.Write(append(wire.Encode(reply), '\n'))
+	if !reply.Traced {
+		return nil
+	}
+	go func() { // meanwhile the helper may stop for its tracer
+		_, listeners, _ := sock.Receive(int(helper.Fd()), make([]byte, 1))
+		_ = helper.Close()
+		if len(listeners) == 0 {
+			return
+		}
+		if err := serveGate(listeners[0], w, log); err != nil {
+			os.Exit(finding.StatusFailed)
+		}
+	}()
+	return tracer.Run()
+}
+
+// closeInherited lets go of the caller's pipes, whose readers would wait for a daemon's end.
+func closeInherited() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags == 0 && fd > helperFD {
+			_ = unix.Close(fd)
+		}
+	}
+}
+
+// seize starts to trace the helper. If that fails, the plugin goes on only where no promise depends on it.
+func seize(tracer *observe.Tracer, pid int, log *denialLog) answer {
+	why := &finding.Finding{Cause: "that needs a /proc of this pid namespace"}
+	if proc.Works() {
+		errno := tracer.Seize(pid)
+		if errno == 0 {
+			return answer{Traced: true}
+		}
+		why = limits.NoPtrace(limits.System(), errno)
+	}
+	if log.Has(func(l denial.Layer) bool { return l.HasConnect || l.Denials == policy.Stop }) {
+		why.Cause = `connect and denials = "stop" have to trace it, and ` + why.Cause
+		return answer{Refusal: why}
+	}
+	why.Cause = "what plugins use and are denied is unseen, as they can't be traced: " + why.Cause
+	log.tell(Event{Warning: why})
+	return answer{}
+}
