@@ -13,7 +13,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/audit"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
@@ -102,7 +101,7 @@ func prepareOutputs(c *settings.Config) (reportFile *os.File, err error) {
 		}
 	}
 	if c.Audit != "" {
-		if err := audit.Check(c.Audit); err != nil {
+		if err := checkDraft(c); err != nil {
 			return nil, err
 		}
 	}

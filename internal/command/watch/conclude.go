@@ -11,7 +11,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/audit"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
@@ -65,15 +64,6 @@ func (w *watcher) writeReport(s notice.Summary, denials []denial.Denial) (err er
 		}
 	}
 	return report.Write(w.reportFile, s.Plugins, denials)
-}
-
-func (w *watcher) writeDraft(uses []denial.Denial) {
-	summary, err := audit.Write(w.Audit, uses)
-	if err != nil {
-		show(finding.Render(fmt.Errorf("the audit was not written: %w", err)))
-	} else if w.Warns() {
-		show(finding.Render(errors.New(summary)))
-	}
 }
 
 // explainMemory says once for each plugin that it ran out of memory, and how many copies shared that.
