@@ -159,3 +159,8 @@ func number(t testing.TB, text string) int {
 
 // goHost returns e2e/fixtures/gohost.
 func goHost(t testing.TB) string { return harness.Build(t, "gohost", "e2e/fixtures/gohost") }
+
+// releasedGoHost is goHost, built with a release's package launcher.
+func releasedGoHost(t testing.TB, release harness.Release) string {
+	return harness.Build(t, "gohost-"+string(release), release.Source(t), harness.Root()+"/e2e/fixtures/gohost/main.go")
+}
