@@ -1,0 +1,38 @@
+// Package command is where shim's parts are put together. Each folder below it is one process: run becomes the
+// host, watch traces that, wrap stands before one plugin, and doctor tries things out. settings has their flags, and
+// notice what they tell each other. Start with run.Main, and then read wrap/decide.go.
+package command
+
+import (
+	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/command/watch"
+	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
+	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/netns"
+)
+
+// ForPrograms returns the main function for a command line that a program wrote and no person types, or nil.
+// That function must be called on the first thread, unless the command is wrap.
+func ForPrograms(args []string) func() (status int, err error) {
+	netns.Init()
+	if len(args) == 0 {
+		return nil
+	}
+	switch name, rest := args[0], args[1:]; {
+	case name == "wrap" && len(rest) > 2 && strings.HasPrefix(rest[0], settings.MessageFlag):
+		return func() (int, error) { return wrap.Redirected(rest[2:]), nil }
+	case name == watch.Command:
+		return func() (int, error) { return 0, watch.Main(rest) }
+	case name == keeper.Command:
+		return func() (int, error) { return 0, keeper.Main(rest) }
+	case name == supervisor.Command:
+		return func() (int, error) { return 0, supervisor.Main() }
+	case name == doctor.ProbeCommand:
+		return func() (int, error) { doctor.Probe(); return 0, nil }
+	}
+	return nil
+}
