@@ -43,7 +43,7 @@ func Main(asked Visit) (healthy bool, err error) {
 	v.KeepOrphans = false // a trial has to end
 
 	zombies := checkZombies() // first, as the other checks leave one too
-	r := Report{Environment: append(v.environment(), zombies...), Plugins: []Plugin{}}
+	r := Report{Environment: slices.Concat(v.environment(), v.checkReattached(), zombies), Plugins: []Plugin{}}
 	if v.settingsErr == nil { // otherwise a plugin might run without the isolation that was meant
 		r.Plugins = findPlugins(asked.Targets)
 		v.examineAll(r.Plugins)
