@@ -27,6 +27,7 @@ func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
 		{"terraform plan", 125, "shim run -- terraform plan"},
 		{"/usr/bin/tofu plan", 125, "is a host, not a plugin"},
 		{"--tmpfs run true", 125, "flags follow run"},
+		{"help frobnicate", 125, `no help for "frobnicate"`},
 		{"run", 125, "run needs a host"},
 		{"wrap", 125, "wrap needs a plugin"},
 		{"run --nope true", 125, "unknown flag --nope"},
@@ -80,13 +81,30 @@ func TestFlagsBeatVariablesAndBothForgiveTyping(t *testing.T) {
 func TestHelpAndTheReferenceNameEverySetting(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
-	help, reference := b.Must(harness.Shim(t), "help").Stdout, readFile(t, harness.Root()+"/docs/reference.md")
+	help := b.Must(harness.Shim(t), "run", "--help").Stdout
+	reference := readFile(t, harness.Root()+"/docs/reference.md")
 	for _, f := range settings.Flags {
 		require.Regexp(t, `--`+f.Name+`\b.*\n.*\[`+f.Env+`\]`, help)
 		require.Regexp(t, "\\| `--"+f.Name+`\b.*`+f.Env, reference)
 	}
-	require.Equal(t, help, b.Must(harness.Shim(t), "run", "--help").Stdout)
 	require.Regexp(t, `^shim \S+\n$`, b.Must(harness.Shim(t), "version").Stdout)
+}
+
+func TestEachCommandHasItsOwnHelp(t *testing.T) {
+	t.Parallel()
+	b, shim := harness.New(t, 40), harness.Shim(t)
+	overview := b.Must(shim, "--help")
+	require.Equal(t, overview, b.Must(shim, "help"))
+	require.Less(t, strings.Count(overview.Stdout, "\n"), 24, "it fits on one screen")
+	for _, command := range []string{"run", "wrap", "doctor"} {
+		require.Contains(t, overview.Stdout, "\n  shim "+command+" ")
+		help := b.Must(shim, command, "--help")
+		require.Regexp(t, "^Usage: shim "+command+" ", help.Stdout)
+		require.Empty(t, help.Stderr)
+		require.Equal(t, help, b.Must(shim, command, "-h"))
+		require.Equal(t, help, b.Must(shim, "help", command))
+		require.Contains(t, b.Run(shim, command, "--nope").Stderr, "hint: see 'shim "+command+" --help'")
+	}
 }
 
 func TestTheBinaryIsSmallStaticAndSelfSufficient(t *testing.T) {

@@ -56,12 +56,6 @@ var completers = map[string]string{
 
 func TestCompletionsInRealShells(t *testing.T) {
 	t.Parallel()
-	var runFlags []string
-	for _, flag := range helpFlags(t) {
-		if flag != "json" {
-			runFlags = append(runFlags, "--"+flag)
-		}
-	}
 	for shell, script := range completers {
 		t.Run(shell, func(t *testing.T) {
 			b := harness.New(t, 20)
@@ -74,8 +68,9 @@ func TestCompletionsInRealShells(t *testing.T) {
 				return slices.Compact(words)
 			}
 			assert.ElementsMatch(t, []string{"run", "wrap", "doctor", "version", "help"}, offered("shim "))
-			assert.ElementsMatch(t, runFlags, offered("shim run --"))
-			assert.Equal(t, []string{"--json", "--offline", "--policy"}, offered("shim doctor --"))
+			for _, command := range commands {
+				assert.Equal(t, helpFlags(t, command), offered("shim "+command+" --"), command)
+			}
 			assert.Equal(t, []string{"abstract", "direct", "path"}, offered("shim wrap --transport "))
 			assert.Equal(t, []string{"debug"}, offered("shim run --log=d"))
 			assert.Equal(t, []string{"--tmpfs"}, offered("shim run --log debug --tm"))

@@ -4,38 +4,78 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
-const seeHelp = "see 'shim help'"
+const (
+	seeHelp     = "see 'shim help'"
+	theCommands = "the commands are run, wrap, doctor, version and help"
+)
 
 func misuse(cause, hint string) error { return &finding.Finding{Cause: cause, Remedy: hint} }
 
-func badFlags(err error) error {
+func badFlags(command string, err error) error {
 	if errors.Is(err, flag.ErrHelp) {
 		return err
 	}
-	return finding.Misuse(err.Error())
+	return misuse(err.Error(), "see 'shim "+command+" --help'")
 }
 
 func hostNotPlugin(args []string) error {
 	return misuse(args[0]+" is a host, not a plugin", "run it as: shim run -- "+shellwords.Quote(args))
 }
 
-func printHelp() {
-	fmt.Print(`shim goes in front of Terraform, OpenTofu, Terragrunt, TFLint or Packer (the host).
-Their plugins then start whatever the length of TMPDIR, and each can be kept from
-the secrets, files and network that it does not need.
+// printHelp prints the help of one command, or the overview for a command that has no flags.
+func printHelp(command string) error {
+	switch command {
+	case "help", "version":
+		fmt.Print(overview)
+	case "run":
+		fmt.Printf(runHelp, flagList(settings.ForRun))
+	case "wrap":
+		fmt.Printf(wrapHelp, flagList(settings.ForWrap))
+	case "doctor":
+		fmt.Printf(doctorHelp, flagList(func(f settings.Flag) bool { return slices.Contains(doctorSettings, f.Name) }))
+	default:
+		return misuse(fmt.Sprintf("there is no help for %q", command), theCommands)
+	}
+	return nil
+}
+
+// flagList describes the flags in scope, each with its variable below it.
+func flagList(scope settings.Scope) (list string) {
+	for _, f := range settings.Flags {
+		if scope(f) {
+			list += fmt.Sprintf("  %-22s %s\n  %-22s [%s]\n", "--"+f.Name+" "+f.Value, f.Help, "", f.Env)
+		}
+	}
+	return list
+}
+
+const overview = `shim goes in front of Terraform, OpenTofu, Terragrunt, TFLint or Packer (the host).
+The host's plugins then start however long TMPDIR is, and a policy can give each
+plugin only the variables, files and network that it needs.
 
 Usage:
-  shim run  [flags] [--] HOST [ARGS...]    run a host, or a script that starts hosts
+  shim run [flags] [--] HOST [ARGS...]     run a host, or a script that starts hosts
   shim doctor [flags] [DIR | PLUGIN]...    say why plugins will or won't start here
   shim wrap [flags] [--] PLUGIN [ARGS...]  start one plugin; run does this for you
-  shim PLUGIN [ARGS...]                    the same, when PLUGIN contains a slash
-  shim version | help
+  shim version                             print the version
+
+Start with:
+  shim run -- terraform plan
+
+'shim COMMAND --help' lists a command's flags, and 'man shim' describes the policy.
+`
+
+const runHelp = `Usage: shim run [flags] [--] HOST [ARGS...]
+
+Runs a host such as Terraform, or a script that starts hosts, so that its plugins
+start through shim. The host keeps its terminal and its signals.
 
 Examples:
   shim run -- terraform apply
@@ -43,29 +83,46 @@ Examples:
   shim run --policy /etc/plugin-shim.toml -- tofu plan
   shim run --report --offline hashicorp/random -- terragrunt run --all plan
 
-Flags of run and wrap (each has a variable, which the flag overrides):
-`)
-	printFlags(false)
-	fmt.Println("\nFlags of run only:")
-	printFlags(true)
-	fmt.Print(`
-Flags of doctor, which starts each plugin, and also takes --policy and --offline:
-  --json                 print the result as JSON
-
+Flags (each overrides the variable below it, which only shim reads):
+%s
 A link to shim that is named like a host, such as terraform or terraform1.5.7,
-does shim run on the real program of that name. Only shim reads the
-variables: no host does.
+does shim run on the real program of that name, with the variables' settings.
 
-The exit status is the host's or plugin's, or 128+n for signal n. shim's own are
-125 (failed or misused), 126 (can't execute) and 127 (not found). doctor's is 1
-when something is wrong.
-`)
-}
+The exit status is the host's. shim's own are 125 (it failed or was misused),
+126 (the host can't be executed) and 127 (the host was not found).
+`
 
-func printFlags(runOnly bool) {
-	for _, f := range settings.Flags {
-		if f.RunOnly == runOnly {
-			fmt.Printf("  %-22s %s\n  %-22s [%s]\n", "--"+f.Name+" "+f.Value, f.Help, "", f.Env)
-		}
-	}
-}
+const wrapHelp = `Usage: shim wrap [flags] [--] PLUGIN [ARGS...]
+       shim PLUGIN [ARGS...]    if PLUGIN contains a slash
+
+Starts one plugin, and stands between it and its host. shim run does this for
+every plugin, so you need wrap only in a wrapper script or in a host of your own.
+
+Example:
+  shim wrap --policy /etc/plugin-shim.toml -- ./terraform-provider-local
+
+Flags (each overrides the variable below it):
+%s
+Go hosts put --channel=FD before all other flags, and then read denials and the
+cause of a failure from that descriptor.
+
+The exit status is the plugin's, or 128+n if signal n ended it. shim's own are
+125 (it failed or was misused), 126 (the plugin can't be executed) and 127 (the
+plugin was not found).
+`
+
+const doctorHelp = `Usage: shim doctor [flags] [DIR | PLUGIN]...
+
+Checks this machine, starts each plugin as far as its handshake, and says what is
+wrong and what to do. DIR is a configuration, a tree of Terragrunt units or a
+plugin cache. The default is the working directory.
+
+Examples:
+  shim doctor
+  shim doctor --policy /etc/plugin-shim.toml live/
+
+Flags (doctor also reads the variables that shim run reads):
+  --json                 print the result as JSON
+%s
+The exit status is 1 if a check fails, and 0 otherwise.
+`

@@ -15,15 +15,12 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"github.com/plugin-shim/plugin-shim/internal/command"
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
-	"github.com/plugin-shim/plugin-shim/internal/command/watch"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
-	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/netns"
 )
 
 // version is set by the linker in a release build.
@@ -41,11 +38,8 @@ func init() {
 }
 
 func main() {
-	netns.Init()
 	status, err := dispatch(os.Args[1:])
-	if errors.Is(err, flag.ErrHelp) {
-		printHelp()
-	} else if err != nil {
+	if err != nil {
 		fmt.Fprint(os.Stderr, finding.Render(err))
 		_, _, status = finding.Split(err)
 	}
@@ -56,48 +50,66 @@ func dispatch(args []string) (status int, err error) {
 	if run.IsLink() {
 		return 0, run.Link(args)
 	}
+	if main := command.ForPrograms(args); main != nil {
+		return main()
+	}
 	if len(args) == 0 {
 		return 0, misuse("no command given", "try 'shim run -- terraform plan', or see 'shim help'")
 	}
-	switch name := strings.ToLower(strings.TrimSpace(args[0])); {
+	name := commandName(args[0])
+	status, err = userCommand(name, args)
+	if errors.Is(err, flag.ErrHelp) {
+		return 0, printHelp(name)
+	}
+	return status, err
+}
+
+// commandName forgives letter case and spaces, and takes --help and --version for commands.
+func commandName(arg string) string {
+	switch name := strings.ToLower(strings.TrimSpace(arg)); name {
+	case "-h", "-help", "--help":
+		return "help"
+	case "-version", "--version":
+		return "version"
+	default:
+		return name
+	}
+}
+
+// userCommand runs a command that people type. args still starts with the command's name.
+func userCommand(name string, args []string) (status int, err error) {
+	switch {
 	case name == "run":
 		return 0, runCommand(args[1:])
 	case name == "wrap":
 		return wrapCommand(args[1:])
 	case name == "doctor":
 		return doctorCommand(args[1:])
-	case name == "help", name == "-h", name == "--help", name == "-help":
+	case name == "help" && len(args) > 1:
+		return 0, printHelp(commandName(args[1]))
+	case name == "help":
 		return 0, flag.ErrHelp
-	case name == "version", name == "--version", name == "-version":
-		if len(args) > 1 {
-			return 0, misuse("version takes no arguments", seeHelp)
-		}
+	case name == "version" && len(args) > 1:
+		return 0, misuse("version takes no arguments", seeHelp)
+	case name == "version":
 		fmt.Println("shim", buildVersion())
 		return 0, nil
-	case name == watch.Command:
-		return 0, watch.Main(args[1:])
-	case name == keeper.Command:
-		return 0, keeper.Main(args[1:])
-	case name == supervisor.Command:
-		return 0, supervisor.Main()
-	case name == doctor.ProbeCommand:
-		doctor.Probe()
-		return 0, nil
 	case strings.HasPrefix(name, "-"):
-		return 0, misuse(fmt.Sprintf("expected a command, not the flag %q", args[0]), "flags follow run, wrap or doctor; "+seeHelp)
+		cause := fmt.Sprintf("expected a command, not the flag %q", args[0])
+		return 0, misuse(cause, "flags follow run, wrap or doctor; "+seeHelp)
 	case strings.Contains(name, "/"):
 		return wrapCommand(append([]string{"--"}, args...))
 	case run.IsHostName(name):
 		return 0, hostNotPlugin(args)
 	}
-	return 0, misuse(fmt.Sprintf("unknown command %q", args[0]), "the commands are run, wrap, doctor, version and help; a plugin's path needs a slash")
+	return 0, misuse(fmt.Sprintf("unknown command %q", args[0]), theCommands+"; a plugin's path needs a slash")
 }
 
 func runCommand(args []string) error {
 	flags, argv, err := settings.ParseFlags(args, settings.ForRun)
 	switch {
 	case err != nil:
-		return badFlags(err)
+		return badFlags("run", err)
 	case len(argv) == 0:
 		return misuse("run needs a host to run", "for example: shim run -- terraform plan")
 	}
@@ -105,13 +117,10 @@ func runCommand(args []string) error {
 }
 
 func wrapCommand(args []string) (int, error) {
-	if len(args) > 2 && args[0] == settings.MessageFlag {
-		return wrap.Redirected(args[2:]), nil
-	}
 	flags, argv, err := settings.ParseFlags(args, settings.ForWrap)
 	switch {
 	case err != nil:
-		err = badFlags(err)
+		err = badFlags("wrap", err)
 	case len(argv) == 0:
 		err = misuse("wrap needs a plugin to start", "for example: shim wrap -- ./terraform-provider-local")
 	case !wrap.StartedByHost() && run.IsHostName(argv[0]):
@@ -125,11 +134,14 @@ func wrapCommand(args []string) (int, error) {
 	return 0, err
 }
 
+// doctorSettings are the flags of run that doctor takes too.
+var doctorSettings = []string{"policy", "offline"}
+
 func doctorCommand(args []string) (int, error) {
 	var visit doctor.Visit
 	set := flag.NewFlagSet("", flag.ContinueOnError)
 	set.BoolVar(&visit.JSON, "json", false, "")
-	for _, name := range []string{"policy", "offline"} {
+	for _, name := range doctorSettings {
 		set.Func(name, "", func(value string) error {
 			visit.Flags = append(visit.Flags, settings.Setting{Name: name, Value: value})
 			return nil
@@ -137,7 +149,7 @@ func doctorCommand(args []string) (int, error) {
 	}
 	for len(args) > 0 { // a flag may come after a target
 		if err := settings.Parse(set, args); err != nil {
-			return 0, badFlags(err)
+			return 0, badFlags("doctor", err)
 		}
 		args = set.Args()
 		if len(args) > 0 {
