@@ -7,6 +7,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/gate"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 )
 
 // This file connects the supervisor to package gate.
@@ -45,4 +46,11 @@ func serveGate(listener int, w *denial.Plugin, log *denialLog) error {
 			}
 		},
 	})
+}
+
+var gateSignals gate.Signals
+
+// restartGatedCall is called by the tracer before a thread takes a signal.
+func restartGatedCall(tid int) {
+	observe.Restart(tid, func(number int, args [6]uint64) bool { return gateSignals.Restarts(tid, number, args) })
 }
