@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -32,20 +34,27 @@ confine = false
 `
 
 var version1Rules = []Rule{
-	{Line: 3, Match: []Pattern{"hashicorp/aws"}, Env: []string{"AWS_*"}, Set: []string{"HTTPS_PROXY=http://proxy.internal:3128"}, Read: []string{"/home/u/.aws"}, From: "/opt/mirror", Denials: Stop},
-	{Line: 10, Match: []Pattern{"hashicorp/local", "hashicorp/random"}, Write: []string{"."}, Offline: true, Denials: Stop},
+	{
+		Line: 3, Match: []Pattern{"hashicorp/aws"}, Env: []string{"AWS_*"}, Read: []string{"/home/u/.aws"},
+		Set: []string{"HTTPS_PROXY=http://proxy.internal:3128"}, From: "/opt/mirror", Denials: Stop,
+	},
+	{
+		Line: 10, Match: []Pattern{"hashicorp/local", "hashicorp/random"},
+		Write: []string{"."}, Offline: true, Denials: Stop,
+	},
 	{Line: 15, Match: []Pattern{"*"}, Unconfined: true},
 }
 
 // Users store policies. The text of this one must never need to change.
 func TestPolicyFormatVersion1(t *testing.T) {
+	loosely := strings.NewReplacer(`.aws"`, `.aws/"`, `"hashicorp/aws"`, `" hashicorp/aws "`, `"."`, `"./"`)
 	for name, text := range map[string]string{
 		"as it is":          version1,
 		"CRLF":              strings.ReplaceAll(version1, "\n", "\r\n"),
 		"trailing spaces":   strings.ReplaceAll(version1, "\n", " \t\n"),
 		"a byte order mark": "\ufeff" + version1,
 		"no last newline":   strings.TrimSpace(version1),
-		"slashes and space": strings.NewReplacer(`.aws"`, `.aws/"`, `"hashicorp/aws"`, `" hashicorp/aws "`, `"."`, `"./"`).Replace(version1),
+		"slashes and space": loosely.Replace(version1),
 	} {
 		policy, err := parsePolicy("p.toml", []byte(text), "/home/u")
 		require.NoError(t, err, name)
@@ -72,8 +81,8 @@ func TestABadPolicyGivesItsLineAndCause(t *testing.T) {
 		change("~/.aws", "~root/.aws"):                         `p.toml:7: read: "~root/.aws" is not expanded`,
 		change(`"*"`, "\"*\"\nread = ['/']"):                   "p.toml:18: confine = false keeps every",
 		change(`"hashicorp/aws"`, `hashicorp`):                 "p.toml:4: not valid TOML",
-		change("hashicorp/aws", "hashicorp/aws,hashicorp/tls"): "p.toml:4: match: the pattern \"hashicorp/aws,hashicorp/tls\" has a comma",
-		change("hashicorp/aws", "hashicorp/aws/5.0"):           "p.toml:4: match: the pattern \"hashicorp/aws/5.0\" is neither",
+		change("hashicorp/aws", "a/aws,a/tls"):                 `p.toml:4: match: the pattern "a/aws,a/tls" has a comma`,
+		change("hashicorp/aws", "hashicorp/aws/5.0"):           `p.toml:4: match: the pattern "hashicorp/aws/5.0" is neither`,
 		change("hashicorp/aws", "hashicorp / aws"):             "p.toml:4: match: the pattern \"hashicorp / aws\" is neither",
 		change("AWS_*", "!AWS_*"):                              "p.toml:5: env: \"!AWS_*\" is not",
 		change("~/.aws", "/home/${USER/.aws"):                  `p.toml:7: read: "/home/${USER/.aws" is not expanded`,
@@ -111,11 +120,63 @@ func TestAPolicyOverTheLimitIsRefused(t *testing.T) {
 	require.NoError(t, err)
 }
 
+// crowded has policies with n keys, in each place where TOML can have them.
+func crowded(n int) map[string]string {
+	repeat := func(format string) string {
+		var text strings.Builder
+		for i := range n {
+			fmt.Fprintf(&text, format, strconv.FormatInt(int64(i), 36))
+		}
+		return text.String()
+	}
+	const top, rule = "version = 1\n", "version = 1\n[[plugin]]\nmatch = 'a'\n"
+	return map[string]string{
+		"at the top":      top + repeat("k%s=1\n"),
+		"in a rule":       rule + repeat("k%s=1\n"),
+		"tables":          top + repeat("[k%s]\n"),
+		"between rules":   top + repeat("[k%s]\n[[plugin]]\n"),
+		"dotted":          top + repeat("k%s.") + "k=1",
+		"inline":          rule + "k = {" + repeat("k%s=1,") + "k=1}",
+		"an inline rule":  top + "plugin = [{" + repeat("k%s=1,") + "k=1}]",
+		"one inline rule": top + "plugin = {" + repeat("k%s=1,") + "k=1}",
+		"in a list":       top + "k = [" + repeat("{},%.0s") + "]",
+	}
+}
+
+func TestTooManyKeysAreRefusedBeforeTheyAreCompared(t *testing.T) {
+	for name, text := range crowded(100_000) {
+		_, err := parsePolicy("p.toml", []byte(text), "/home/u")
+		require.Regexp(t, `^p.toml:\d+: there are too many keys`, err, name)
+	}
+	for _, text := range []string{
+		strings.Repeat("[[plugin]]\nmatch = 'a'\n[plugin.set]\nA = ''\n", 5*maxKeys),
+		"plugin = [" + strings.Repeat("{ match = 'a' },", 5*maxKeys) + "]",
+		"[[plugin]]\nmatch = 'a'\nread = [" + strings.Repeat("'a',", 5*maxKeys) + "]",
+	} {
+		_, err := parsePolicy("p.toml", []byte("version = 1\n"+text), "/home/u")
+		require.NoError(t, err, "many rules, and long lists, are no fault")
+	}
+}
+
+func BenchmarkRefusingTooManyKeys(b *testing.B) {
+	texts := crowded(100_000)
+	texts["many full rules"] = strings.Repeat(strings.TrimPrefix(crowded(maxKeys - 1)["in a rule"], "version = 1"), 170)
+	for name, text := range texts {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				_, err := parsePolicy("p.toml", []byte(text), "/home/u")
+				require.Error(b, err)
+			}
+		})
+	}
+}
+
 func TestCovers(t *testing.T) {
 	for pair, want := range map[[2]Pattern]bool{
-		{"*", "hashicorp/aws"}: true, {"hashicorp/*", "HashiCorp/aws"}: true, {"*-aws", "*/aws"}: true, {"hashicorp/aws", "registry.terraform.io/hashicorp/aws"}: true,
-		{"hashicorp/[ab]*", "HashiCorp/[ab]*"}: true, {"hashicorp/a?s", "hashicorp/a*s"}: false,
-		{"hashicorp/aws", "*"}: false, {"hashicorp/aws", "terraform-provider-aws"}: false, {"registry.terraform.io/*/*", "hashicorp/aws"}: false,
+		{"*", "hashicorp/aws"}: true, {"hashicorp/*", "HashiCorp/aws"}: true, {"*-aws", "*/aws"}: true,
+		{"hashicorp/aws", "registry.terraform.io/hashicorp/aws"}: true, {"hashicorp/[ab]*", "HashiCorp/[ab]*"}: true,
+		{"hashicorp/a?s", "hashicorp/a*s"}: false, {"hashicorp/aws", "*"}: false,
+		{"hashicorp/aws", "terraform-provider-aws"}: false, {"registry.terraform.io/*/*", "hashicorp/aws"}: false,
 	} {
 		require.Equal(t, want, pair[0].Covers(pair[1]), pair)
 	}
@@ -141,12 +202,14 @@ func TestPatterns(t *testing.T) {
 		return hosts.Identify(registry + "/" + namespace + "/aws/5.0.0/linux_amd64/terraform-provider-aws_v5.0.0_x5")
 	}
 	plugins := []hosts.Plugin{
-		plugin("registry.terraform.io", "hashicorp"), plugin("registry.opentofu.org", "hashicorp"), plugin("registry.terraform.io", "acme"),
-		plugin("example.com", "hashicorp"), hosts.Identify("/dev/terraform-provider-aws"), hosts.Identify("terraform-provider-awscc_v1.0.0"),
+		plugin("registry.terraform.io", "hashicorp"), plugin("registry.opentofu.org", "hashicorp"),
+		plugin("registry.terraform.io", "acme"), plugin("example.com", "hashicorp"),
+		hosts.Identify("/dev/terraform-provider-aws"), hosts.Identify("terraform-provider-awscc_v1.0.0"),
 	}
 	for text, want := range map[string]string{
-		"HashiCorp/AWS": "xx....", " hashicorp/* ": "xx....", "*/aws": "xxx...", "example.com/*/*": "...x..", "hashicorp/aws/": "xx....",
-		"registry.terraform.io/hashicorp/aws": "x.....", "terraform-provider-aws": "xxxxx.", "terraform-provider-aws*": "xxxxxx",
+		"HashiCorp/AWS": "xx....", " hashicorp/* ": "xx....", "*/aws": "xxx...", "example.com/*/*": "...x..",
+		"hashicorp/aws/": "xx....", "registry.terraform.io/hashicorp/aws": "x.....",
+		"terraform-provider-aws": "xxxxx.", "terraform-provider-aws*": "xxxxxx",
 		"*_v5.0.0_x5": "xxxx..", "*-[!a]ws": "......", "aws": "......", "*": "xxxxxx",
 	} {
 		pattern, err := ParsePattern(text)

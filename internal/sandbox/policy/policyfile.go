@@ -39,6 +39,10 @@ func parsePolicy(file string, text []byte, home string) (Policy, error) {
 	if !utf8.Valid(text) {
 		return Policy{}, fmt.Errorf("%s: it is not UTF-8 text, as TOML must be: save it in that encoding", file)
 	}
+	if line := lineWithTooManyKeys(text); line > 0 {
+		return Policy{}, fmt.Errorf("%s: there are too many keys: a rule and the top of the file may have %d together",
+			policy.Where(line), maxKeys)
+	}
 	if err := toml.Unmarshal(text, &top); err != nil {
 		line, cause := syntaxError(text, err)
 		return Policy{}, fmt.Errorf("%s: not valid TOML: %s", policy.Where(line), cause)
@@ -54,7 +58,8 @@ func parsePolicy(file string, text []byte, home string) (Policy, error) {
 	case !isNumber || version < 1:
 		return fail(Place{0, "version"}, errors.New("version must be the number 1, without quotes"))
 	case version > policyVersion:
-		return fail(Place{0, "version"}, fmt.Errorf("version %d needs a later shim; this one reads version %d", version, policyVersion))
+		const later = "version %d needs a later shim; this one reads version %d"
+		return fail(Place{0, "version"}, fmt.Errorf(later, version, policyVersion))
 	}
 	common := Rule{Denials: Stop}
 	for _, key := range slices.Sorted(maps.Keys(top)) { // "plugin" comes after the keys that its rules inherit
@@ -108,6 +113,54 @@ func syntaxError(text []byte, err error) (line int, cause string) {
 		}
 	}
 	return line, cause
+}
+
+// lineWithTooManyKeys returns the line at which a document passes maxKeys, or 0.
+func lineWithTooManyKeys(text []byte) int {
+	var atTop, inRule int
+	count := &atTop
+	var parser unstable.Parser
+	for parser.Reset(text); parser.NextExpression(); {
+		expression := parser.Expression()
+		keys := expression.Key()
+		keys.Next()
+		first := keys.Node()
+		isPlugin, isDotted := string(first.Data) == "plugin", keys.Next()
+		switch {
+		case expression.Kind == unstable.KeyValue && isPlugin && !isDotted && count == &atTop:
+			for rules := expression.Value().Children(); rules.Next(); { // as in plugin = [{ match = "a" }]
+				inRule = max(inRule, countKeys(rules.Node()))
+			}
+			if expression.Value().Kind != unstable.Array {
+				atTop += countKeys(expression)
+			}
+		case expression.Kind == unstable.KeyValue:
+			*count += countKeys(expression)
+		case expression.Kind == unstable.ArrayTable && isPlugin && !isDotted:
+			count, inRule = &inRule, 0
+		case isPlugin:
+			count, inRule = &inRule, inRule+countKeys(expression)
+		default:
+			count, atTop = &atTop, atTop+countKeys(expression)
+		}
+		if atTop+inRule > maxKeys {
+			return 1 + bytes.Count(text[:first.Raw.Offset], []byte("\n"))
+		}
+	}
+	return 0
+}
+
+// countKeys counts the keys in a node. The library keeps a nameless key for each table or list within a list.
+func countKeys(node *unstable.Node) (count int) {
+	for children := node.Children(); children.Next(); {
+		child := children.Node()
+		isNested := node.Kind == unstable.Array && (child.Kind == unstable.Array || child.Kind == unstable.InlineTable)
+		if child.Kind == unstable.Key || isNested {
+			count++
+		}
+		count += countKeys(child)
+	}
+	return count
 }
 
 // FindLines returns the line of each key in a valid document. The library gives
