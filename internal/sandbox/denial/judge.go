@@ -8,6 +8,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
@@ -34,9 +35,10 @@ type Plugin struct {
 	Layers     []Layer // one for each policy that confines it, the outermost first
 
 	// What it gets besides the base and its rules, by real paths:
-	Programs []string
-	OwnDir   string
-	HostDir  string // where its host listens, if it has to call that
+	Programs     []string
+	Certificates []string // what its certificate variables name
+	OwnDir       string
+	HostDir      string // where its host listens, if it has to call that
 
 	Withheld []string // the variables that an empty rule would withhold, for an audit
 	ProxyEnv []string // the proxy settings that it would have had without shim
@@ -50,6 +52,19 @@ type Layer struct {
 	policy.Rule
 	Where    string
 	Withheld []string
+
+	// For hints:
+	Anchors policy.Anchors
+	Outputs []string // the directories that the policy's rules create
+}
+
+// NewLayer returns what a rule of a policy says of a plugin that runs in dir.
+func NewLayer(p policy.Policy, rule policy.Rule, dir string) Layer {
+	l := Layer{Rule: rule.In(dir), Where: p.Where(rule.Line), Anchors: p.Anchors}
+	for _, other := range p.Rules {
+		l.Outputs = append(l.Outputs, other.In(dir).Create...)
+	}
+	return l
 }
 
 // Has reports whether quality is true of any layer.
@@ -62,7 +77,8 @@ func (p *Plugin) SeesFiles() bool { return p.Auditor != "" || p.Has(Layer.SeesDe
 // are the ones that a rule does not allow. If the rules allow all of them, one of a rule's
 // paths has been replaced, so it picks the uses that depend on a rule.
 func (p *Plugin) Causes(call []Use) []Use {
-	if denied := slices.DeleteFunc(slices.Clone(call), func(u Use) bool { return len(p.denying(u)) == 0 }); len(denied) > 0 {
+	denied := slices.DeleteFunc(slices.Clone(call), func(u Use) bool { return len(p.denying(u)) == 0 })
+	if len(denied) > 0 {
 		return denied
 	}
 	isBystander := func(u Use) bool { return paths.Contains(p.OwnDir, u.Needs) || confine.InBase(u.Needs, false) }
@@ -100,22 +116,28 @@ func (p *Plugin) Allows(l Layer, u Use) bool {
 	case Connect:
 		return !l.HasConnect || destination.List(l.Connect).Allows(u.What)
 	}
-	return confine.InBase(u.Needs, u.Kind == Write) || paths.Contains(p.OwnDir, u.Needs) || paths.Covers(l.Write, p.Dir, u.Needs) ||
-		u.Kind == Read && (paths.Covers(l.Read, p.Dir, u.Needs) || slices.Contains(p.Programs, u.Needs))
+	if confine.InBase(u.Needs, u.Kind == Write) || paths.Contains(p.OwnDir, u.Needs) {
+		return true
+	}
+	readable := slices.Concat(l.Read, p.Certificates, policy.PackageOf(p.File))
+	return paths.Covers(l.Write, p.Dir, u.Needs) ||
+		u.Kind == Read && (paths.Covers(readable, p.Dir, u.Needs) || slices.Contains(p.Programs, u.Needs))
 }
 
 // Matches reports whether a glob of ignore matches u. In these globs, * crosses a slash.
 func (p *Plugin) Matches(globs []string, u Use) bool {
 	match := func(glob, name string) bool {
-		ok, _ := path.Match(strings.ReplaceAll(strings.ReplaceAll(glob, "/", "\x00"), "[!", "[^"), strings.ReplaceAll(name, "/", "\x00"))
+		pattern := strings.ReplaceAll(strings.ReplaceAll(glob, "/", "\x00"), "[!", "[^")
+		ok, _ := path.Match(pattern, strings.ReplaceAll(name, "/", "\x00"))
 		return ok || glob == name
 	}
 	return slices.ContainsFunc(globs, func(glob string) bool {
 		if !path.IsAbs(u.What) {
 			entry, _ := destination.Parse(glob)
-			return match(strings.ToLower(glob), strings.ToLower(u.What)) || u.Kind == Connect && entry != "" && destination.List{entry}.Allows(u.What)
+			return match(strings.ToLower(glob), strings.ToLower(u.What)) ||
+				u.Kind == Connect && entry != "" && destination.List{entry}.Allows(u.What)
 		}
-		inDir := paths.InDir(p.Dir, glob)
+		inDir := paths.InDir(suggest.Glob(p.Dir), glob)
 		return match(glob, u.What) || match(glob, u.Asked) || match(inDir, u.What) || match(inDir, u.Asked)
 	})
 }

@@ -19,6 +19,8 @@ import (
 type Policy struct {
 	File  string
 	Rules []Rule
+	// Anchors are those with which its paths were expanded.
+	Anchors Anchors `json:",omitzero"`
 }
 
 // Rule is one [[plugin]] table. Its absolute paths are free of links.
@@ -122,6 +124,7 @@ func Parse(file string, text []byte) (Policy, error) {
 		return Policy{}, fmt.Errorf("%s is larger than 1 MiB, the limit for a policy", file)
 	}
 	policy, err := parsePolicy(file, text, os.Getenv("HOME"))
+	policy.Anchors = FindAnchors()
 	policy.resolveLinks()
 	return policy, err
 }
