@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 )
 
 // foreign returns a real program for another platform.
@@ -208,8 +209,61 @@ func TestAProviderThatNeverAnswersIsNamedOnce(t *testing.T) {
 	for deadline := time.Now().Add(2 * time.Minute); !strings.Contains(host.Errors.String(), "hint") && time.Now().Before(deadline); {
 		time.Sleep(100 * time.Millisecond)
 	}
-	require.Regexp(t, `^waiting for a lock\nshim: mute printed its handshake, but has not answered its host after 30 s: it is waiting, .* last said: waiting for a lock\nshim: hint: .*\n$`, host.Errors.String())
+	require.Regexp(t, `^waiting for a lock\nshim: mute printed its handshake, but has not answered its host after 15 s: it is waiting, .* last said: waiting for a lock\nshim: hint: .*\n$`, host.Errors.String())
 	require.Empty(t, healthy.Errors.String())
+}
+
+// The hosts give up after 20 s, and then say only that the plugin did not respond.
+func TestAProviderThatNeverAnswersIsNamedBeforeARealHostGivesUp(t *testing.T) {
+	t.Parallel()
+	harness.EachHost(t, func(t *testing.T, host string) {
+		b := harness.New(t, 150)
+		b.Script("mirror"+providerFile, "echo waiting for a lock >&2; exec "+harness.Fake(t)+" -mute")
+		b.Init(host, harness.Require("local")+harness.LocalFile, b.Path("mirror"))
+		r := b.Run(b.Shim(nil, host, "validate", "-no-color")...)
+		require.Equal(t, 1, r.Status)
+		require.Regexp(t, `^shim: terraform-provider-local_v2.3.0 printed its handshake, but has not answered its host `+
+			`.* last said: waiting for a lock\nshim: hint: `, r.Stderr)
+		require.Equal(t, 1, strings.Count(r.Stderr, "has not answered"), r.Stderr)
+	})
+}
+
+// underMusl returns a real glibc program that names musl's loader, as if a link had put that in glibc's place.
+func underMusl(t *testing.T) string {
+	loaders, _ := filepath.Glob("/lib/ld-musl-*.so.1")
+	if len(loaders) == 0 {
+		harness.Skip(t, "%s is not installed", "musl")
+	}
+	glibc := executable.Inspect("/bin/true").Loader
+	return patched(t, glibc, loaders[0]+strings.Repeat("\x00", len(glibc)-len(loaders[0])))
+}
+
+func TestAGlibcBuildUnderMuslIsQuotedUpToTheCause(t *testing.T) {
+	t.Parallel()
+	const cause = `exited with status 127 before its handshake, saying: ` +
+		`Error relocating terraform-provider-local_v2.3.0: \w+: symbol not found; .*musl.*glibc`
+	b := harness.New(t, 150)
+	b.Setenv("TF_DATA_DIR=" + b.Mkdir(strings.Repeat("a long name/", 25)))
+	tf, _ := withProvider(b, underMusl(t))
+	requireCause(b, cause, b.Shim(nil, tf, "plan", "-no-color")...)
+	plugin := doctor(b, 1).Plugins[0]
+	require.Regexp(t, cause, plugin.Detail+"; "+plugin.Remedy)
+}
+
+// On WSL's drvfs and on vboxsf, every new directory has the owner and the mode that the mount gives it.
+func TestATmpdirThatFixesOwnerAndModeIsNamedAtAnyLength(t *testing.T) {
+	t.Parallel()
+	for _, length := range []int{40, 150} {
+		b := harness.NewAs(t, harness.UserID, length)
+		for _, dir := range []string{b.Mkdir(fmt.Sprint(b.Tmp, "/shim-", b.UID)), b.Tmp} {
+			require.NoError(t, os.Chmod(dir, 0o777))
+			require.NoError(t, os.Chown(dir, harness.StrangerID, harness.StrangerID))
+		}
+		tf := terraform(b, harness.LocalFile)
+		r := b.Must(b.Shim(flags("--shared-tmp=false"), tf, "validate")...)
+		require.Regexp(t, `^shim: warning: temp files go to \S+ instead \(TMPDIR: shim-\d+ is not this user's alone\)\n`+
+			`shim: hint: .*a file system that keeps owners and modes\n$`, r.Stderr, length)
+	}
 }
 
 func TestACopyOfTerraformInAProvidersPlaceIsQuoted(t *testing.T) {

@@ -17,32 +17,44 @@ import (
 
 func TestLastWords(t *testing.T) {
 	long := strings.Repeat("Some more of the usage text.\n", 20)
-	for output, want := range map[string]string{
-		"":                               "",
-		"one\ntwo\r\n\nthree":            "one two three",
-		"log\npanic: x\n\ngoroutine 1\n": "panic: x",
-		"log\npanic: x\ndetail":          "panic: x",
-		"runtime: out of memory\nfatal error: out of memory\n\nruntime stack:\n":                                          "fatal error: out of memory",
-		"SIGILL: illegal instruction\nPC=0x1\n" + long:                                                                    "SIGILL: illegal instruction",
-		"thread 'main' panicked at src/main.rs:2:5:\nno token\nnote: run with\n":                                          "thread 'main' panicked at src/main.rs:2:5: no token",
-		"Exception in thread \"main\" java.lang.Error: x\n\tat A.main\n":                                                  `Exception in thread "main" java.lang.Error: x`,
-		"Traceback (most recent call last):\n  File \"p\"\n    f()\nKeyError: 'T'\n":                                      "Traceback (most recent call last): KeyError: 'T'",
-		"2026/01/02 [ERROR] no licence\n[DEBUG] a\nlevel=info msg=b\n":                                                    "2026/01/02 [ERROR] no licence",
-		long + "[ERROR] no licence\n" + long + "bye\n":                                                                    "[ERROR] no licence … bye",
-		"unknown flag -x\nUsage:\n  -a\n" + long:                                                                          "unknown flag -x … Some more of the usage text.",
-		"Error: 2 errors occurred:\n\t* no licence\n\t* no token\n\n":                                                     "Error: 2 errors occurred: * no licence * no token",
-		"[ERROR] no licence\n" + long + "[ERROR] exit status 1\n":                                                         "[ERROR] no licence … [ERROR] exit status 1",
-		"[ERROR] no cache\n" + long + "[ERROR] no licence\nbye\n":                                                         "[ERROR] no cache … [ERROR] no licence … bye",
-		`{"level":"error","err":"no licence","msg":"failed"}`:                                                             "failed: no licence",
-		"thread 'worker' started\n[ERROR] no licence\n":                                                                   "thread 'worker' started [ERROR] no licence",
-		"cannot read the [info] section\n12:00 main [DEBUG] bye\n":                                                        "cannot read the [info] section",
-		"[DEBUG] a\n[DEBUG] b\n":                                                                                          "[DEBUG] b",
-		strings.Repeat("é", 9000):                                                                                         strings.Repeat("é", maxWords) + "…",
-		`{"@level":"error","@message":"plugin init error","error":"bind"}` + "\n" + `{"@level":"debug","@message":"bye"}`: "plugin init error: bind",
+	for _, c := range []struct{ output, want string }{
+		{"", ""},
+		{"one\ntwo\r\n\nthree", "one two three"},
+		{"log\npanic: x\n\ngoroutine 1\n", "panic: x"},
+		{"log\npanic: x\ndetail", "panic: x"},
+		{"runtime: out of memory\nfatal error: out of memory\n\nruntime stack:\n", "fatal error: out of memory"},
+		{"SIGILL: illegal instruction\nPC=0x1\n" + long, "SIGILL: illegal instruction"},
+		{
+			"thread 'main' panicked at src/main.rs:2:5:\nno token\nnote: run with\n",
+			"thread 'main' panicked at src/main.rs:2:5: no token",
+		},
+		{"Exception in thread \"main\" java.lang.Error: x\n\tat A.main\n", `Exception in thread "main" java.lang.Error: x`},
+		{
+			"Traceback (most recent call last):\n  File \"p\"\n    f()\nKeyError: 'T'\n",
+			"Traceback (most recent call last): KeyError: 'T'",
+		},
+		{"2026/01/02 [ERROR] no licence\n[DEBUG] a\nlevel=info msg=b\n", "2026/01/02 [ERROR] no licence"},
+		{long + "[ERROR] no licence\n" + long + "bye\n", "[ERROR] no licence … bye"},
+		{"unknown flag -x\nUsage:\n  -a\n" + long, "unknown flag -x … Some more of the usage text."},
+		{
+			"Error: 2 errors occurred:\n\t* no licence\n\t* no token\n\n",
+			"Error: 2 errors occurred: * no licence * no token",
+		},
+		{"[ERROR] no licence\n" + long + "[ERROR] exit status 1\n", "[ERROR] no licence … [ERROR] exit status 1"},
+		{"[ERROR] no cache\n" + long + "[ERROR] no licence\nbye\n", "[ERROR] no cache … [ERROR] no licence … bye"},
+		{`{"level":"error","err":"no licence","msg":"failed"}`, "failed: no licence"},
+		{"thread 'worker' started\n[ERROR] no licence\n", "thread 'worker' started [ERROR] no licence"},
+		{"cannot read the [info] section\n12:00 main [DEBUG] bye\n", "cannot read the [info] section"},
+		{"[DEBUG] a\n[DEBUG] b\n", "[DEBUG] b"},
+		{strings.Repeat("é", 9000), strings.Repeat("é", maxWords) + "…"},
+		{
+			`{"@level":"error","@message":"plugin init error","error":"bind"}` + "\n" + `{"@level":"debug","@message":"bye"}`,
+			"plugin init error: bind",
+		},
 	} {
 		var w LastWords
-		w.Add([]byte(output))
-		require.Equal(t, want, w.String())
+		w.Add([]byte(c.output))
+		require.Equal(t, c.want, w.String())
 	}
 }
 
@@ -68,8 +80,9 @@ func TestLogLinesDoNotHideWhatStdoutSays(t *testing.T) {
 
 func FuzzLastWords(f *testing.F) {
 	f.Add([]byte("a\npanic: b\nc"), 3)
+	f.Add([]byte("Error relocating /dir/p: x\n/dir/p/p"), 20)
 	f.Fuzz(func(t *testing.T, output []byte, cut int) {
-		var whole, parts LastWords
+		whole, parts := LastWords{File: "/dir/p"}, LastWords{File: "/dir/p"}
 		cut = min(max(cut, 0), len(output))
 		whole.Add(output)
 		parts.Add(output[:cut])
@@ -91,8 +104,33 @@ func TestWithoutEvidenceOnlyFactsAreGiven(t *testing.T) {
 
 func TestMuslsComplaintIsRead(t *testing.T) {
 	var w LastWords
-	w.Add([]byte("Error loading shared library libz.so.1: No such file or directory (needed by p)\nError relocating p: x: symbol not found\n"))
-	require.ErrorContains(t, EndedEarly(Exit{Status: 127 << 8, LastWords: w.String()}), "needs the shared library libz.so.1")
+	w.Add([]byte("Error loading shared library libz.so.1: No such file or directory (needed by p)\n"))
+	w.Add([]byte("Error relocating p: x: symbol not found\n"))
+	explain := func(words string) error { return EndedEarly(Exit{Status: 127 << 8, LastWords: words}) }
+	require.ErrorContains(t, explain(w.String()), "needs the shared library libz.so.1")
+	for _, library := range []string{"ld-linux-x86-64.so.2", "libresolv.so.2"} {
+		words := "Error loading shared library " + library + ": No such file or directory (needed by p)"
+		require.ErrorContains(t, explain(words), words+"; that is musl's loader")
+	}
+}
+
+func TestAQuotationGivesThePluginsFileWithoutItsDirectory(t *testing.T) {
+	dir := "/my work/" + strings.Repeat("deep/", 80) + "linux_amd64"
+	const otherPaths = "no /etc/plugin/config, /etc/plugin.conf or /tmp/plugin1"
+	for _, c := range []struct{ line, want string }{
+		{dir + "/plugin: line 1: jq: not found", "plugin: line 1: jq: not found"},
+		{"Error relocating " + dir + "/plugin: x: symbol not found", "Error relocating plugin: x: symbol not found"},
+		{"can't open '.terraform/providers/plugin' (needed by /cache/plugin)", "can't open 'plugin' (needed by plugin)"},
+		{`{"@level":"error","@message":"bad licence in ` + dir + `/plugin"}`, "bad licence in plugin"},
+		{otherPaths, otherPaths},
+	} {
+		w := Follow(Plugin{File: dir + "/plugin", Expected: handshake.Expected{None: true}})
+		w.RecordOutput([]byte(c.line), true)
+		require.Equal(t, c.want, w.Exit(1<<8).LastWords, "before the handshake")
+		require.NoError(t, w.Announced(handshake.Line{Core: "1"}))
+		w.RecordOutput([]byte(c.line), true)
+		require.Equal(t, c.want, w.Exit(1<<8).LastWords, "in mid-run")
+	}
 }
 
 func TestASilentPluginsStateFollowsTheEvidence(t *testing.T) {

@@ -1,5 +1,8 @@
 // Package diagnose explains why a program did not start, or how it ended, with a
 // cause and a remedy. Where the evidence names no cause, it states only the facts.
+//
+// Start with Witness, which gathers the evidence while a plugin runs. A new cause
+// of a failed start is a new case in EndedEarly.
 package diagnose
 
 import (
@@ -40,14 +43,23 @@ func (e Exit) name() string {
 // EndedEarly explains an end that came before the handshake.
 func EndedEarly(e Exit) *finding.Finding {
 	name := e.name()
-	found := &finding.Finding{Kind: finding.ErrNoHandshake, Cause: name + " " + e.how() + " before its handshake", Status: finding.ExitStatus(e.Status)}
+	found := &finding.Finding{
+		Kind:   finding.ErrNoHandshake,
+		Cause:  name + " " + e.how() + " before its handshake",
+		Status: finding.ExitStatus(e.Status),
+	}
+	notExecuted := found.Status == finding.StatusCantRun || found.Status == finding.StatusNotFound
 	switch library, unfit := missingLibrary(e.LastWords), executable.Unfit(e.File); {
-	case e.Through != "" && unfit != nil && (found.Status == finding.StatusCantRun || found.Status == finding.StatusNotFound):
+	case e.Through != "" && unfit != nil && notExecuted:
 		found.Cause, found.Remedy = unfit.Cause, unfit.Remedy
 	case outOfThreads(e.LastWords):
 		found.Cause, found.Remedy = name+" could not start a thread or process"+e.Tasks.Describe(), limits.MoreTasks
 	case e.outOfMemory():
 		found.Kind, found.Remedy = errors.Join(found.Kind, finding.ErrOutOfMemory), moreMemory
+	case e.needsGlibc():
+		found.Cause += ", saying: " + e.LastWords
+		found.Remedy = "that is musl's loader, and the plugin seems to be built for glibc: " +
+			"use a static or musl build, install gcompat, or use an image with glibc"
 	case library != "":
 		found.Cause = name + " needs the shared library " + library + ", which is missing"
 		found.Remedy = "install that, add its directory to LD_LIBRARY_PATH, or use a static build"
@@ -61,7 +73,7 @@ func EndedEarly(e Exit) *finding.Finding {
 		found.Cause += ", and printed nothing"
 	default:
 		found.Cause += ", saying: " + e.LastWords
-		found.Remedy = "the host's debug log (TF_LOG=debug) has its full output"
+		found.Remedy = seeDebugLog
 	}
 	return found
 }
@@ -79,7 +91,10 @@ const (
 
 // Killed explains a death by signal in mid-run.
 func Killed(e Exit) *finding.Finding {
-	found := &finding.Finding{Cause: e.name() + " " + e.how() + " while in use", Remedy: "the system log (dmesg) may say why"}
+	found := &finding.Finding{
+		Cause:  e.name() + " " + e.how() + " while in use",
+		Remedy: "the system log (dmesg) may say why",
+	}
 	if e.outOfMemory() {
 		found.Kind, found.Remedy = finding.ErrOutOfMemory, moreMemory
 	}
@@ -88,21 +103,25 @@ func Killed(e Exit) *finding.Finding {
 
 // quit explains an exit with a status in mid-run.
 func quit(e Exit) *finding.Finding {
-	found := &finding.Finding{Cause: e.name() + " " + e.how() + " while in use", Remedy: "the host's debug log (TF_LOG=debug) has its full output"}
+	found := &finding.Finding{Cause: e.name() + " " + e.how() + " while in use", Remedy: seeDebugLog}
 	if e.LastWords != "" {
 		found.Cause += ", saying: " + e.LastWords
 	}
 	return found
 }
 
-const moreMemory = "raise the memory limit, or use fewer provider aliases, each of which is a process"
+const (
+	seeDebugLog = "the host's debug log (TF_LOG=debug) has its full output"
+	moreMemory  = "raise the memory limit, or use fewer provider aliases, each of which is a process"
+)
 
 // OutOfMemory adds to the cause of a plugin's death how many copies of it were running.
 func OutOfMemory(cause, name string, copies int) error {
 	if copies < 2 {
 		return &finding.Finding{Cause: cause, Remedy: "raise the memory limit: only 1 copy of " + name + " was running"}
 	}
-	return &finding.Finding{Cause: cause, Remedy: fmt.Sprintf("%s: %d copies of %s were running", moreMemory, copies, name)}
+	remedy := fmt.Sprintf("%s: %d copies of %s were running", moreMemory, copies, name)
+	return &finding.Finding{Cause: cause, Remedy: remedy}
 }
 
 func (e Exit) outOfMemory() bool { return e.OOMKills > 0 && e.Status.Signal() == unix.SIGKILL }
@@ -117,9 +136,24 @@ func (e Exit) how() string {
 	return fmt.Sprintf("exited with status %d", e.Status.ExitStatus())
 }
 
+// These start the complaints of musl's loader, which prints one for each library or symbol that it lacks.
+const (
+	muslLacksLibrary = "Error loading shared library "
+	muslLacksSymbol  = "Error relocating "
+)
+
+// needsGlibc reports whether musl's loader lacks a symbol, or a library that is part of glibc.
+func (e Exit) needsGlibc() bool {
+	if strings.HasPrefix(e.LastWords, muslLacksSymbol) {
+		return strings.HasSuffix(e.LastWords, ": symbol not found")
+	}
+	return strings.HasPrefix(e.LastWords, muslLacksLibrary+"ld-linux") ||
+		strings.HasPrefix(e.LastWords, muslLacksLibrary+"libresolv.so")
+}
+
 // missingLibrary reads the complaint of glibc's or musl's loader.
 func missingLibrary(words string) string {
-	for _, prefix := range []string{"error while loading shared libraries: ", "Error loading shared library "} {
+	for _, prefix := range []string{"error while loading shared libraries: ", muslLacksLibrary} {
 		if _, rest, ok := strings.Cut(words, prefix); ok && strings.Contains(rest, "No such file") {
 			library, _, _ := strings.Cut(rest, ":")
 			return library
@@ -138,7 +172,8 @@ func WrongVersion(name, version, offered string) *finding.Finding {
 	}
 	slices.Sort(versions)
 	return &finding.Finding{
-		Cause:  fmt.Sprintf("%s speaks plugin protocol %s, and the host offers only %s", name, version, strings.Join(versions, " and ")),
+		Cause: fmt.Sprintf("%s speaks plugin protocol %s, and the host offers only %s",
+			name, version, strings.Join(versions, " and ")),
 		Remedy: "use releases of the plugin and the host that share a protocol",
 	}
 }

@@ -9,7 +9,8 @@ import (
 
 // Silent explains a plugin that has not printed its handshake.
 func Silent(name string, after time.Duration, a Work, lastWords string) *finding.Finding {
-	found := stuck(fmt.Sprintf("%s has printed no handshake after %.0f s (hosts give up at 60 s)", name, after.Seconds()), after, a, lastWords)
+	cause := fmt.Sprintf("%s has printed no handshake after %.0f s (hosts give up at 60 s)", name, after.Seconds())
+	found := stuck(cause, after, a, lastWords)
 	found.Kind = finding.ErrNoHandshake
 	return found
 }
@@ -36,10 +37,12 @@ func stuck(cause string, after time.Duration, a Work, lastWords string) *finding
 		state, found.Remedy = "is waiting", "check what for, such as input, a lock or the network, and that it is a plugin"
 	}
 	if a.Known {
-		found.Cause += fmt.Sprintf(": it %s, having run for %.1f s and waited %.1f s for a processor", state, a.CPU.Seconds(), a.Runnable.Seconds())
+		found.Cause += fmt.Sprintf(": it %s, having run for %.1f s and waited %.1f s for a processor",
+			state, a.CPU.Seconds(), a.Runnable.Seconds())
 	}
 	if p := a.Pressure; p.Of != "" {
-		found.Cause += fmt.Sprintf(", and the pressure on %s is %.0f%% for CPU and %.0f%% for memory", p.Of, p.CPU, p.Memory)
+		found.Cause += fmt.Sprintf(", and the pressure on %s is %.0f%% for CPU and %.0f%% for memory",
+			p.Of, p.CPU, p.Memory)
 	}
 	if lastWords != "" {
 		found.Cause += "; it last said: " + lastWords

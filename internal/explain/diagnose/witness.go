@@ -44,6 +44,7 @@ type Witness struct {
 // Follow is called when the plugin has started.
 func Follow(p Plugin) *Witness {
 	w := &Witness{Plugin: p, oomKills: OOMKills()}
+	w.stderr.File, w.stdout.File = p.File, p.File
 	w.alarm = time.AfterFunc(p.Expected.Timeout, func() {
 		if !p.Expected.None {
 			w.Tell(Silent(w.name(), p.Expected.Timeout, w.activity(), w.lastWords()))
@@ -57,8 +58,6 @@ func (w *Witness) name() string { return filepath.Base(w.File) }
 func (w *Witness) activity() Work {
 	return Activity(append(proc.Descendants(w.Pid), w.Pid))
 }
-
-const tailSize = 8 << 10
 
 // RecordOutput takes what the plugin prints.
 func (w *Witness) RecordOutput(chunk []byte, isStderr bool) {
@@ -77,7 +76,7 @@ func (w *Witness) RecordOutput(chunk []byte, isStderr bool) {
 func (w *Witness) lastWords() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return cmp.Or(lastSaid(string(w.tail)), mostTelling(&w.stderr, &w.stdout))
+	return cmp.Or(lastSaid(string(w.tail), w.File), mostTelling(&w.stderr, &w.stdout))
 }
 
 // Announced takes the handshake. It returns an error if no host could make use of it.
@@ -88,8 +87,9 @@ func (w *Witness) Announced(line handshake.Line) error {
 	w.mu.Unlock()
 	if line.Core == "" && !w.Expected.ThreeFields {
 		return &finding.Finding{
-			Kind:  finding.ErrNoHandshake,
-			Cause: w.name() + " printed a three-field handshake, so it is too old for any go-plugin host", Remedy: "install a newer release of it",
+			Kind:   finding.ErrNoHandshake,
+			Cause:  w.name() + " printed a three-field handshake, so it is too old for any go-plugin host",
+			Remedy: "install a newer release of it",
 		}
 	}
 	// A wrong version is still passed on, since some hosts act on the error that they make of it.
@@ -99,18 +99,19 @@ func (w *Witness) Announced(line handshake.Line) error {
 	return nil
 }
 
-// answerTimeout is how long a plugin may take over the first reply on its socket. That
-// is part of setting up the connection, so it never waits for a cloud.
-const answerTimeout = 30 * time.Second
-
 // Asked is called before the host's bytes reach the plugin.
 func (w *Witness) Asked() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.asked {
-		cause := fmt.Sprintf("%s printed its handshake, but has not answered its host after %.0f s", w.name(), answerTimeout.Seconds())
-		w.asked, w.alarm = true, time.AfterFunc(answerTimeout, func() { w.Tell(stuck(cause, answerTimeout, w.activity(), w.lastWords())) })
+		w.asked, w.alarm = true, time.AfterFunc(answerTimeout, w.tellUnanswered)
 	}
+}
+
+func (w *Witness) tellUnanswered() {
+	cause := fmt.Sprintf("%s printed its handshake, but has not answered its host after %.0f s",
+		w.name(), answerTimeout.Seconds())
+	w.Tell(stuck(cause, answerTimeout, w.activity(), w.lastWords()))
 }
 
 // Answered takes the start of the first bytes on the plugin's socket, and reports whether they

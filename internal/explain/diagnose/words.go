@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
 )
-
-// maxWords bounds a quotation, in characters, to keep a finding at a few lines.
-const maxWords = 300
 
 // LastWords picks what best explains an exit from all that a plugin prints, in
 // bounded memory. In order of preference, that is:
@@ -20,6 +18,8 @@ const maxWords = 300
 //   - the first and the last error (or else the first line), and the last line;
 //   - the last line of routine log or detail.
 type LastWords struct {
+	File string // the plugin's, which a quotation gives without its directory
+
 	pending []byte // the unfinished line
 
 	crash                 string // the line that opens a crash
@@ -41,12 +41,15 @@ func mostTelling(stderr, stdout *LastWords) string {
 	return cmp.Or(stderr.String(), stdout.String())
 }
 
+var debugMarks = []string{"[trace]", "[debug]", `level":"trace"`, `level":"debug"`, "level=debug"}
+
 // lastSaid returns the line that best explains an exit in mid-run. Earlier errors may
 // have nothing to do with it, so that is the last one above the debug level.
-func lastSaid(tail string) (last string) {
+func lastSaid(tail, file string) (last string) {
 	for _, raw := range slices.Backward(strings.Split(tail, "\n")) {
 		line, _ := readLog(strings.TrimSpace(raw))
-		isDebug := slices.ContainsFunc([]string{"[trace]", "[debug]", `level":"trace"`, `level":"debug"`, "level=debug"}, func(mark string) bool {
+		line = withoutDirectory(line, file)
+		isDebug := slices.ContainsFunc(debugMarks, func(mark string) bool {
 			return strings.Contains(strings.ToLower(raw), mark)
 		})
 		if line != "" && !isDebug && raw[0] != ' ' && raw[0] != '\t' {
@@ -61,19 +64,21 @@ func lastSaid(tail string) (last string) {
 var crashOpeners = []string{
 	"panic: ", "fatal error: ", "runtime: failed to create new OS thread", "runtime/cgo: pthread_create failed",
 	"SIGSEGV: ", "SIGILL: ", "SIGABRT: ", "SIGBUS: ", "SIGFPE: ", "SIGSYS: ", "SIGTRAP: ", // Go
-	"Error loading shared library ", // musl
-	"Exception in thread ",          // Java
+	muslLacksLibrary, muslLacksSymbol,
+	"Exception in thread ", // Java
 }
 
 func opensCrash(line string) bool {
-	inRust := strings.HasPrefix(line, "thread '") && (strings.Contains(line, " panicked") || strings.Contains(line, " has overflowed"))
-	return inRust || slices.ContainsFunc(crashOpeners, func(opener string) bool { return strings.HasPrefix(line, opener) })
+	if strings.HasPrefix(line, "thread '") { // Rust
+		return strings.Contains(line, " panicked") || strings.Contains(line, " has overflowed")
+	}
+	return slices.ContainsFunc(crashOpeners, func(opener string) bool { return strings.HasPrefix(line, opener) })
 }
 
 // Add takes the next chunk of output.
 func (w *LastWords) Add(chunk []byte) {
 	for part := range bytes.Lines(chunk) {
-		w.pending = append(w.pending, part[:min(len(part), 4096-len(w.pending))]...)
+		w.pending = append(w.pending, part[:min(len(part), maxLine-len(w.pending))]...)
 		if part[len(part)-1] == '\n' {
 			w.addLine(string(w.pending))
 			w.pending = w.pending[:0]
@@ -86,6 +91,7 @@ func (w *LastWords) addLine(raw string) {
 	if line == "" {
 		return
 	}
+	line = withoutDirectory(line, w.File)
 	indented := raw[0] == ' ' || raw[0] == '\t'
 	w.listing = w.listing && indented
 	w.telling = w.telling || level == failure || level == plain && !indented || opensCrash(line)
@@ -150,6 +156,27 @@ func (w *LastWords) String() string {
 	return shorten(strings.Join(parts, gap), maxWords)
 }
 
+// withoutDirectory cuts each path of a plugin's file down to the file's name. Loaders and shells
+// start a complaint with that path, which is often so long that a quotation would end before the cause.
+func withoutDirectory(line, file string) string {
+	name := filepath.Base(file)
+	var short strings.Builder
+	for {
+		before, after, found := strings.Cut(line, "/"+name)
+		if !found {
+			return short.String() + line
+		}
+		if after == "" || strings.ContainsAny(after[:1], ` :;,'")`) {
+			// The directory that the plugin was started from may have spaces. Any other starts after the last one.
+			before = strings.TrimSuffix(before, filepath.Dir(file))
+			short.WriteString(before[:strings.LastIndexAny(before, ` '"(=`)+1] + name)
+		} else {
+			short.WriteString(before + "/" + name) // the start of another path
+		}
+		line = after
+	}
+}
+
 func shorten(text string, limit int) string {
 	if runes := []rune(text); len(runes) > limit {
 		return string(runes[:limit]) + "…"
@@ -187,7 +214,8 @@ func readLog(line string) (string, logLevel) {
 	has := func(levels ...string) bool {
 		return slices.ContainsFunc(levels, func(level string) bool {
 			before, _, bracketed := strings.Cut(start, "["+level+"]")
-			return bracketed && isLogPrefix(before) || strings.Contains(start, "level="+level) || strings.HasPrefix(start, level+":")
+			return bracketed && isLogPrefix(before) ||
+				strings.Contains(start, "level="+level) || strings.HasPrefix(start, level+":")
 		})
 	}
 	switch {
@@ -204,6 +232,7 @@ func readLog(line string) (string, logLevel) {
 // isLogPrefix reports whether text is at most a time and a name, as loggers put
 // before the level. It tells their lines from a sentence that mentions a level.
 func isLogPrefix(text string) bool {
-	words := slices.DeleteFunc(strings.Fields(text), func(word string) bool { return strings.ContainsAny(word, "0123456789") })
+	hasDigit := func(word string) bool { return strings.ContainsAny(word, "0123456789") }
+	words := slices.DeleteFunc(strings.Fields(text), hasDigit)
 	return len(words) <= 2 // a month may be spelled out
 }

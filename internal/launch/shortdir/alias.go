@@ -97,6 +97,8 @@ func openOwn(path string) (*os.File, error) {
 	return dir, err
 }
 
+var errNotOwn = errors.New("is not this user's alone")
+
 // openDir opens a directory of this user's, and follows no link to it.
 func openDir(at int, name string) (*os.File, error) {
 	repair(at, name, 0)
@@ -109,7 +111,7 @@ func openDir(at int, name string) (*os.File, error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil || int(st.Uid) != os.Geteuid() || st.Mode&0o022 != 0 {
 		_ = unix.Close(fd)
-		return nil, fmt.Errorf("%s is not this user's alone", filepath.Base(name))
+		return nil, fmt.Errorf("%s %w", filepath.Base(name), errNotOwn)
 	}
 	return os.NewFile(uintptr(fd), name), nil
 }

@@ -1,5 +1,6 @@
 // Package shortdir finds, proves and cleans up directories whose names are
-// short enough to hold a plugin's socket.
+// short enough to hold a plugin's socket. Start with Find, which gives TMPDIR a
+// short name, and Make, which gives one plugin a directory of its own.
 package shortdir
 
 import (
@@ -71,11 +72,12 @@ const (
 
 // Name is a short name under which a socket has just been bound.
 type Name struct {
-	Path    string
-	Choice  Choice
-	Skipped []string // why each earlier choice was passed over
-	held    *os.File // what a ProcAlias points at
-	target  string   // what an Alias points at
+	Path     string
+	Choice   Choice
+	Skipped  []string // why each earlier choice was passed over
+	held     *os.File // what a ProcAlias points at
+	target   string   // what an Alias points at
+	obstacle error    // why the wanted directory can't be used, if the choice is Elsewhere
 }
 
 // Find returns a short name for the requested directory. If that is unusable, it
@@ -101,9 +103,26 @@ func (n *Name) Moved() error {
 		return nil
 	}
 	return &finding.Finding{
-		Cause:  fmt.Sprintf("temp files go to %s instead (%s)", n.Path, n.Skipped[0]),
-		Remedy: "point TMPDIR at a writable directory to keep them there",
+		Cause:  fmt.Sprintf("temp files go to %s instead (TMPDIR: %s)", n.Path, n.obstacle),
+		Remedy: "to keep them there, point TMPDIR at " + remedyFor(n.obstacle),
 	}
+}
+
+// remedyFor describes a directory that lacks the obstacle.
+func remedyFor(obstacle error) string {
+	_, isBadName := errors.AsType[badName](obstacle)
+	call, isCall := errors.AsType[*os.SyscallError](obstacle)
+	switch {
+	case isBadName:
+		return "a directory with a short, plain, absolute name"
+	case errors.Is(obstacle, errNotOwn):
+		return "a directory of your own, on a file system that keeps owners and modes"
+	case errors.Is(obstacle, unix.ENOSPC), errors.Is(obstacle, unix.EDQUOT):
+		return "a file system with free space"
+	case isCall && call.Syscall == "bind" && (errors.Is(call, unix.EPERM) || errors.Is(call, unix.EOPNOTSUPP)):
+		return "a file system that can hold sockets"
+	}
+	return "a writable directory"
 }
 
 // Inherit keeps the name valid after this process calls execve.
@@ -135,6 +154,8 @@ type searcher struct {
 	try     func(dir string) error
 	standIn string // the directory to make in another place; "" if try makes its own
 	skipped []string
+	// obstacle is why the wanted directory can't be used. That is its name only if no other name can be made for it.
+	obstacle error
 }
 
 // search goes through the choices in the order of docs/tmpdir.md.
@@ -149,6 +170,9 @@ func (s *searcher) search() (*Name, error) {
 		name := choice()
 		if name != nil {
 			name.Skipped = s.skipped
+			if name.Choice == Elsewhere {
+				name.obstacle = s.obstacle
+			}
 			return name, nil
 		}
 	}
@@ -180,6 +204,7 @@ func (s *searcher) alias() *Name {
 		err = unix.Access(target+"/", unix.W_OK|unix.X_OK)
 	}
 	if err != nil {
+		s.obstacle = bare(err)
 		return s.skip("an alias of "+s.label(), err)
 	}
 	if !filepath.IsAbs(dir) && s.checkName(target) == nil {
@@ -276,6 +301,9 @@ func (s *searcher) attempt(label string, name *Name) *Name {
 		err = s.try(name.Path)
 	}
 	if err != nil {
+		if name.Choice != Elsewhere {
+			s.obstacle = bare(err)
+		}
 		name.Close()
 		return s.skip(label, err)
 	}
@@ -290,19 +318,24 @@ func (s *searcher) skip(what string, why error) *Name {
 
 func (s *searcher) checkName(dir string) error {
 	if (s.Lasting || s.Isolated) && isProcAlias(dir) {
-		return errors.New("names another process's descriptor")
+		return badName("names another process's descriptor")
 	}
 	return checkName(dir, s.limit)
 }
 
+// badName is a fault in a directory's name, which another name for the same directory may cure.
+type badName string
+
+func (b badName) Error() string { return string(b) }
+
 func checkName(dir string, limit int) error {
 	switch {
 	case len(dir) > limit:
-		return fmt.Errorf("%d bytes long, over the limit of %d", len(dir), limit)
+		return badName(fmt.Sprintf("%d bytes long, over the limit of %d", len(dir), limit))
 	case !filepath.IsAbs(dir):
-		return errors.New("not an absolute path")
+		return badName("not an absolute path")
 	case !handshake.Carries(dir):
-		return errors.New("has a character that a handshake can't carry")
+		return badName("has a character that a handshake can't carry")
 	}
 	return nil
 }

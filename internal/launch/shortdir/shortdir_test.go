@@ -153,6 +153,33 @@ func TestChoicesInOrder(t *testing.T) {
 		root+"/missing: no such file or directory); point TMPDIR or --dir at a writable directory, or use --tmpfs")
 }
 
+func TestAMoveIsPutDownToTheSameObstacleAtAnyLength(t *testing.T) {
+	for want, spoil := range map[string]func(dir string) error{
+		"is not this user's alone); to keep them there, point TMPDIR at a directory of your own": func(dir string) error {
+			return os.Chmod(mkdir(t, dir+"/"+parentName()), 0o777)
+		},
+		"(TMPDIR: no such file or directory); to keep them there, point TMPDIR at a writable directory": os.Remove,
+	} {
+		for _, length := range []int{1, 150} {
+			usePlaces(t, scratch(t))
+			dir := mkdir(t, scratch(t)+"/"+strings.Repeat("a", length))
+			require.NoError(t, spoil(dir))
+			p, err := Make(tmpdir(dir), "p")
+			require.NoError(t, err)
+			assert.ErrorContains(t, p.Base.Moved(), want, length)
+			p.Release()
+		}
+	}
+}
+
+func TestAMoveIsPutDownToTheLengthIfNoAliasCanBeMade(t *testing.T) {
+	usePlaces(t, "/missing")
+	long := mkdir(t, scratch(t)+"/"+strings.Repeat("a", 150))
+	name, err := Find(Request{TmpDir: long, Spare: scratch(t), Isolated: true})
+	require.NoError(t, err)
+	require.Regexp(t, `over the limit of 83\); .* a directory with a short`, name.Moved())
+}
+
 func TestAnExplicitDirHasNoSubstitute(t *testing.T) {
 	_, err := Make(Request{Dir: scratch(t) + "/missing"}, "p")
 	require.ErrorContains(t, err, "(--dir: no such file or directory)")
