@@ -5,12 +5,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
 func TestWithheldAreTheVariablesThatAPluginWillMiss(t *testing.T) {
-	env := []string{"PATH=1", "AWS_KEY=1", "STAGE=1", "https_proxy=1", "PWD=1", "COOKIE=1", settings.MessageVar + "=1"}
+	env := []string{"PATH=1", "AWS_KEY=1", "STAGE=1", "https_proxy=1", "PWD=1", "COOKIE=1", environ.InternalPrefix + "X=1"}
 	assert.Equal(t, []string{"STAGE"}, withheld(policy.Rule{Env: []string{"AWS_*"}, Set: []string{"HTTPS_PROXY=2"}}, env, "COOKIE"))
 }
 

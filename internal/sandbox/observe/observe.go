@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -29,6 +31,8 @@ type Tracer struct {
 	Variables []string
 	// RootEnded is called when the first process has ended.
 	RootEnded func()
+	// Signalled, if set, is called when a thread has stopped to take a signal.
+	Signalled func(tid int)
 
 	root     int
 	pending  map[int]attempt // the calls that have been entered, by thread
@@ -82,10 +86,20 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 		t.returned(tid, t.pending[int(former)], 0)
 		delete(t.pending, int(former))
 		t.findVariables(tid, commandLine(tid))
+		globs := variables.OfProgram(proc.Read(tracee.Dir(tid) + "/comm"))
+		for _, glob := range globs {
+			t.report(tid, denial.Use{Kind: denial.Variable, What: glob})
+		}
+		for _, name := range variables.Matching(globs, t.Variables) {
+			t.findVariables(tid, "$"+name)
+		}
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:
 		resume = unix.PTRACE_LISTEN // job control: it stays stopped until SIGCONT
 	case event == 0:
 		deliver = sig
+		if t.Signalled != nil {
+			t.Signalled(tid)
+		}
 	}
 	if _, isHeld := t.held[tid]; !isHeld {
 		_ = tracee.Do(resume, tid, uintptr(deliver))
@@ -130,4 +144,9 @@ func (t *Tracer) returned(tid int, a attempt, result int) {
 	if !refused && a.paths != nil && a.action == opens && len(t.Variables) > 0 {
 		t.findVariables(tid, script(tid, readPath(tid, a.args[a.paths[0]]), result))
 	}
+}
+
+// Unknown is the use that says that shim has failed to see something.
+func Unknown(what string, err error) denial.Use {
+	return denial.Use{Kind: denial.Unknown, What: what + ": " + err.Error(), Refused: true}
 }

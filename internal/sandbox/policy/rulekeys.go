@@ -4,11 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
@@ -28,9 +25,11 @@ func parseRule(keys table, rule Rule, home string) (_ Rule, key string, err erro
 	case len(rule.Match) == 0:
 		return rule, "match", errors.New(`the rule matches nothing: add a line such as match = "hashicorp/aws"`)
 	case rule.Unconfined && len(rule.Env)+len(rule.Read)+len(rule.Write) > 0:
-		return rule, "confine", errors.New("confine = false keeps every variable and file, so env, read and write would limit nothing")
+		return rule, "confine", errors.New(
+			"confine = false keeps every variable and file, so env, read and write would limit nothing")
 	case rule.Unconfined && rule.HasConnect:
-		return rule, "connect", errors.New("connect can't hold for a plugin with confine = false, which could have another process connect for it")
+		return rule, "connect", errors.New(
+			"connect can't hold for a plugin with confine = false, which could have another process connect for it")
 	case rule.Unconfined:
 		rule.Denials, rule.Ignore = "", nil
 	}
@@ -41,7 +40,8 @@ func (r *Rule) set(key string, v value, home string) (err error) {
 	var unset string
 	path := func(text string) (string, error) {
 		if strings.Contains(text, "*") {
-			return "", fmt.Errorf("%q is not expanded: a path has no wildcards, and a directory includes all that is in it", text)
+			return "", fmt.Errorf(
+				"%q is not expanded: a path has no wildcards, and a directory includes all that is in it", text)
 		}
 		return expandPath(text, home, &unset)
 	}
@@ -80,7 +80,8 @@ func (r *Rule) set(key string, v value, home string) (err error) {
 		r.HasConnect = true
 		r.Connect, err = parseList(v, func(text string) (string, error) { return parseDestination(text, path) })
 	default:
-		return fmt.Errorf("unknown key %q: a rule has match, env, set, read, write, create, connect, offline, from, confine, denials and ignore", key)
+		return fmt.Errorf("unknown key %q: a rule has match, env, set, read, write, create, connect, "+
+			"offline, from, confine, denials and ignore", key)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", key, err)
@@ -131,12 +132,17 @@ func listOf[T string | table](v value) (items []T, ok bool) {
 	return items, isList && len(items) == len(values)
 }
 
+// parseVariableGlob takes $NAME and ${NAME} for NAME.
 func parseVariableGlob(text string) (string, error) {
 	text = strings.TrimSpace(text)
-	if text == "" || text[0] == '!' || strings.ContainsAny(text, "=, ") || !validGlob(text) {
+	glob := strings.TrimPrefix(text, "$")
+	if strings.HasPrefix(text, "${") && strings.HasSuffix(text, "}") {
+		glob = text[len("${") : len(text)-len("}")]
+	}
+	if glob == "" || glob[0] == '!' || strings.ContainsAny(glob, "=, \t\r\n${}|") || !validGlob(glob) {
 		return "", fmt.Errorf("%q is not a variable's name or a glob of names", text)
 	}
-	return text, nil
+	return glob, nil
 }
 
 func parseSet(v value) (entries []string, err error) {
@@ -146,7 +152,7 @@ func parseSet(v value) (entries []string, err error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		switch text, ok := variables[name].(string); {
-		case name == "" || strings.ContainsAny(name, "=\x00"):
+		case name == "" || strings.ContainsAny(name, "=$\x00"):
 			return nil, fmt.Errorf("%q is not a variable's name", name)
 		case name == "TMPDIR" || hosts.IsProtocolVariable(name) || environ.IsInternal(name):
 			return nil, fmt.Errorf("%s is set by shim or by the host, and can't be changed here", name)
@@ -160,7 +166,8 @@ func parseSet(v value) (entries []string, err error) {
 }
 
 func parseDenials(text string) (Denials, error) {
-	if denials := Denials(strings.ToLower(strings.TrimSpace(text))); denials == Stop || denials == List || denials == Off {
+	denials := Denials(strings.ToLower(strings.TrimSpace(text)))
+	if denials == Stop || denials == List || denials == Off {
 		return denials, nil
 	}
 	return "", fmt.Errorf(`%q is not "stop", "list" or "off"`, text)
@@ -182,40 +189,4 @@ func parseDestination(text string, path func(string) (string, error)) (_ string,
 		}
 	}
 	return destination.Parse(text)
-}
-
-// expandPath expands ~ and variables. If one of those has no value, it returns ""
-// and puts the name in unset.
-func expandPath(text, home string, unset *string) (path string, err error) {
-	text = strings.TrimSpace(text)
-	inHome := text == "~" || strings.HasPrefix(text, "~/")
-	switch {
-	case text == "" || strings.Contains(text, "\x00"):
-		return "", fmt.Errorf("%q is not a path", text)
-	case inHome && !filepath.IsAbs(home):
-		return "", fmt.Errorf("%q starts with ~, but HOME is not set to an absolute path", text)
-	case !inHome && text[0] == '~':
-		return "", fmt.Errorf("%q is not expanded: ~ stands only for your own HOME", text)
-	}
-	isComplete, isMalformed := true, strings.Contains(text, "${}") || strings.Count(text, "${") > strings.Count(text, "}")
-	path = os.Expand(text, func(name string) string {
-		isMalformed = isMalformed || strings.ContainsFunc(name, environ.NotInName) || name[0] <= '9'
-		value := os.Getenv(name)
-		if name == "PWD" { // only shells keep it up to date
-			value, _ = syscall.Getwd()
-		}
-		if value == "" {
-			isComplete, *unset = false, name
-		}
-		return value
-	})
-	switch {
-	case isMalformed:
-		return "", fmt.Errorf("%q is not expanded: write a variable as $NAME or ${NAME}", text)
-	case !isComplete:
-		return "", nil
-	case inHome:
-		return filepath.Join(home, path[1:]), nil
-	}
-	return filepath.Clean(path), nil
 }

@@ -34,7 +34,9 @@ func TestARuleAddsToTheKeysAtTheTop(t *testing.T) {
 		"denials = 'Off'\nignore = ['B']": {Denials: Off, Ignore: []string{"A", "B"}},
 		"confine = false":                 {Unconfined: true},
 		"connect = []":                    {Denials: Stop, Ignore: []string{"A"}, HasConnect: true},
-		"write = ['a']\ncreate = ['b/']":  {Denials: Stop, Ignore: []string{"A"}, Write: []string{"a", "b"}, Create: []string{"b"}},
+		"write = ['a']\ncreate = ['b/']": {
+			Denials: Stop, Ignore: []string{"A"}, Write: []string{"a", "b"}, Create: []string{"b"},
+		},
 	} {
 		assert.Equal(t, want, ruleOf(t, "denials = 'stop'\nignore = ['A']", keys), keys)
 	}
@@ -58,21 +60,35 @@ func TestABadValueOfANewKeyIsRefused(t *testing.T) {
 	}
 }
 
+func TestAnEntryOfEnvWithADollarIsTheName(t *testing.T) {
+	t.Setenv("APP_MODE", "blue")
+	rule := ruleOf(t, "", "env = ['$APP_MODE', ' ${STAGE} ', '$AWS_*']")
+	assert.Equal(t, []string{"APP_MODE", "STAGE", "AWS_*"}, rule.Env)
+	for _, entry := range []string{"$", "${}", "${A", "$$A", "A_$B", "${A:-b}x", "A|B", "{A}", "A\tB"} {
+		_, err := parseOne("", "env = ['"+entry+"']")
+		assert.ErrorContains(t, err, "p.toml:5: env: ", entry)
+	}
+	_, err := parseOne("", "set = { '$A' = 'b' }")
+	assert.ErrorContains(t, err, "is not a variable's name")
+}
+
 func TestVariablesInPaths(t *testing.T) {
 	dir := realTempDir(t)
 	t.Chdir(dir)
-	for name, value := range map[string]string{"HOME": "/no/home", "TOP": "/no/top/", "NAME": "x", "EMPTY": "", "ODD": "/no/$TOP*", "PWD": "/stale"} {
+	for name, value := range map[string]string{
+		"HOME": "/no/home", "TOP": "/no/top/", "NAME": "x", "EMPTY": "", "ODD": "/no/$TOP*", "PWD": "/stale",
+	} {
 		t.Setenv(name, value)
 	}
 	for path, want := range map[string][]string{
-		"$TOP/modules": {"/no/top/modules"}, "${TOP}${NAME}y": {"/no/top/xy"}, "~/$NAME": {"/no/home/x"}, "$PWD/a": {dir + "/a"},
-		"$ODD": {"/no/$TOP*"}, "a$/b$": {"a$/b$"}, "$EMPTY/etc": nil, "$TOP/$NEVER_SET": nil,
+		"$TOP/modules": {"/no/top/modules"}, "${TOP}${NAME}y": {"/no/top/xy"}, "~/$NAME": {"/no/home/x"},
+		"$PWD/a": {dir + "/a"}, "$ODD": {"/no/$TOP*"}, "a$/b$": {"a$/b$"}, "$EMPTY/etc": nil, "$TOP/$NEVER_SET": nil,
 	} {
 		assert.Equal(t, want, ruleOf(t, "", "read = ['"+path+"']").Read, path)
 	}
-	assert.Equal(t, Rule{UnsetInFrom: "EMPTY"}, ruleOf(t, "", "from = '$EMPTY/mirror'"))
-	assert.Equal(t, Rule{From: "/no/top"}, ruleOf(t, "", "create = ['$EMPTY']\nfrom = '$TOP'"))
-	assert.Equal(t, Rule{HasConnect: true}, ruleOf(t, "", "connect = ['$EMPTY']"))
+	assert.Equal(t, Rule{Denials: Stop, UnsetInFrom: "EMPTY"}, ruleOf(t, "", "from = '$EMPTY/mirror'"))
+	assert.Equal(t, Rule{Denials: Stop, From: "/no/top"}, ruleOf(t, "", "create = ['$EMPTY']\nfrom = '$TOP'"))
+	assert.Equal(t, Rule{Denials: Stop, HasConnect: true}, ruleOf(t, "", "connect = ['$EMPTY']"))
 }
 
 func TestALinkIsFollowedUnlessAPluginCouldHaveMadeIt(t *testing.T) {
@@ -80,7 +96,9 @@ func TestALinkIsFollowedUnlessAPluginCouldHaveMadeIt(t *testing.T) {
 	t.Setenv("TOP", top)
 	require.NoError(t, os.MkdirAll(top+"/project/out", 0o700))
 	require.NoError(t, os.WriteFile(top+"/project/main.tf", nil, 0o600))
-	for link, target := range map[string]string{"project/out/link": "../../secret", "users": top + "/project/out/link", "alias": "project", "loop": "loop"} {
+	for link, target := range map[string]string{
+		"project/out/link": "../../secret", "users": top + "/project/out/link", "alias": "project", "loop": "loop",
+	} {
 		require.NoError(t, os.Symlink(target, top+"/"+link))
 	}
 	for write, isFollowed := range map[string]bool{

@@ -3,21 +3,49 @@ package supervisor
 import (
 	"slices"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
 )
 
 // This file connects the supervisor to package observe.
 
 // newTracer returns the tracer of the plugin's files and variables.
 func newTracer(w *denial.Plugin, log *denialLog) *observe.Tracer {
-	return &observe.Tracer{Used: log.record, All: w.Auditor != "", Variables: wanted(w), RootEnded: log.pluginEnded}
+	tracer := &observe.Tracer{
+		Used: log.record, All: w.Auditor != "", Variables: wanted(w), RootEnded: log.pluginEnded,
+		Signalled: restartGatedCall,
+	}
+	if tracer.All {
+		w.Withheld = append(w.Withheld, variables.OfPrograms()...) // or the audit would take them for kept
+	}
+	return tracer
 }
 
-// usesAtStart returns what is known of the plugin's needs before it starts. A stop for one of these refuses the launch.
-func usesAtStart(w *denial.Plugin) []denial.Use { return w.AtStart }
+// usesAtStart returns what is known of the plugin's needs before it starts.
+// A stop for one of these refuses the launch.
+func usesAtStart(w *denial.Plugin) []denial.Use {
+	globs, isInTable := variables.Of(hosts.Identify(w.Path))
+	if isInTable || w.File == "" {
+		return w.AtStart
+	}
+	names := wanted(w)
+	own := variables.Matching(globs, names)
+	guessed, err := variables.Guess(w.File, slices.DeleteFunc(names, func(name string) bool {
+		return slices.Contains(own, name)
+	}))
+	uses := slices.Clone(w.AtStart)
+	for _, name := range guessed {
+		uses = append(uses, denial.Use{Kind: denial.Variable, What: name, Refused: true, Note: variables.GuessNote})
+	}
+	if err != nil {
+		uses = append(uses, observe.Unknown("the plugin's file can't be searched for variables", err))
+	}
+	return uses
+}
 
-// wanted returns the variables whose names matter in a script.
+// wanted returns the variables whose names matter in a script or a program.
 func wanted(w *denial.Plugin) []string {
 	names := slices.Clone(w.Withheld)
 	for _, l := range w.Layers {
@@ -25,5 +53,5 @@ func wanted(w *denial.Plugin) []string {
 			names = append(names, l.Withheld...)
 		}
 	}
-	return names
+	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
