@@ -5,20 +5,24 @@ BENCH   ?= .
 FUZZ    ?= 30s
 KERNEL  ?= .
 RUN     ?= .
+PKG     ?= ./...
 
-.PHONY: build demo test test-kernels test-packaging stress bench fuzz lint packages clean
+.PHONY: build demo demo-terraform test test-kernels test-packaging stress bench fuzz lint packages clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$(VERSION)" -o bin/shim ./cmd/shim
 
+# demo and test need only Go and make.
 demo: build
+	CGO_ENABLED=0 go build -buildvcs=false -ldflags "-s -w" -o bin/demo/ ./e2e/fixtures/demo/...
 	scripts/demo
 
-# The race detector needs a C compiler. The end-to-end tests build what they run,
-# so Go's test cache can't tell when they are stale.
+# A longer tour on real Terraform. It needs micromamba, busybox and curl.
+demo-terraform: build
+	scripts/demo-terraform
+
 test:
-	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race,$(warning no C compiler, so no race detector)) -count=1 $$(go list ./... | grep -v /e2e)
-	go test -count=1 -p 1 -parallel 4 -timeout 40m ./e2e/...
+	scripts/test $(PKG)
 
 # Runs e2e/portable on Debian's kernels under qemu, and in a container.
 test-kernels:

@@ -82,7 +82,21 @@ func Skip(t testing.TB, format string, why string) {
 	if os.Getenv("CI") != "" {
 		t.Fatalf("CI must not skip: "+format, why)
 	}
-	t.Skipf(format, why)
+	reason := fmt.Sprintf(format, why)
+	logSkip(t, reason)
+	t.Skip(reason)
+}
+
+// logSkip adds a line to the file from which scripts/test sums up what was skipped.
+func logSkip(t testing.TB, reason string) {
+	log, err := os.OpenFile(os.Getenv("TEST_SKIP_LOG"), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return // the test was not started by scripts/test
+	}
+	firstLine, _, _ := strings.Cut(reason, "\n")
+	dir, _ := os.Getwd() // tests of different packages may share a name
+	_, _ = fmt.Fprintf(log, "%s\t%s %s\n", firstLine, dir, t.Name())
+	_ = log.Close()
 }
 
 // Need returns the path of a program on PATH, or skips.
@@ -172,6 +186,7 @@ func (r Release) Source(t testing.TB) string {
 	}
 	out, err := exec.Command(filepath.Join(Root(), "scripts/released"), string(r)).Output()
 	if err != nil {
+		Need(t, "git")
 		Skip(t, "the "+string(r)+" release is not in git's history: %s", err.Error())
 	}
 	return ".cache/" + filepath.Base(strings.TrimSpace(string(out)))
@@ -196,6 +211,7 @@ func Tool(t testing.TB, spec string) string {
 		return exec.Command("sh", "-c", linkOrCopy, strings.TrimSpace(string(dir)), path).CombinedOutput()
 	})
 	if err != nil {
+		Need(t, "micromamba")
 		Skip(t, "%s", err.Error())
 	}
 	return path
