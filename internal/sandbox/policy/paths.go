@@ -10,38 +10,62 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
-// expandPath expands ~ and variables. If one of those has no value, it returns ""
+// expandPath expands ~, the anchors and variables. If one of those has no value, it returns ""
 // and puts the name in unset.
 func expandPath(text, home string, unset *string) (path string, err error) {
 	text = strings.TrimSpace(text)
-	inHome := text == "~" || strings.HasPrefix(text, "~/")
+	first, _, _ := strings.Cut(text, "/")
 	switch {
 	case text == "" || strings.Contains(text, "\x00"):
 		return "", fmt.Errorf("%q is not a path", text)
-	case inHome && !filepath.IsAbs(home):
+	case first == "~" && !filepath.IsAbs(home):
 		return "", fmt.Errorf("%q starts with ~, but HOME is not set to an absolute path", text)
-	case !inHome && text[0] == '~':
+	case first != "~" && text[0] == '~':
 		return "", fmt.Errorf("%q is not expanded: ~ stands only for your own HOME", text)
+	case first != "~" && first != RepoRoot && first != TerragruntDir:
+		first = ""
 	}
-	isComplete, isMalformed := true, strings.Contains(text, "${}") || strings.Count(text, "${") > strings.Count(text, "}")
-	path = os.Expand(text, func(name string) string {
-		isMalformed = isMalformed || strings.ContainsFunc(name, environ.NotInName) || name[0] <= '9'
+	path, missing, ok := expandVariables(text[len(first):])
+	start := home
+	if first == RepoRoot {
+		start = FindAnchors().Repo
+		if start == "" {
+			missing = RepoRoot[1:]
+		}
+	}
+	switch {
+	case !ok:
+		return "", fmt.Errorf("%q is not expanded: write a variable as $NAME or ${NAME}, and a dollar sign as $$. "+
+			"A path may also start with %s/ or %s/", text, RepoRoot, TerragruntDir)
+	case missing != "":
+		*unset = missing
+		return "", nil
+	case first == TerragruntDir:
+		return inUnit + filepath.Join(".", path), nil
+	case first != "":
+		return filepath.Join(start, path), nil
+	}
+	return filepath.Clean(path), nil
+}
+
+// expandVariables also returns the name of a variable that has no value, and whether text is well formed.
+func expandVariables(text string) (expanded, missing string, ok bool) {
+	bare := strings.ReplaceAll(text, "$$", "_")
+	ok = !strings.Contains(bare, "${}") && !strings.Contains(bare, "${$}") &&
+		strings.Count(bare, "${") <= strings.Count(bare, "}")
+	expanded = os.Expand(text, func(name string) string {
+		if name == "$" {
+			return name
+		}
+		ok = ok && !strings.ContainsFunc(name, environ.NotInName) && name[0] > '9'
 		value := os.Getenv(name)
 		if name == "PWD" { // only shells keep it up to date
 			value, _ = syscall.Getwd()
 		}
 		if value == "" {
-			isComplete, *unset = false, name
+			missing = name
 		}
 		return value
 	})
-	switch {
-	case isMalformed:
-		return "", fmt.Errorf("%q is not expanded: write a variable as $NAME or ${NAME}", text)
-	case !isComplete:
-		return "", nil
-	case inHome:
-		return filepath.Join(home, path[1:]), nil
-	}
-	return filepath.Clean(path), nil
+	return expanded, missing, ok
 }

@@ -1,0 +1,62 @@
+package policy
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func readOf(path string) (Rule, error) {
+	p, err := Parse("p.toml", []byte("version = 1\n[[plugin]]\nmatch = '*'\nread = ['"+path+"']"))
+	if err != nil {
+		return Rule{}, err
+	}
+	return p.Rules[0], nil
+}
+
+func TestTheTopOfTheCheckout(t *testing.T) {
+	top := t.TempDir()
+	t.Setenv("HOME", top+"/home")
+	for _, mark := range []string{
+		".git", "home/.git", "git/.git", "git/live/root.hcl", "git/u/.terragrunt-cache/a/.git", "tree/root.hcl", "tmp/.git",
+	} {
+		require.NoError(t, os.MkdirAll(top+"/"+mark, 0o700))
+	}
+	require.NoError(t, os.Chmod(top+"/tmp", os.ModeSticky|0o777))
+	for dir, want := range map[string][]string{
+		"git": {top + "/git/f"}, "git/live/a/b": {top + "/git/f"}, "git/u/.terragrunt-cache/a/b": {top + "/git/f"},
+		"tree/a": {top + "/tree/f"}, "home/a": nil, "plain": nil, "tmp/a": nil,
+	} {
+		require.NoError(t, os.MkdirAll(top+"/"+dir, 0o700))
+		t.Chdir(top + "/" + dir)
+		rule, err := readOf("${repo.root}/f")
+		require.NoError(t, err)
+		require.Equal(t, want, rule.Read, dir)
+	}
+}
+
+func TestTheDirectoryOfATerragruntUnit(t *testing.T) {
+	const cached = "/u/.terragrunt-cache/a/b"
+	for path, want := range map[string][2]string{
+		"${terragrunt.dir}": {"../../..", "."}, "${terragrunt.dir}/a/": {"../../../a", "a"},
+		"${terragrunt.dir}/../a": {"../../../../a", "../a"}, "./a": {"a", "a"},
+	} {
+		rule, err := readOf(path)
+		require.NoError(t, err)
+		require.Equal(t, want, [2]string{rule.In(cached).Read[0], rule.In("/u").Read[0]}, path)
+	}
+}
+
+func TestAnAnchorCanOnlyStartAPath(t *testing.T) {
+	for _, path := range []string{"a/${repo.root}", "${repo.root}a", "${terragrunt.dir}a", "${repo.top}", "${$}"} {
+		_, err := readOf(path)
+		require.ErrorContains(t, err, "is not expanded", path)
+	}
+}
+
+func TestTwoDollarsAreOne(t *testing.T) {
+	rule, err := readOf("a$$HOME/$${b")
+	require.NoError(t, err)
+	require.Equal(t, []string{"a$HOME/${b"}, rule.Read)
+}
