@@ -1,7 +1,6 @@
 package compat
 
 import (
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -47,13 +46,13 @@ build {
 	return job{argv: []string{packer.path(b.T), "build", "-color=false", "build.pkr.hcl"}, check: checkHello(b)}
 }
 
-// terragruntTree has two units that read a file at its top, and write one in their own directories.
-func terragruntTree(t *testing.T, dir string) *harness.Box {
+// terragruntTree has units that read a file at its top, and write one in their own directories. Each unit is given
+// with the source of its module, which sets how deep in Terragrunt's cache the host runs.
+func terragruntTree(t *testing.T, units map[string]string) *harness.Box {
 	b := harness.NewAs(t, harness.Unprivileged(), shortTmp)
-	b.Dir = b.Mkdir(dir)
 	b.Write("root.hcl", `inputs = { top = get_parent_terragrunt_dir(), unit = get_terragrunt_dir() }`)
 	b.Write("shared/greeting", "hello")
-	b.Write("module/main.tf", requireProviders("local")+`
+	b.Write("modules/m/main.tf", requireProviders("local")+`
 variable "top" {}
 variable "unit" {}
 data "local_file" "greeting" { filename = "${var.top}/shared/greeting" }
@@ -63,25 +62,23 @@ resource "local_file" "copy" {
   content  = data.local_file.greeting.content
 }
 `)
-	for _, unit := range []string{"a", "b"} {
-		b.Write(unit+"/terragrunt.hcl", "include \"root\" { path = find_in_parent_folders(\"root.hcl\") }\nterraform { source = \"../module\" }\n")
+	for unit, source := range units {
+		b.Write(unit+"/terragrunt.hcl", `include "root" { path = find_in_parent_folders("root.hcl") }
+terraform { source = "`+source+`" }`)
 	}
 	useMirror(b, harness.Provider(t, "local"), "")
 	b.Setenv("PATH="+openTofu.dir(t)+":/usr/bin:/bin", "TG_TF_PATH=tofu", "TG_NO_COLOR=true", "TG_NON_INTERACTIVE=true")
 	return b
 }
 
-func TestADraftOfATerragruntTreeWorksInAnotherCheckout(t *testing.T) {
+func TestADraftOfATerragruntTreeWorksForDeeperUnitsInAnotherCheckout(t *testing.T) {
 	t.Parallel()
-	for way, drafted := range map[string]string{
-		"run":  "read = [\"$PWD/shared/greeting\"]\ncreate = [\"$PWD/a/out\", \"$PWD/b/out\", \"cached\"]\n",
-		"link": "read = [\"$PWD/../../../../shared/greeting\"]\ncreate = [\"$PWD/../../../out\", \"cached\"]\n",
-	} {
+	for _, way := range []string{"run", "link"} {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
 			draft := harness.NewAs(t, harness.Unprivileged(), shortTmp).Path("policy.toml")
-			for _, setting := range []string{"SHIM_AUDIT", "SHIM_POLICY"} {
-				b := terragruntTree(t, filepath.Join(setting, "tree"))
+			apply := func(setting string, units map[string]string) {
+				b := terragruntTree(t, units)
 				b.Setenv(setting + "=" + draft)
 				argv := []string{terragrunt.path(t), "run", "--all", "apply"}
 				if way == "link" {
@@ -90,9 +87,18 @@ func TestADraftOfATerragruntTreeWorksInAnotherCheckout(t *testing.T) {
 					argv = b.Shim(nil, argv...)
 				}
 				b.Must(argv...)
-				require.Equal(t, "hellohello", b.Read("a/out/hello.txt")+b.Read("b/out/hello.txt"))
-				require.Contains(t, b.Read(draft), "[[plugin]]\nmatch = \"hashicorp/local\"\n"+drafted+"connect = []\n")
+				for unit := range units {
+					require.Equal(t, "hello", b.Read(unit+"/out/hello.txt"))
+				}
+				require.Contains(t, b.Read(draft), `[[plugin]]
+match = "hashicorp/local"
+read = ["${repo.root}/shared/greeting"]
+create = ["${terragrunt.dir}/out", "cached"]
+connect = []
+`)
 			}
+			apply("SHIM_AUDIT", map[string]string{"a": "../modules/m", "b": "../modules/m"})
+			apply("SHIM_POLICY", map[string]string{"c": "../modules/m", "prod/eu/d": "../../../modules//m"})
 		})
 	}
 }

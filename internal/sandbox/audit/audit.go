@@ -1,24 +1,20 @@
-// Package audit drafts a policy from what the plugins of a run have used.
+// Package audit drafts a policy from what the plugins of a run have used. Start with Write. summarise.go decides on
+// the entries, edit.go adds them to a policy's text, and file.go saves that.
 package audit
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -30,81 +26,145 @@ denials = "stop"
 
 // Check finds, before the host starts, what would keep a draft from being written.
 func Check(file string) error {
-	_, err := open(file)
-	if err := cmp.Or(err, unix.Access(filepath.Dir(file), unix.W_OK)); err != nil {
-		return &finding.Finding{Cause: fmt.Sprintf("the audit can't be added to %s: %v", file, err), Remedy: "correct that file, or name another with --audit"}
+	text, _, err := open(file)
+	if err == nil {
+		err = rehearse(file, len(text)+room)
+	}
+	if err != nil {
+		return &finding.Finding{
+			Cause:  fmt.Sprintf("the audit can't be added to %s: %v", file, err),
+			Remedy: "correct that, or name another file with --audit",
+		}
 	}
 	return nil
 }
 
-// open returns the text to add to.
-func open(file string) (string, error) {
+// open returns the text to add to, and whether the file has that text already.
+func open(file string) (_ string, isSaved bool, err error) {
 	text, err := paths.ReadStart(file, policy.MaxSize+1)
 	if errors.Is(err, os.ErrNotExist) || err == nil && len(bytes.TrimSpace(text)) == 0 {
-		return heading, nil
+		return heading, false, nil
 	} else if err != nil {
-		return "", err
+		return "", false, err
 	}
 	if _, err := policy.Parse(file, text); err != nil {
-		return "", err
+		return "", false, err
 	}
 	if document(text).start(0, "plugin") >= 0 {
-		return "", errors.New("each rule has to start with [[plugin]]")
+		return "", false, errors.New("each rule has to start with [[plugin]]")
 	}
-	return string(text), nil
+	return string(text), true, nil
 }
 
-// Write adds uses to the policy in file, and returns a line that says so. The file is given by an
-// absolute path without links. Each use names its plugin by the path that was executed.
-func Write(file string, uses []denial.Denial) (summary string, err error) {
-	if resolved, _ := policy.Follow(file); resolved != file {
-		return "", fmt.Errorf("%s has become a link", file)
-	}
-	dir, err := os.OpenFile(filepath.Dir(file), unix.O_DIRECTORY, 0) // a plugin may have left a named pipe there
+// Draft is the result of an audit.
+type Draft struct {
+	Text    string   // the whole policy
+	Plugins []string // those that started
+	// News has, for a person, each plugin whose rule has grown or still lacks something, and what that is.
+	News  []string
+	Grown bool // a rule was added, or has grown
+}
+
+// Write adds uses to the policy in file, which is given by an absolute path without links. Each use names its plugin
+// by the path that was executed. With an error it returns a draft too, so that the caller can keep the run's result.
+func Write(file string, uses []denial.Denial) (Draft, error) {
+	unlock, err := lock(file)
 	if err != nil {
-		return "", err
+		return rescue(file, uses), err
 	}
-	defer func() { _ = dir.Close() }()
-	// Other runs may be adding to the file too.
-	locked := await.Background(func() { _ = unix.Flock(int(dir.Fd()), unix.LOCK_EX) })
-	await.Within(time.Minute, locked)
-	if !await.Closed(locked) {
-		return "", fmt.Errorf("another process keeps %s locked", dir.Name())
-	}
-	text, err := open(file)
+	defer unlock()
+	text, isSaved, err := open(file)
 	if err != nil {
-		return "", err
+		return rescue(file, uses), err
 	}
-	plugins := map[string][]denial.Denial{}
+	draft, err := extend(file, text, uses)
+	if err != nil {
+		return rescue(file, uses), err
+	}
+	if isSaved && draft.Text == text {
+		return draft, nil
+	}
+	return draft, save(file, draft.Text)
+}
+
+// rescue drafts a policy from the run alone, for when the file can't be added to.
+func rescue(file string, uses []denial.Denial) Draft {
+	draft, _ := extend(file, heading, uses)
+	return draft
+}
+
+// extend adds each plugin's uses to the text of a policy. It goes on after a plugin whose rule can't be written.
+func extend(file, text string, uses []denial.Denial) (draft Draft, failure error) {
+	byPlugin := map[string][]denial.Denial{}
 	for _, use := range uses {
 		name := hosts.Identify(use.Plugin).Identity()
-		plugins[name] = append(plugins[name], use)
+		byPlugin[name] = append(byPlugin[name], use)
 	}
-	names := slices.Sorted(maps.Keys(plugins))
-	for _, name := range names {
-		text, err = addTo(file, text, plugins[name])
-		if err != nil {
-			return "", err
-		}
+	draft = Draft{Text: text, Plugins: slices.Sorted(maps.Keys(byPlugin))}
+	made := outputs(uses)
+	for _, name := range draft.Plugins {
+		failure = errors.Join(failure, draft.add(file, byPlugin[name], made))
 	}
-	summary = fmt.Sprintf("the audit is in %s, for %s", file, finding.Printable(cmp.Or(strings.Join(names, ", "), "no plugin, as none started")))
-	return summary, replace(file, text)
+	return draft, failure
 }
 
-// replace leaves either the old file or the whole new one.
-func replace(file, text string) error {
-	mode := os.FileMode(0o644)
-	if old, err := os.Stat(file); err == nil {
-		mode = old.Mode()
-	}
-	f, err := os.CreateTemp(filepath.Dir(file), ".shim-audit")
+// add makes the draft allow one plugin's uses. made are the directories in which the run's plugins made files.
+func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
+	parsed, err := policy.Parse(file, []byte(d.Text))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(f.Name()) }()
-	_, err = f.WriteString(text)
-	if err := errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
+	plugin := hosts.Identify(uses[0].Plugin)
+	home, _ := policy.Follow(os.Getenv("HOME"))
+	rule, hasRule := parsed.RuleFor(plugin)
+	if !hasRule {
+		rule = policy.Rule{HasConnect: true}
+	}
+	missing := slices.DeleteFunc(slices.Clone(uses), func(use denial.Denial) bool { return settles(rule, use) })
+	n := summarise(rule, missing, func(dir string) suggest.Place {
+		outputs := slices.Concat(made, denial.NewLayer(parsed, rule, dir).Outputs)
+		return suggest.Place{Dir: dir, Home: home, Anchors: parsed.Anchors, Outputs: outputs}
+	})
+	if !hasRule {
+		n.add(suggest.Read, suggest.Logins(plugin)...)
+	}
+
+	doc := document(d.Text)
+	doc.extendRule(parsed, plugin, n)
+	if _, err := policy.Parse(file, []byte(doc)); err != nil {
 		return err
 	}
-	return os.Rename(f.Name(), file)
+	d.Text, d.Grown = string(doc), d.Grown || !hasRule || len(n.entries) > 0
+
+	switch {
+	case !hasRule:
+		d.News = append(d.News, plugin.Identity()+", a new rule")
+	case len(n.entries)+len(n.gaps) > 0:
+		d.News = append(d.News, plugin.Identity())
+	}
+	for _, key := range keys {
+		if len(n.entries[key]) > 0 {
+			d.News = append(d.News, "  "+suggest.Line(key, n.entries[key]...))
+		}
+	}
+	for _, comment := range n.comments() {
+		d.News = append(d.News, "  # "+comment)
+	}
+	return nil
+}
+
+// settles reports whether a rule allows a use already, or denies it on purpose.
+func settles(rule policy.Rule, d denial.Denial) bool {
+	rule = rule.In(d.Dir)
+	plugin, use := denial.Plugin{Dir: d.Dir}, denial.Use{Kind: d.Kind, What: d.What, Needs: d.What}
+	switch {
+	case d.Kind == "", rule.Unconfined, plugin.Matches(rule.Ignore, use):
+		return true
+	case d.Kind == denial.Variable, d.Kind == denial.Guess:
+		isSet := slices.ContainsFunc(rule.Set, func(set string) bool { return strings.HasPrefix(set, d.What+"=") })
+		return isSet || rule.Keeps(d.What)
+	case d.Kind == denial.Connect && rule.Offline && !strings.HasPrefix(d.What, "/"):
+		return true
+	}
+	return plugin.Allows(denial.Layer{Rule: rule}, use)
 }

@@ -1,82 +1,45 @@
 package audit
 
 import (
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 )
 
-// addTo returns the text of a policy that allows one plugin's uses.
-func addTo(file, text string, uses []denial.Denial) (string, error) {
-	parsed, err := policy.Parse(file, []byte(text))
-	if err != nil {
-		return "", err
-	}
-	doc, plugin := document(text), hosts.Identify(uses[0].Plugin)
-	pattern := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(plugin.Identity())
-	rule, hasRule := parsed.RuleFor(plugin)
-	number := 1 + slices.IndexFunc(parsed.Rules, func(r policy.Rule) bool { return r.Line == rule.Line })
-	if !hasRule {
-		rule, number = policy.Rule{HasConnect: true}, len(parsed.Rules)+1
-		doc.insert(len(doc.lines()), "", "[[plugin]]", "match = "+quote(pattern), "connect = []")
-	}
-	n := summarise(slices.DeleteFunc(slices.Clone(uses), func(use denial.Denial) bool { return settles(rule, use) }))
-	isShared := hasRule && !slices.Equal(rule.Match, []policy.Pattern{policy.Pattern(pattern)})
-	if isShared && len(n.entries)+len(n.comments) > 0 {
-		doc.copyRule(number, "match = "+quote(pattern)) // the rule's other plugins must gain nothing
-	}
-	for _, key := range []string{"connect", "create", "write", "read", "env"} { // each new key goes before the others
-		doc.add(number, key, n.entries[key])
-	}
-	for _, comment := range n.comments {
-		line := "# " + escape(comment)
-		if start := doc.start(number, ""); !slices.Contains(doc.lines()[start:doc.endOfRule(number)], line+doc.eol()) {
-			doc.insert(start+1, line)
-		}
-	}
-	_, err = policy.Parse(file, []byte(doc))
-	return string(doc), err
-}
-
-// settles reports whether a rule allows a use already, or denies it on purpose.
-func settles(rule policy.Rule, d denial.Denial) bool {
-	w, use := denial.Plugin{Dir: d.Dir}, denial.Use{Kind: d.Kind, What: d.What, Needs: d.What}
-	switch {
-	case d.Kind == "", rule.Unconfined, w.Matches(rule.Ignore, use):
-		return true
-	case d.Kind == denial.Variable:
-		return rule.Keeps(d.What) || slices.ContainsFunc(rule.Set, func(set string) bool { return strings.HasPrefix(set, d.What+"=") })
-	}
-	return d.Kind == denial.Connect && rule.Offline && !strings.HasPrefix(d.What, "/") || w.Allows(denial.Layer{Rule: rule}, use)
-}
-
-// escape spells out the characters that a terminal or an editor would not show, as TOML does.
-func escape(text string) string {
-	var escaped strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			escaped.WriteRune(r)
-		} else {
-			fmt.Fprintf(&escaped, `\U%08x`, r)
-		}
-	}
-	return escaped.String()
-}
-
-func quote(text string) string {
-	return `"` + escape(strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text)) + `"`
-}
+// keys are those that an audit adds to, in the order in which a new rule has them.
+var keys = []string{"env", "read", "write", "create", "ignore", "connect"}
 
 // document is a valid policy. It is edited as text, and only ever added to, so that a
 // person's comments and layout stay. Its rules are counted from 1, and its lines from 0.
 type document string
+
+// extendRule adds to the rule that a plugin has in the document, which was parsed, or gives it one.
+func (d *document) extendRule(parsed policy.Policy, plugin hosts.Plugin, n needs) {
+	pattern, comments := suggest.Match(plugin), n.comments()
+	match := "match = " + suggest.Quote(pattern)
+	number := 1 + slices.IndexFunc(parsed.Rules, func(r policy.Rule) bool { return r.Matches(plugin) })
+	if number == 0 {
+		number = len(parsed.Rules) + 1
+		d.insert(len(d.lines()), "", "[[plugin]]", match, "connect = []")
+	} else if len(n.entries)+len(comments) > 0 &&
+		!slices.Equal(parsed.Rules[number-1].Match, []policy.Pattern{policy.Pattern(pattern)}) {
+		d.copyRule(number, match) // the rule's other plugins must gain nothing
+	}
+	for _, key := range slices.Backward(keys) { // each new key goes before the others
+		d.add(number, key, n.entries[key])
+	}
+	for _, comment := range slices.Backward(comments) {
+		line, start := "# "+suggest.Escape(comment), d.start(number, "")
+		if !slices.Contains(d.lines()[start:d.endOfRule(number)], line+d.eol()) {
+			d.insert(start+1, line)
+		}
+	}
+}
 
 func (d document) lines() []string { return slices.Collect(strings.Lines(string(d))) }
 
@@ -131,7 +94,7 @@ func (d *document) add(rule int, key string, entries []string) {
 	}
 	var quoted []string
 	for _, entry := range entries {
-		quoted = append(quoted, quote(entry))
+		quoted = append(quoted, suggest.Quote(entry))
 	}
 	list, at, lines := strings.Join(quoted, ", "), d.start(rule, key), d.lines()
 	if at < 0 {

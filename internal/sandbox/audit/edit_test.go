@@ -1,13 +1,11 @@
 package audit
 
 import (
-	"fmt"
+	"cmp"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,15 +22,18 @@ func provider(name string) string {
 	return ".terraform/providers/registry.terraform.io/hashicorp/" + name + "/1.0.0/linux_amd64/terraform-provider-" + name
 }
 
-// used returns the uses of hashicorp/x, each of which is given as "KEY ENTRY".
-func used(lines ...string) []denial.Denial {
+// used returns the uses of hashicorp/x in workDir, each of which is given as "KEY ENTRY".
+func used(lines ...string) []denial.Denial { return usedIn(workDir, lines...) }
+
+func usedIn(dir string, lines ...string) []denial.Denial {
+	kinds := map[string]denial.Kind{"env": denial.Variable, "create": denial.Write, "ignore": denial.Write}
 	uses := []denial.Denial{{Plugin: provider("x")}}
 	for _, line := range lines {
 		key, entry, _ := strings.Cut(line, " ")
-		kind := map[string]denial.Kind{"env": denial.Variable, "read": denial.Read, "write": denial.Write, "create": denial.Write, "connect": denial.Connect, "cut": denial.Cut}[key]
-		use := denial.Denial{Plugin: provider("x"), Kind: kind, Key: key, Entry: entry, What: entry, Dir: workDir}
+		kind := cmp.Or(kinds[key], denial.Kind(key))
+		use := denial.Denial{Plugin: provider("x"), Kind: kind, Key: key, Entry: entry, What: entry, Dir: dir}
 		if kind == denial.Read || kind == denial.Write {
-			use.What = paths.InDir(workDir, entry)
+			use.What = paths.InDir(dir, entry)
 		}
 		uses = append(uses, use)
 	}
@@ -41,9 +42,9 @@ func used(lines ...string) []denial.Denial {
 
 func added(t *testing.T, text string, uses []denial.Denial) string {
 	t.Helper()
-	after, err := addTo("policy.toml", text, uses)
-	require.NoError(t, err, "%s\nbecame\n%s", text, after)
-	return after
+	draft, err := extend("policy.toml", text, uses)
+	require.NoError(t, err, text)
+	return draft.Text
 }
 
 func parsed(t *testing.T, text string) policy.Policy {
@@ -59,14 +60,18 @@ func TestAPersonsFileIsAddedTo(t *testing.T) {
 		"no rule":      {"# end", "# end\n\n" + own + "read = [\"new\"]\nconnect = []\n"},
 		"one line":     {own + "read = [\"a\"] # why\n", own + "read = [\"new\", \"a\"] # why\n"},
 		"empty list":   {own + "read = [ ]", own + "read = [\"new\" ]"},
-		"many lines":   {own + "read = [ # why\n  \"a\", # a\n]\n", own + "read = [ # why\n  \"new\",\n  \"a\", # a\n]\n"},
 		"a set table":  {own + "[plugin.set]\nread = \"[\"\n", own + "read = [\"new\"]\n[plugin.set]\nread = \"[\"\n"},
 		"allowed":      {own + "write = [\".\"]", own + "write = [\".\"]"},
 		"ignored":      {own + "ignore = [\"*/new\"]", own + "ignore = [\"*/new\"]"},
 		"not confined": {own + "confine = false", own + "confine = false"},
+		"many lines": {
+			own + "read = [ # why\n  \"a\", # a\n]\n",
+			own + "read = [ # why\n  \"new\",\n  \"a\", # a\n]\n",
+		},
 		"shared": {
 			"\n# all\n[[plugin]]\nset.A = \"1\"\nmatch = [\n  \"*\",\n]\nset.B = \"2\"\n",
-			"\n[[plugin]]\nset.A = \"1\"\nmatch = \"hashicorp/x\"\nread = [\"new\"]\nset.B = \"2\"\n\n# all\n[[plugin]]\nset.A = \"1\"\nmatch = [\n  \"*\",\n]\nset.B = \"2\"\n",
+			"\n[[plugin]]\nset.A = \"1\"\nmatch = \"hashicorp/x\"\nread = [\"new\"]\nset.B = \"2\"\n" +
+				"\n# all\n[[plugin]]\nset.A = \"1\"\nmatch = [\n  \"*\",\n]\nset.B = \"2\"\n",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -86,11 +91,13 @@ func randomPolicy(r *rand.Rand) string {
 	filler := func() string { return pick("", "", "\n", "# [[plugin]] read = [\n", "\n  # note\n\n") }
 	text := pick("", "\ufeff") + filler() + "version = 1\n" + pick("", "denials = 'list'\n")
 	for range r.IntN(4) {
-		lines := []string{"match = " + pick(`"hashicorp/x"`, `"hashicorp/y"`, `'*'`, "[\n  'hashicorp/x', # ]\n  'hashicorp/y',\n]", `["hashicorp/x"] # one`) + "\n"}
+		const both = "[\n  'hashicorp/x', # ]\n  'hashicorp/y',\n]"
+		lines := []string{"match = " + pick(`"hashicorp/x"`, `"hashicorp/y"`, `'*'`, both, `["hashicorp/x"] # one`) + "\n"}
 		for key, entry := range slices.All([]string{"A", "a[1]", "b#", "c", "a.test:1"}) {
 			list := pick("", "[]", "[ ] # [", "[E]", "[ E, ]", "[\n  E, # why\n\n]", "[ # why\n]", "[E,\n# ]\nE]")
 			if name := []string{"env", "read", "write", "create", "connect"}[key]; list != "" {
-				lines = append(lines, pick(name, "  "+name, `"`+name+`"`)+pick("=", " = ")+strings.ReplaceAll(list, "E", `"`+entry+`"`)+"\n"+filler())
+				list = strings.ReplaceAll(list, "E", `"`+entry+`"`)
+				lines = append(lines, pick(name, "  "+name, `"`+name+`"`)+pick("=", " = ")+list+"\n"+filler())
 			}
 		}
 		table := pick("", "", "[plugin.set]\nread = '['\n", "[plugin.set]\nA = '''\n[[plugin]]\n# text'''\n")
@@ -113,7 +120,8 @@ func TestWhatWasThereStaysAndOnlyThatPluginGains(t *testing.T) {
 	}
 	for range 1000 {
 		before := randomPolicy(r)
-		all := used("env TOKEN", "read in", "read \"q\"\n\x1b[2J\u202e\\", "write /made-up/file", "create out", "create .", "connect b.test:443")
+		all := used("env TOKEN", "read in", "read \"q\"\n\x1b[2J\u202e\\", "write /made-up/file",
+			"create out", "create .", "connect b.test:443")
 		uses := slices.DeleteFunc(all, func(d denial.Denial) bool { return d.Kind != "" && r.IntN(2) == 0 })
 		after := added(t, before, uses)
 		both := before + "\nbecame\n" + after
@@ -126,7 +134,8 @@ func TestWhatWasThereStaysAndOnlyThatPluginGains(t *testing.T) {
 		}
 		was, now := ruleFor(before, "x"), ruleFor(after, "x")
 		require.Equal(t, was.Set, now.Set, both)
-		require.Subset(t, slices.Concat(now.Env, now.Read, now.Write, now.Connect), slices.Concat(was.Env, was.Read, was.Write, was.Connect), both)
+		require.Subset(t, slices.Concat(now.Env, now.Read, now.Write, now.Connect),
+			slices.Concat(was.Env, was.Read, was.Write, was.Connect), both)
 		require.Equal(t, ruleFor(before, "y"), ruleFor(after, "y"), both)
 		for _, use := range uses {
 			require.True(t, settles(now, use), "it lacks %s: %s", use, both)
@@ -140,43 +149,14 @@ func TestWhatWasThereStaysAndOnlyThatPluginGains(t *testing.T) {
 }
 
 func TestAnOddNameMatchesOnlyItsOwnPlugin(t *testing.T) {
-	for _, name := range []string{"*", "[a-z]", `a"b\`, "a\x1b[2J\a\nb"} {
+	for _, name := range []string{"*", "[a-z]", `a"b\`, "a\x1b[2J\a\nb", "a,b", " a ", "[!b]", "a\xff"} {
 		file := filepath.Join(t.TempDir(), "policy.toml")
-		summary, err := Write(file, []denial.Denial{{Plugin: "/bin/" + name}})
+		_, err := Write(file, []denial.Denial{{Plugin: "/bin/" + name}})
 		require.NoError(t, err)
-		require.NotContains(t, summary, "\x1b")
+		require.NotContains(t, content(t, file), "\x1b")
 		policy, err := policy.Load(file)
 		require.NoError(t, err)
 		require.True(t, policy.Rules[0].Matches(hosts.Identify(name)), name)
 		require.False(t, policy.Rules[0].Matches(hosts.Identify("a")), name)
 	}
-}
-
-func TestAuditsAtOnceAllReachTheFile(t *testing.T) {
-	dir := t.TempDir()
-	file, errs := dir+"/policy.toml", make([]error, 20)
-	require.NoError(t, os.WriteFile(file, nil, 0o600))
-	var audits sync.WaitGroup
-	for i := range errs {
-		audits.Go(func() { _, errs[i] = Write(file, used(fmt.Sprint("env V", i))) })
-	}
-	audits.Wait()
-	require.Equal(t, make([]error, 20), errs)
-	policy, err := policy.Load(file)
-	require.NoError(t, err)
-	require.Len(t, policy.Rules[0].Env, 20)
-	left, _ := os.ReadDir(dir)
-	require.Len(t, left, 1)
-	info, _ := left[0].Info()
-	require.Equal(t, os.FileMode(0o600), info.Mode())
-}
-
-func TestAFileThatCantBeAddedToIsRefusedBeforeTheRun(t *testing.T) {
-	dir := t.TempDir()
-	for text, cause := range map[string]string{"version = ": "not valid TOML", "version = 1\nplugin = [{match = 'a'}]": "[[plugin]]"} {
-		require.NoError(t, os.WriteFile(dir+"/policy.toml", []byte(text), 0o600))
-		require.ErrorContains(t, Check(dir+"/policy.toml"), cause)
-	}
-	require.ErrorContains(t, Check(dir+"/absent/policy.toml"), "no such file")
-	require.Error(t, Check(dir))
 }

@@ -1,125 +1,220 @@
 package audit
 
 import (
-	"cmp"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // needs is what has to be added to one plugin's rule.
 type needs struct {
-	entries  map[string][]string // by key
-	comments []string
+	entries map[string][]string // by key
+	costs   []string            // comments on what the entries give
+	gaps    []string            // comments on what the rule still lacks
 }
 
-// summarise makes a plugin's uses few enough to review.
-func summarise(uses []denial.Denial) needs {
-	n, home := needs{entries: map[string][]string{}}, realHome()
-	reads, writes := newPathSet(home), newPathSet(home)
-	isFile, isDialled := map[string]bool{}, map[string]bool{}
+// summarise makes a plugin's uses few enough to review, and wide enough for the next run. rule is the one that
+// they are added to. placeOf describes a working directory, of which a plugin has several under Terragrunt.
+func summarise(rule policy.Rule, uses []denial.Denial, placeOf func(dir string) suggest.Place) needs {
+	n := needs{entries: map[string][]string{}}
+	var reached []string
+	files, sockets := map[string][]denial.Denial{}, map[string]bool{}
 	for _, use := range uses {
-		isDialled[use.What] = isDialled[use.What] || use.Kind == denial.Connect
-	}
-	for _, use := range uses {
-		path := expressible(use.Entry)
-		_, malformed := destination.Parse(use.Entry)
 		switch {
 		case use.Kind == denial.Cut:
-			n.comment("It used more than one audit can list, so this rule may lack something.")
+			n.gaps = append(n.gaps, "It used more than one audit can list, so this rule may lack something.")
 		case use.Kind == denial.Unknown:
-			n.comment("This rule may lack something, as " + use.What + ".")
-		case use.Kind == denial.Connect && (malformed != nil || path != use.Entry && use.Entry != destination.Anywhere):
-			n.comment("Left out: connect can't list " + use.Entry)
-		case use.Kind == denial.Variable, use.Kind == denial.Connect:
-			n.entries[use.Key] = append(n.entries[use.Key], use.Entry)
-		case isDialled[use.What]: // a socket, which connect allows
-		case paths.Contains(paths.InDir(use.Dir, path), cmp.Or(home, "/")):
-			n.comment("Left out: " + use.Key + " = [" + quote(paths.Abbreviate(paths.InDir(use.Dir, path), home, "~")) + "], which would give it all your files.")
-		case use.Kind == denial.Read:
-			reads.add(use.Dir, path, func(string) bool { return false })
-		case use.Key == "write" && !filepath.IsAbs(path) && !isTop(filepath.Dir(path)):
-			writes.add(use.Dir, filepath.Dir(path), policy.HoldsConfiguration) // another checkout may lack the file
-		default:
-			writes.add(use.Dir, path, policy.HoldsConfiguration)
-			isFile[path] = use.Key == "write"
+			n.gaps = append(n.gaps, "This rule may lack something, as "+use.What+".")
+		case use.Kind == denial.Variable:
+			n.add("env", use.What)
+		case use.Key == "ignore":
+			n.add("ignore", suggest.IndexLock)
+		case use.Kind == denial.Connect && filepath.IsAbs(use.What):
+			sockets[use.What] = true
+			n.addSocket(placeOf(use.Dir).SpellSocket(use.What))
+		case use.Kind == denial.Connect:
+			reached = append(reached, use.What)
+		case use.Kind == denial.Read, use.Kind == denial.Write:
+			files[use.Dir] = append(files[use.Dir], use)
 		}
 	}
-	for _, path := range writes.shorten(false) {
-		key := "create" // another checkout may lack the directory
-		if isFile[path] || isTop(path) {
-			key = "write"
-		}
-		n.entries[key] = append(n.entries[key], path)
-		n.warnIfBroad(writes, path, "change")
-		maps.DeleteFunc(reads.paths, func(read, dir string) bool { return paths.Covers([]string{path}, dir, paths.InDir(dir, read)) })
+	n.addGuesses(uses)
+	n.addDestinations(reached)
+	named := namedPaths(policy.Rule{Env: slices.Concat(rule.Env, n.entries["env"])})
+	for dir, uses := range files {
+		// To connect to a socket is also to write it, which connect allows.
+		n.addPaths(placeOf(dir), named, slices.DeleteFunc(uses, func(use denial.Denial) bool { return sockets[use.What] }))
 	}
-	for _, path := range reads.shorten(true) {
-		n.entries["read"] = append(n.entries["read"], path)
-		n.warnIfBroad(reads, path, "read")
-	}
-	if all := n.entries["connect"]; slices.Contains(all, destination.Anywhere) {
-		n.entries["connect"] = append(slices.DeleteFunc(all, destination.List{destination.Anywhere}.Allows), destination.Anywhere)
-		n.comment(`It looked up a name without the proxy, which only "*" allows.`)
-	}
-	n.spellEntries()
 	return n
 }
 
-func (n *needs) comment(text string) { n.comments = append(n.comments, text) }
-
-func (n *needs) warnIfBroad(set pathSet, path, verb string) {
-	if spelled := quote(spell(path, nil)); set.holdsProject[path] {
-		n.comment("With " + spelled + " it can " + verb + " the configuration, and any state and providers there. A subdirectory is safer.")
-	} else if set.isBroad(path) {
-		n.comment("With " + spelled + " it can " + verb + " the files of other programs.")
+func (n *needs) add(key string, entries ...string) {
+	if len(entries) > 0 {
+		n.entries[key] = sorted(append(n.entries[key], entries...))
 	}
 }
 
-// spellEntries gives the entries their final form, and comments on those that look like secrets.
-func (n *needs) spellEntries() {
-	var secrets []string
-	for key, list := range n.entries {
-		for i, entry := range list {
-			list[i] = spell(entry, n.entries["env"])
-			if looksSecret(key, list[i]) {
-				secrets = append(secrets, list[i])
+func sorted(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
+
+func (n *needs) addCost(entry, cost string) {
+	if cost != "" {
+		n.costs = append(n.costs, "With "+suggest.Quote(entry)+" it can "+cost+".")
+	}
+}
+
+// addGuesses names the variables that the plugin only may read. A person has to decide on each: env could give
+// away another provider's secret, and ignore could change a plan in silence.
+func (n *needs) addGuesses(uses []denial.Denial) {
+	var names []string
+	for _, use := range uses {
+		if use.Kind == denial.Guess && !(policy.Rule{Env: n.entries["env"]}).Keeps(use.What) {
+			names = append(names, use.What)
+		}
+	}
+	if len(names) > 0 {
+		n.gaps = append(n.gaps, "Left out: "+strings.Join(sorted(names), ", ")+
+			", which its program names and so may read. Add each to env if it is needed, or else to ignore.")
+	}
+}
+
+func (n *needs) addSocket(spelled string, isListable bool) {
+	if isListable {
+		n.add("connect", spelled)
+	} else {
+		n.gaps = append(n.gaps, "Left out: connect can't list "+spelled)
+	}
+}
+
+func (n *needs) addDestinations(reached []string) {
+	var dialled, lookedUp []string
+	for _, one := range reached {
+		switch _, err := destination.Parse(one); {
+		case err != nil:
+			n.gaps = append(n.gaps, "Left out: connect can't list "+one)
+		case strings.Contains(one, ":"):
+			dialled = append(dialled, one)
+		default:
+			lookedUp = append(lookedUp, one)
+		}
+	}
+	// A name that is listed with a port may be looked up. Listed without one, it would open every port.
+	entries, names := suggest.Destinations(dialled), destination.List{}
+	for _, entry := range entries {
+		name, _, _ := strings.Cut(entry, ":")
+		names = append(names, name)
+	}
+	entries = append(entries, suggest.Destinations(slices.DeleteFunc(lookedUp, names.Allows))...)
+	if slices.Contains(entries, destination.Anywhere) {
+		entries = append(slices.DeleteFunc(entries, destination.List{destination.Anywhere}.Allows), destination.Anywhere)
+		n.addCost(destination.Anywhere, "reach the whole network. No narrower entry allows what it did")
+	}
+	for _, entry := range entries {
+		n.add("connect", entry)
+		n.addCost(entry, suggest.DestinationCost(entry))
+	}
+}
+
+// addPaths takes the files that a plugin used in one place. A path that one of its variables names is
+// written as that variable.
+func (n *needs) addPaths(place suggest.Place, named map[string]string, uses []denial.Denial) {
+	reads, writes, isRelative := pathSet{}, pathSet{}, map[string]bool{}
+	for _, use := range uses {
+		key, path := use.Key, use.What
+		if named[path] == "" {
+			key, path = place.Cover(key, path)
+		}
+		if key == suggest.Read {
+			reads[path] = key
+		} else {
+			writes[path] = key
+		}
+		for _, dir := range append(above(path), path) {
+			isRelative[dir] = isRelative[dir] || !filepath.IsAbs(use.Entry)
+		}
+	}
+	// What is too dangerous goes first, so that it takes no narrower path with it.
+	refused := pathSet{}
+	for _, set := range []pathSet{reads, writes} {
+		for path, key := range set {
+			if place.Danger(key, path) != "" {
+				refused[path] = key
+				delete(set, path)
 			}
 		}
-		n.entries[key] = slices.Compact(slices.Sorted(slices.Values(list)))
 	}
+	writes.shorten(place, suggest.Create)
+	maps.DeleteFunc(reads, func(path, _ string) bool { return writes[path] != "" || writes.holds(path) })
+	for path, key := range reads {
+		if named[path] != "" { // it may lie elsewhere in the next run
+			n.addPath(place, key, path, "$"+named[path])
+			delete(reads, path)
+		}
+	}
+	reads.shorten(place, suggest.Read)
+
+	for _, set := range []pathSet{reads, writes} {
+		for path, key := range set {
+			spelled := place.Spell(path, isRelative[path])
+			if named[path] != "" {
+				spelled = "$" + named[path]
+			}
+			n.addPath(place, key, path, spelled)
+		}
+	}
+	for path, key := range refused {
+		isInGitAgain := refused.holds(path) && strings.Contains(path, "/.git/")
+		if !writes.holds(path) && !isInGitAgain { // a repository that it clones is its own
+			line := suggest.Line(key, place.Spell(path, isRelative[path]))
+			n.gaps = append(n.gaps, "Left out: "+line+", which "+place.Danger(key, path)+".")
+		}
+	}
+}
+
+func (n *needs) addPath(place suggest.Place, key, path, spelled string) {
+	n.add(key, spelled)
+	cost := place.Cost(key, path)
+	if cost != "" && key != suggest.Read {
+		cost += ". A subdirectory is safer"
+	}
+	n.addCost(spelled, cost)
+}
+
+// comments returns all that a reviewer should know of the entries.
+func (n needs) comments() []string {
+	var secrets []string
+	for key, entries := range n.entries {
+		secrets = append(secrets, slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {
+			return !looksSecret(key, entry)
+		})...)
+	}
+	comments := sorted(n.costs)
 	if len(secrets) > 0 {
-		n.comment("May be secret: " + strings.Join(slices.Compact(slices.Sorted(slices.Values(secrets))), ", "))
+		comments = append(comments, "May be secret: "+strings.Join(sorted(secrets), ", "))
 	}
+	return append(comments, sorted(n.gaps)...)
 }
 
 // looksSecret reports whether an entry seems to give a secret.
 func looksSecret(key, entry string) bool {
-	if key == "env" {
+	words := []string{
+		"token", "secret", "key", "credential", "pass", "id_", ".ssh", ".aws", ".azure", ".kube", "gcloud", ".netrc",
+		".env", ".pem", ".postgresql", ".tfstate", ".tfvars",
+	}
+	switch key {
+	case "env":
 		for _, variable := range environ.Keep(os.Environ(), policy.Rule{Env: []string{entry}}.Keeps) {
 			entry += " " + environ.Key(variable)
 		}
-	}
-	words := []string{"token", "secret", "key", "credential", "passw", "id_", ".ssh", ".aws", ".azure", ".kube", "gcloud", ".netrc", ".env", ".pem", ".tfstate", ".tfvars"}
-	if key == "connect" {
+	case "connect":
 		words = []string{"169.254.", "docker.sock", "agent"} // a metadata service, or a socket that acts for the user
 	}
 	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(strings.ToLower(entry), word) })
-}
-
-// expressible returns the path, or the nearest directory above it that a policy can name.
-func expressible(path string) string {
-	for strings.ContainsAny(path, "*$") || !utf8.ValidString(path) || strings.TrimSpace(path) != path {
-		path = filepath.Dir(path)
-	}
-	return path
 }

@@ -4,21 +4,23 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
-// This file works out the line of a policy that would allow what was denied.
+// This file works out the line of a policy that would allow what was denied. Package suggest chooses and
+// spells its entry, as it does for a draft.
 
-// Line is the line of a policy that would allow it, or "" if there is none.
+// Line is the line of a policy that would allow it, or "" if there is none. Where nothing should allow
+// it, that is a line with ignore.
 func (d Denial) Line() string {
 	if d.Kind == Cut || d.Kind == Unknown {
 		return ""
 	}
-	return fmt.Sprintf("%s = [%q]", d.Key, d.Entry)
+	return suggest.Line(d.Key, d.Entry)
 }
 
 // Remedy says how to allow it.
@@ -26,29 +28,81 @@ func (d Denial) Remedy() string {
 	if d.Kind == Unknown {
 		return `remove that cause, or put denials = "off" in the rule at ` + d.Rule
 	}
-	return strings.TrimPrefix(fmt.Sprintf("%s; to allow it, add %s to the rule at %s", d.Note, d.Line(), d.Rule), "; ")
+	purpose := "to allow it"
+	if d.Key == "ignore" {
+		purpose = "if it can do without"
+	}
+	return joinNotes(d.Note, fmt.Sprintf("%s, add %s to the rule at %s", purpose, d.Line(), d.Rule))
+}
+
+func joinNotes(notes ...string) string {
+	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
 }
 
 func (p *Plugin) describe(l Layer, u Use) *Denial {
-	d := p.entryFor(u)
-	d.Plugin, d.Rule = p.Name, l.Where
-	switch replaced := p.replaced(l, u); {
-	case replaced != "" && u.Key == "create":
-		d.Note, d.Entry = "the directory was missing when the plugin started, or has been replaced", p.spell(replaced, u.Relative)
-	case replaced != "":
-		d.Note, d.Entry = replaced+" was replaced or made after the plugin started, so name its directory", p.spell(path.Dir(replaced), u.Relative)
-	case u.Needs != "" && u.Asked != u.What:
-		d.Note = "it was reached through a link, as " + u.Asked
-	case u.Kind == Connect:
-		p.explainConnect(u, &d)
-	case u.Kind == Variable:
+	d := &Denial{Plugin: p.Name, Kind: u.Kind, What: u.What, Count: 1, Key: u.key(), Entry: u.What, Rule: l.Where}
+	place := suggest.Place{Dir: p.Dir, Home: p.Home, Anchors: l.Anchors, Outputs: l.Outputs}
+	switch u.Kind {
+	case Variable:
 		d.Note = u.Note
+	case Connect:
+		p.explainConnect(u, d)
+		d.suggestDestination(place)
+	case Read, Write:
+		key, covered := place.Cover(d.Key, u.path())
+		switch replaced := p.replaced(l, u); {
+		case replaced != "" && u.Key == suggest.Create:
+			d.Note = "the directory was missing when the plugin started, or has been replaced"
+			key, covered = suggest.Create, replaced
+		case replaced != "":
+			d.Note = replaced + " was replaced or made after the plugin started, so name its directory"
+			key, covered = d.Key, place.Nameable(path.Dir(replaced))
+		case u.Asked != u.What:
+			d.Note = "it was reached through a link, as " + u.Asked
+		}
+		d.suggestPath(place, key, covered, u.Relative)
 	}
-	if d.Key == "create" && u.Needs != u.What && !p.Allows(l, u) { // that directory is there
-		d.Key = "write"
+	return d
+}
+
+func (d *Denial) suggestDestination(place suggest.Place) {
+	if path.IsAbs(d.What) {
+		var isListable bool
+		d.Entry, isListable = place.SpellSocket(d.What)
+		if !isListable {
+			d.Key, d.Entry, d.Note = "ignore", suggest.Glob(d.Entry), "connect can't list that"
+		}
+		return
 	}
-	d.Entry = paths.Abbreviate(d.Entry, p.Home, "~")
-	return &d
+	if d.Key == "ignore" {
+		d.Entry = suggest.Glob(strings.ReplaceAll(d.What, "$", "$$"))
+		return
+	}
+	d.Entry = suggest.Destination(d.What)
+	if cost := suggest.DestinationCost(d.Entry); cost != "" {
+		d.Note = joinNotes(d.Note, fmt.Sprintf("with %s it can %s", suggest.Quote(d.Entry), cost))
+	}
+}
+
+// suggestPath fills in the entry for a path, and says what that costs.
+func (d *Denial) suggestPath(place suggest.Place, key, covered string, isRelative bool) {
+	d.Key, d.Entry = key, place.Spell(covered, isRelative)
+	var warning, advice string
+	if key != suggest.Read && path.Dir(d.What) == covered && place.IsBroad(key, covered) {
+		out := place.Spell(path.Join(covered, "out"), isRelative)
+		advice = fmt.Sprintf("the safe way is to have it write in a subdirectory, as in %s/%s, with %s",
+			out, path.Base(d.What), suggest.Line(suggest.Create, out))
+	}
+	switch danger, cost := place.Danger(key, covered), place.Cost(key, covered); {
+	case d.Kind == Write && suggest.IsIndex(d.What):
+		d.Key, d.Entry, advice = "ignore", suggest.IndexLock, "git works without refreshing its index"
+	case danger != "":
+		warning = d.Line() + " " + danger
+		d.Key, d.Entry = "ignore", suggest.Glob(place.Spell(d.What, isRelative))
+	case cost != "":
+		warning = fmt.Sprintf("with %s it can %s", suggest.Quote(d.Entry), cost)
+	}
+	d.Note = joinNotes(d.Note, advice, warning)
 }
 
 // replaced returns the path by which a layer was meant to allow u, or "". Landlock
@@ -71,25 +125,16 @@ func (p *Plugin) replaced(l Layer, u Use) string {
 	return u.Needs // it is in the base
 }
 
-func (p *Plugin) entryFor(u Use) Denial {
-	d := Denial{Kind: u.Kind, What: u.What, Count: 1, Key: cmp.Or(u.Key, string(u.Kind)), Entry: u.What}
-	switch before, _, isRotated := strings.Cut(u.Needs, "/..20"); {
-	case u.Kind == Variable:
-		d.Key = "env"
-	case isRotated: // Kubernetes keeps each version of a volume in such a directory
-		d.Entry = p.spell(before, u.Relative)
-	case u.Needs != "":
-		d.Entry = p.spell(u.Needs, u.Relative)
+// key returns the key of a rule that would allow u.
+func (u Use) key() string {
+	if u.Kind == Variable {
+		return "env"
 	}
-	return d
+	return cmp.Or(u.Key, string(u.Kind))
 }
 
-// spell makes a path relative where that is how the plugin would find it in another checkout.
-func (p *Plugin) spell(file string, relative bool) string {
-	rel, err := filepath.Rel(p.Dir, file)
-	isProject := p.Dir != "/" && p.Dir != p.Home
-	if err == nil && (relative || isProject && paths.Contains(p.Dir, file)) && !paths.Contains(file, p.Home) {
-		return rel
-	}
-	return file
+// path returns the path that a rule has to cover for u, also in a later run, or "" if u is of no file.
+func (u Use) path() string {
+	volume, _, _ := strings.Cut(u.Needs, "/..20") // Kubernetes keeps each version of a volume in such a directory
+	return volume
 }

@@ -12,7 +12,8 @@ import (
 func watchOf(rules ...policy.Rule) *Plugin {
 	p := &Plugin{Name: "x", Dir: "/home/u/project", Home: "/home/u", OwnDir: "/own"}
 	for i, rule := range rules {
-		p.Layers = append(p.Layers, Layer{Rule: rule, Where: []string{"outer", "inner"}[i], Withheld: []string{"STAGE"}})
+		where := []string{"outer", "inner"}[i]
+		p.Layers = append(p.Layers, Layer{Rule: rule, Where: where, Withheld: []string{"STAGE"}})
 	}
 	return p
 }
@@ -31,23 +32,42 @@ func linked(asked string, u Use) Use {
 }
 
 func TestTheLineThatWouldAllowADenial(t *testing.T) {
-	p := watchOf(policy.Rule{Denials: policy.List, Read: []string{"/given/file", "/given/dir"}, Write: []string{"out"}, Links: []string{"/volume/token"}})
+	p := watchOf(policy.Rule{
+		Denials: policy.List, HasConnect: true,
+		Read: []string{"/given/file", "/given/dir"}, Write: []string{"out"}, Links: []string{"/volume/token"},
+	})
+	dialling := func(what string) Use { return Use{Kind: Connect, What: what, Refused: true} }
 	for _, c := range []struct {
 		Use
 		line, note string
 	}{
 		{reading("/srv/a"), `read = ["/srv/a"]`, "^$"},
-		{reading("/home/u/.aws/config"), `read = ["~/.aws/config"]`, "^$"},
+		{reading("/home/u/.aws/config"), `read = ["~/.aws"]`, "^$"},
+		{reading("/home/u/.ssh/config"), `read = ["~/.ssh/config"]`, "^$"},
+		{reading("/home/u"), `ignore = ["~"]`, `^read = \["~"\] would give it all your files$`},
 		{reading("/home/u/project/a"), `read = ["a"]`, "^$"},
 		{linked("/given/dir/a", reading("/srv/a")), `read = ["/srv/a"]`, "link, as /given/dir/a"},
-		{making("/srv/new", "/srv"), `write = ["/srv"]`, "^$"},
-		{making("/given/dir/new", "/given/dir"), `write = ["/given/dir"]`, "^$"},
+		{making("/srv/new", "/srv"), `write = ["/srv"]`, "can change the files of other programs$"},
+		{
+			making("/home/u/project/a.txt", "/home/u/project"), `write = ["."]`,
+			`^the safe way is .* subdirectory, as in out/a.txt, with create = \["out"\]; with "." it can change the config`,
+		},
+		{making("/home/u/a", "/home/u"), `ignore = ["~/a"]`, `create = \["~/out"\]; write = \["~"\] would give it all`},
+		{making("/home/u/.git/index.lock", "/home/u/.git"), `ignore = ["*/.git/*index.lock"]`, "git works without"},
+		{making("/srv/r/.git/hooks/a", "/srv/r/.git/hooks"), `ignore = ["/srv/r/.git/hooks/a"]`, "plant a hook"},
+		{dialling("b.s3.amazonaws.com:443"), `connect = ["*.amazonaws.com:443"]`, "an attacker's too"},
+		{dialling("db.example.test:5432"), `connect = ["db.example.test:5432"]`, "^$"},
+		{dialling("/home/u/run/$socket"), `connect = ["~/run/$$socket"]`, "^$"},
+		{making("/given/dir/new", "/given/dir"), `create = ["/given/dir"]`, "^$"},
 		{making("/srv/dir", "/srv/dir"), `create = ["/srv/dir"]`, "^$"},
 		{making("/home/u/project/out", "/home/u/project/out"), `create = ["out"]`, "missing"},
 		{making("/home/u/project/out/a", "/home/u/project/out"), `create = ["out"]`, "missing"},
 		{reading("/given/file"), `read = ["/given"]`, "^/given/file was replaced"},
 		{reading("/given/dir/deep/a"), `read = ["/given"]`, "^/given/dir was replaced"},
-		{linked("/volume/token", reading("/volume/..2026_01/token")), `read = ["/volume"]`, "^/volume/token was replaced"},
+		{
+			linked("/volume/token", reading("/volume/..2026_01/token")),
+			`read = ["/volume"]`, "^/volume/token was replaced",
+		},
 		{Use{Kind: Variable, What: "STAGE", Refused: true}, `env = ["STAGE"]`, "^$"},
 	} {
 		d, stop := p.Judge(c.Use)
@@ -59,13 +79,15 @@ func TestTheLineThatWouldAllowADenial(t *testing.T) {
 }
 
 func TestWhatIsNoDenial(t *testing.T) {
-	p := watchOf(policy.Rule{Denials: policy.Stop, Ignore: []string{"/srv/*.log", "cache/*", "/link", "/odd[name", "STA*"}})
+	ignored := []string{"/srv/*.log", "cache/*", "/link", "/odd[name", "STA*"}
+	p := watchOf(policy.Rule{Denials: policy.Stop, Ignore: ignored})
 	for _, u := range []Use{
 		{Kind: Read, What: "/srv/a", Needs: "/srv/a"},
 		{Kind: Variable, What: "KEPT", Refused: true},
 		{Kind: Variable, What: "STAGE", Refused: true},
 		reading("/dev/tty"), reading("/etc/resolv.conf"), making("/srv/__pycache__", "/srv/__pycache__"),
-		reading("/srv/deep/a.log"), reading("/home/u/project/cache/a/b"), linked("/link", reading("/srv/a")), reading("/odd[name"),
+		reading("/srv/deep/a.log"), reading("/home/u/project/cache/a/b"),
+		linked("/link", reading("/srv/a")), reading("/odd[name"),
 	} {
 		d, stop := p.Judge(u)
 		assert.Nil(t, d, u.What)
@@ -74,7 +96,8 @@ func TestWhatIsNoDenial(t *testing.T) {
 }
 
 func TestTheStrictestPolicyThatDeniedDecides(t *testing.T) {
-	list, stop, off := policy.Rule{Denials: policy.List}, policy.Rule{Denials: policy.Stop}, policy.Rule{Denials: policy.Off}
+	list, stop := policy.Rule{Denials: policy.List}, policy.Rule{Denials: policy.Stop}
+	off := policy.Rule{Denials: policy.Off}
 	for _, c := range []struct {
 		outer, inner policy.Rule
 		denied       string

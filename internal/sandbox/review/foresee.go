@@ -22,14 +22,24 @@ const maxFiles, maxWarnings = 10000, 10
 // the rule's directories, and files that its variables name.
 func Foresee(p policy.Policy, rule policy.Rule, dir string) (warnings []error) {
 	dir, _ = paths.RealPath(dir)
-	w := &denial.Plugin{Dir: dir}
+	home, _ := policy.Follow(os.Getenv("HOME"))
+	rule.Denials = policy.List // so that Judge describes what it denies
+	layer := denial.NewLayer(p, rule, dir)
+	plugin := &denial.Plugin{Dir: dir, Home: home, Layers: []denial.Layer{layer}}
 	check := func(path, how string) {
 		target, err := paths.RealPath(path)
-		use := denial.Use{Kind: denial.Read, What: target, Asked: path, Needs: target}
-		if err == nil && !w.Allows(denial.Layer{Rule: rule}, use) && !w.Matches(rule.Ignore, use) && len(warnings) < maxWarnings {
+		use := denial.Use{Kind: denial.Read, What: target, Asked: path, Needs: target, Refused: true}
+		if err != nil || plugin.Allows(layer, use) || len(warnings) >= maxWarnings {
+			return
+		}
+		if denied, _ := plugin.Judge(use); denied != nil {
+			remedy := "if it needs that, add " + denied.Line()
+			if denied.Key == "ignore" {
+				remedy = denied.Remedy()
+			}
 			warnings = append(warnings, &finding.Finding{
-				Cause:  fmt.Sprintf("%s: %s %s, which the rule does not let a plugin read", p.Where(rule.Line), how, target),
-				Remedy: fmt.Sprintf("if it needs that, add read = [%q]", target),
+				Cause:  fmt.Sprintf("%s: %s %s, which the rule does not let a plugin read", layer.Where, how, target),
+				Remedy: remedy,
 			})
 		}
 	}
@@ -42,7 +52,7 @@ func Foresee(p policy.Policy, rule policy.Rule, dir string) (warnings []error) {
 		}
 	}
 	files := 0
-	for _, top := range slices.Concat(rule.Read, rule.Write) {
+	for _, top := range slices.Concat(layer.Read, layer.Write) {
 		_ = filepath.WalkDir(paths.InDir(dir, top), func(path string, entry fs.DirEntry, err error) error {
 			files++
 			switch {

@@ -40,11 +40,12 @@ func (p Place) Cover(key, path string) (newKey, newPath string) {
 	case key == Write && p.InProject(dir) && !p.IsBroad(Write, dir):
 		key, path = Create, dir // another checkout may lack both
 	}
-	if nameable := p.Nameable(path); nameable != path && key == Write {
+	nameable := p.Nameable(path)
+	if nameable != path && key == Write {
 		key = Create
 	}
-	path = p.Nameable(path)
-	if key == Create && (paths.Contains(path, p.Dir) || filepath.Dir(path) == "/") {
+	path = nameable
+	if key == Create && (paths.Contains(path, p.Dir) || p.holdsHome(path) || filepath.Dir(path) == "/") {
 		key = Write // it is always there
 	}
 	return key, path

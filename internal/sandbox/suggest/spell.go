@@ -37,15 +37,17 @@ func (p Place) Spell(path string, isRelative bool) string {
 	return from("", p.Dir, path)
 }
 
-// SpellSocket is Spell for connect, in which a path can't be relative.
-func (p Place) SpellSocket(path string) string {
+// SpellSocket is Spell for connect, in which a path can't be relative. It reports whether connect accepts the result.
+func (p Place) SpellSocket(path string) (spelled string, ok bool) {
 	switch {
 	case paths.Contains(p.Start, path) && !p.IsShared(p.Start):
-		return from("$PWD", p.Start, path)
+		spelled = from("$PWD", p.Start, path)
 	case paths.Contains(p.Repo, path):
-		return from(policy.RepoRoot, p.Repo, path)
+		spelled = from(policy.RepoRoot, p.Repo, path)
+	default:
+		spelled = p.spellAbsolute(path)
 	}
-	return p.spellAbsolute(path)
+	return spelled, canName(spelled) && strings.TrimSpace(path) == path
 }
 
 func (p Place) spellAbsolute(path string) string {
@@ -79,21 +81,30 @@ func literal(path string) string {
 
 // Nameable returns the path, or the nearest directory above it that a policy can name.
 func (p Place) Nameable(path string) string {
-	for !CanName(p.Spell(path, false)) {
+	for !canName(p.Spell(path, false)) {
 		path = filepath.Dir(path)
 	}
 	return path
 }
 
-// CanName reports whether a policy accepts a spelled path.
-func CanName(spelled string) bool {
+// canName reports whether a policy accepts a spelled path.
+func canName(spelled string) bool {
 	return !strings.Contains(spelled, "*") && utf8.ValidString(spelled)
 }
 
 // Glob writes the entry of ignore for one path, variable or destination, given as it is spelled elsewhere.
 func Glob(spelled string) string {
-	// A glob can't hold a stray byte, but ? matches one.
-	return strings.ReplaceAll(string([]rune(escapeGlob(spelled))), "\ufffd", "?")
+	// A policy can't hold a stray byte or a zero, and trims white space, but ? matches each of those.
+	glob := strings.Map(func(r rune) rune {
+		if r == utf8.RuneError || !strconv.IsPrint(r) {
+			return '?'
+		}
+		return r
+	}, escapeGlob(spelled))
+	if rest, endsInSpace := strings.CutSuffix(glob, " "); endsInSpace {
+		return rest + "[ ]"
+	}
+	return glob
 }
 
 func escapeGlob(text string) string {
