@@ -11,9 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/relay"
@@ -32,9 +33,10 @@ type endpoint struct {
 	files      []string // sockets to remove at the end
 }
 
-// newEndpoint relays the socket at path. The result has to be closed, also after an error.
-func (p *Plugin) newEndpoint(path string) (*endpoint, error) {
-	e := &endpoint{address: path, path: path, group: sock.NoGroup, onlyPinned: len(p.d.Confine) > 0 && proc.Works()}
+// newEndpoint relays the socket that a handshake names. The result has to be closed, also after an error.
+func (p *life) newEndpoint(line handshake.Line) (*endpoint, error) {
+	path := line.Address
+	e := &endpoint{address: path, path: path, group: sock.NoGroup, onlyPinned: p.spec.Confined && proc.Works()}
 	var st unix.Stat_t
 	if pin, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
 		e.pin = pin
@@ -42,39 +44,49 @@ func (p *Plugin) newEndpoint(path string) (*endpoint, error) {
 	} else if e.onlyPinned {
 		return e, fmt.Errorf("the socket that %s announced can't be opened: %w", p.name(), err)
 	}
-	if err := p.checkOwnSocket(e); err != nil {
+	if err := p.approve(line, e.realPath()); err != nil {
 		return e, err
 	}
 	// The plugin has looked the group up and given its socket to it.
-	if p.d.TmpRequest.Group && st.Mode&0o020 != 0 {
+	if p.spec.TmpRequest.Group && st.Mode&0o020 != 0 {
 		e.group = int(st.Gid)
 		if p.tmp.private != nil {
 			if err := p.tmp.private.Admit(e.group); err != nil {
-				p.opts.Logger.Warn("the private directory stays closed to the socket's group", "error", err)
+				p.Logger.Warn("the private directory stays closed to the socket's group", "error", err)
 			}
 		}
 	}
 
-	if st.Mode&unix.S_IFMT == unix.S_IFSOCK && shortdir.IsPluginSocket(filepath.Base(path)) && (len(p.d.Confine) == 0 || filepath.Dir(path) == p.tmp.sockets) {
+	isUsual := st.Mode&unix.S_IFMT == unix.S_IFSOCK && shortdir.IsPluginSocket(filepath.Base(path))
+	if isUsual && (!p.spec.Confined || filepath.Dir(path) == p.tmp.sockets) {
 		p.moveToPrivateDir(e)
 		e.files = append(e.files, e.path)
 	}
-	for _, transport := range p.d.Transports {
+	for _, transport := range p.spec.Transports {
 		err := p.startRelay(e, transport)
 		if err == nil {
 			break
 		}
-		p.opts.Logger.Warn("can't use a transport", "transport", transport, "error", err)
+		p.Logger.Warn("can't use a transport", "transport", transport, "error", err)
 	}
 	return e, nil
 }
 
 func (e *endpoint) pinned() string { return "/proc/self/fd/" + strconv.Itoa(e.pin) }
 
+// realPath returns where the plugin's socket is, without links, or "" if it is missing.
+func (e *endpoint) realPath() string {
+	if file, err := os.Readlink(e.pinned()); err == nil && e.pin != 0 {
+		return file
+	}
+	file, _ := paths.RealPath(e.path)
+	return file
+}
+
 // moveToPrivateDir moves a socket from the shared directory to the private one, where a
 // sweep will find it if this process is killed.
-func (p *Plugin) moveToPrivateDir(e *endpoint) {
-	if len(p.d.Transports) == 0 || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
+func (p *life) moveToPrivateDir(e *endpoint) {
+	if len(p.spec.Transports) == 0 || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
 		return
 	}
 	moved := p.tmp.private.Path + "/" + filepath.Base(e.path)
@@ -105,8 +117,8 @@ func newAbstractName() abstractName {
 }
 
 // listen returns a socket for the relay to own.
-func (p *Plugin) listen(e *endpoint, transport string) (address string, listener int, err error) {
-	if transport == settings.Abstract {
+func (p *life) listen(e *endpoint, transport launch.Transport) (address string, listener int, err error) {
+	if transport == launch.Abstract {
 		if p.abstract.err != nil {
 			return "", -1, p.abstract.err
 		}
@@ -130,21 +142,21 @@ func (p *Plugin) listen(e *endpoint, transport string) (address string, listener
 	return address, listener, nil
 }
 
-func (p *Plugin) startRelay(e *endpoint, transport string) error {
+func (p *life) startRelay(e *endpoint, transport launch.Transport) error {
 	address, listener, err := p.listen(e, transport)
 	if err != nil {
 		return err
 	}
 	e.relay, err = relay.Start(relay.Config{
 		Listener:      listener,
-		Dedicated:     p.opts.Dedicated,
+		Dedicated:     p.Dedicated,
 		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:       e.connect,
-		BeforeRequest: func() { p.restoreTmp(); p.witness.Asked() },
+		BeforeRequest: func() { p.restoreTmp(); p.Observer.Asked() },
 		Greeting:      p.checkGreeting,
-		Progress:      func(s relay.Stats) { p.record(notice.Usage{RelayedBytes: s.Spliced + s.Copied}) },
+		Progress:      func(s relay.Stats) { p.Reporter.Record(launch.Usage{RelayedBytes: s.Spliced + s.Copied}) },
 		ServerClosed:  func() { p.awaitExplanation(int(e.server.Load())) },
-		Trouble:       func(err error) { p.opts.Logger.Warn("relay: " + err.Error()) },
+		Trouble:       func(err error) { p.Logger.Warn("relay: " + err.Error()) },
 	})
 	if err == nil {
 		e.address = address
@@ -152,9 +164,9 @@ func (p *Plugin) startRelay(e *endpoint, transport string) error {
 	return err
 }
 
-func (p *Plugin) checkGreeting(start []byte) {
-	if refused := p.witness.Answered(start); refused {
-		p.record(notice.Usage{Failed: true})
+func (p *life) checkGreeting(start []byte) {
+	if refused := p.Observer.Answered(start); refused {
+		p.Reporter.Record(launch.Usage{Failed: true})
 	}
 }
 

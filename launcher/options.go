@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/explain"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 )
 
 // Transport is what a host dials.
@@ -40,9 +40,8 @@ type Options struct {
 	// Policy is the path of a policy file. A process reads each file once, so that
 	// no plugin can loosen it for the next.
 	Policy string
-	// Helper is the path of the shim binary that sets up Offline, Tmpfs and Policy.
-	// If it is empty, the running program must call netns.Init, and a policy with
-	// denials or connect uses the shim on PATH.
+	// Helper is the path of the shim binary, which Offline, Tmpfs and Policy need. If it is empty, that is the
+	// binary of a `shim run` around this program, or else the shim on PATH.
 	Helper string
 	// Wrapper is a path and arguments to put before the plugin.
 	Wrapper []string
@@ -58,50 +57,60 @@ type Options struct {
 	// OnDenial is told of each different denial, as it first happens. If it is nil, Logger is told.
 	OnDenial func(Denial)
 
-	// Decision is how shim's own commands, which have more settings than these, say
-	// what applies to the plugin. Other callers leave it nil.
-	Decision *sandbox.Decision
+	// HostSockets is a directory in which the host listens for its plugin, as go-plugin's broker does. A confined
+	// plugin may connect to the sockets there. If it is empty, that is the plugin's TMPDIR as the host gives it.
+	HostSockets string
 }
 
-func (o Options) decide(cmd *exec.Cmd, inPlace bool) (sandbox.Decision, error) {
-	if o.Decision != nil {
-		return *o.Decision, nil
+func (o Options) check() error {
+	if _, err := launch.ParseTransport(string(o.Transport)); err != nil && o.Transport != "" {
+		return fmt.Errorf("unknown transport %q", o.Transport)
 	}
-	c, err := o.config()
-	ownIsolation := c.Isolating()
-	inheritErr := c.InheritIsolation(os.Environ())
-	if err := cmp.Or(err, cmd.Err, inheritErr, c.Check()); err != nil {
-		return sandbox.Decision{}, err
-	}
-	c.KeepOrphans, c.Run.Watcher = inPlace, ""
-	facts := sandbox.Gather(c, &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Dir: cmd.Dir, Env: cmd.Environ()})
-	facts.Shim, facts.OtherHost = o.Helper, true
-	// This program has no reason to call netns.Init for an enclosing run, and can't be a supervisor.
-	if o.Helper == "" && (!ownIsolation && c.Isolating() || c.Supervises() || c.Audits()) {
-		facts.Shim, err = sandbox.FindShim(c, "")
-	}
-	return sandbox.Resolve(c, facts), err
+	return nil
 }
 
-func (o Options) config() (settings.Config, error) {
-	c := settings.Config{Transport: string(o.Transport), Dir: o.Dir, SharedTmp: settings.No, Tmpfs: o.Tmpfs, Wrapper: o.Wrapper}
-	if o.SharedTmp {
-		c.SharedTmp = settings.Yes
-	}
-	if !slices.Contains([]Transport{"", Abstract, Path, Direct}, o.Transport) {
-		return c, fmt.Errorf("unknown transport %q", o.Transport)
-	}
-	for _, text := range o.Offline {
-		pattern, err := policy.ParsePattern(text)
-		if err != nil {
-			return c, err
-		}
-		c.Offline = append(c.Offline, pattern)
-	}
-	if o.Policy != "" {
-		rules, err := policy.Load(o.Policy)
-		c.Policies = []policy.Policy{rules}
-		return c, err
-	}
-	return c, nil
+// needsShim reports whether the plugin has to start through `shim wrap`.
+func (o Options) needsShim() bool {
+	return len(o.Offline) > 0 || o.Tmpfs || o.Policy != "" || os.Getenv(channel.EnclosingVariable) != ""
 }
+
+func (o Options) plan(cmd *exec.Cmd, keepOrphans bool) launch.Spec {
+	env := cmd.Environ()
+	transport, _ := launch.ParseTransport(string(o.Transport))
+	return launch.Plan(launch.Request{
+		Plugin: hosts.Identify(cmd.Path), File: cmd.Path, Path: cmd.Path, Args: cmd.Args, WorkDir: cmd.Dir,
+		HostEnv: env, Env: launch.PluginEnv(env, len(o.Wrapper) > 0, o.HostSockets),
+		Wrapper: o.Wrapper, Transport: transport, Dir: o.Dir,
+		SharedTmp: o.SharedTmp, PrivateTmp: !o.SharedTmp, KeepOrphans: keepOrphans,
+	})
+}
+
+func (o Options) parts(spec launch.Spec, dir string) Parts {
+	reporter := o.reporter()
+	return Parts{
+		Observer: explain.NewObserver(spec, dir, reporter.Notify), Reporter: reporter,
+		Logger: reporter.logger, Dedicated: o.Dedicated,
+	}
+}
+
+// callbacks is the Reporter of a Go host, which has no run to hold descriptors or take figures.
+type callbacks struct {
+	logger hclog.Logger
+	notify func(error)
+}
+
+func (o Options) reporter() callbacks {
+	return callbacks{cmp.Or(o.Logger, hclog.NewNullLogger()), o.Notify}
+}
+
+func (c callbacks) Notify(err error) {
+	if c.notify != nil {
+		c.notify(public(err))
+	} else {
+		c.logger.Error(err.Error())
+	}
+}
+
+func (c callbacks) Warn(err error)    { c.logger.Warn(err.Error()) }
+func (callbacks) Record(launch.Usage) {}
+func (callbacks) Hold(string, int)    {}

@@ -10,28 +10,28 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 )
 
-func (p *Plugin) takeStderr(chunk []byte) {
+func (p *life) takeStderr(chunk []byte) {
 	if len(chunk) == 0 {
 		return
 	}
-	p.witness.RecordOutput(chunk, true)
+	p.Observer.RecordOutput(chunk, true)
 	p.writeStderr(chunk)
 }
 
-func (p *Plugin) writeStderr(chunk []byte) {
+func (p *life) writeStderr(chunk []byte) {
 	p.errMu.Lock()
 	defer p.errMu.Unlock()
 	_, _ = p.errOut.Write(chunk) // a host that stopped reading is no reason to fail
 }
 
-func (p *Plugin) takeStdout(chunk []byte) {
-	if await.Closed(p.announced) || p.d.Handshake.None {
-		if len(chunk) > 0 && (p.passing || p.d.Handshake.None) {
+func (p *life) takeStdout(chunk []byte) {
+	if await.Closed(p.announced) || p.spec.Handshake.None {
+		if len(chunk) > 0 && (p.passing || p.spec.Handshake.None) {
 			_, _ = p.out.Write(chunk)
 		}
 		return
@@ -46,7 +46,7 @@ func (p *Plugin) takeStdout(chunk []byte) {
 		if (result.Line != nil || len(chunk) == 0) && !bytes.HasSuffix(noise, []byte("\n")) {
 			noise = append(bytes.Clone(noise), '\n') // keep the next log line whole
 		}
-		p.witness.RecordOutput(noise, false)
+		p.Observer.RecordOutput(noise, false)
 		p.writeStderr(noise)
 	}
 	if result.Line == nil {
@@ -70,24 +70,24 @@ func addressExists(line handshake.Line) bool {
 
 // announce passes on the handshake, with the address that the host is to dial, and
 // the output that followed it.
-func (p *Plugin) announce(line handshake.Line, rest []byte) (err error) {
-	if err := p.witness.Announced(line); err != nil {
-		return err
-	}
-	if err := p.checkAddress(line); err != nil {
+func (p *life) announce(line handshake.Line, rest []byte) (err error) {
+	if err := p.Observer.Announced(line); err != nil {
 		return err
 	}
 	p.mu.Lock()
-	if line.IsSocketFile() && p.endpoint == nil {
-		p.endpoint, err = p.newEndpoint(line.Address)
+	if !line.IsSocketFile() {
+		err = p.approve(line, "")
+	} else if p.endpoint == nil {
+		p.endpoint, err = p.newEndpoint(line)
 		line.Address = p.endpoint.address
 	}
 	p.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	p.opts.Logger.Debug("announcing the plugin", "network", line.Network, "address", line.Address)
-	p.record(notice.Usage{Start: time.Since(p.began)}) // first, as a host may kill this process once it has the line
+	p.Logger.Debug("announcing the plugin", "network", line.Network, "address", line.Address)
+	// This comes first, as a host may kill this process once it has the line.
+	p.Reporter.Record(launch.Usage{Start: time.Since(p.began)})
 	p.passing = true
 	if _, err := io.WriteString(p.out, line.String()+"\n"+string(rest)); err != nil {
 		return fmt.Errorf("the handshake of %s could not be passed on: %w", p.name(), err)
@@ -95,9 +95,16 @@ func (p *Plugin) announce(line handshake.Line, rest []byte) (err error) {
 	return nil
 }
 
+func (p *life) approve(line handshake.Line, socket string) error {
+	if p.Sandbox == nil {
+		return nil
+	}
+	return p.Sandbox.Approve(line, socket)
+}
+
 // finalEndpoint returns the endpoint, or an empty one. After that, a late handshake
 // from a child of the plugin starts no relay.
-func (p *Plugin) finalEndpoint() *endpoint {
+func (p *life) finalEndpoint() *endpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.endpoint == nil {
@@ -107,7 +114,7 @@ func (p *Plugin) finalEndpoint() *endpoint {
 }
 
 // fail ends a plugin that can't be used.
-func (p *Plugin) fail(err error) {
+func (p *life) fail(err error) {
 	p.mu.Lock()
 	p.failure = err
 	p.mu.Unlock()

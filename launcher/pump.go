@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
@@ -28,14 +28,6 @@ type pump struct {
 	buffer []byte
 }
 
-const (
-	pumpSize = 64 << 10 // what a pipe holds
-	// batchTime is how long log lines collect before they are passed on, so that
-	// the wrapper does not wake for each. Filling the pipe in that time takes
-	// 16 MB/s, and a pump that finds it half full does not wait.
-	batchTime = 4 * time.Millisecond
-)
-
 // newPump also returns the end that the plugin writes to.
 func newPump(take func([]byte)) (*pump, *os.File, error) {
 	waiter, err := sock.NewWaiter()
@@ -49,9 +41,10 @@ func newPump(take func([]byte)) (*pump, *os.File, error) {
 	}
 	var st unix.Stat_t
 	_ = unix.Fstat(fds[0], &st)
-	p := &pump{fd: fds[0], file: os.NewFile(uintptr(fds[0]), "output"), inode: st.Ino, waiter: waiter, take: take, eof: make(chan struct{}), buffer: make([]byte, pumpSize)}
+	p := &pump{fd: fds[0], file: os.NewFile(uintptr(fds[0]), "output"), inode: st.Ino, waiter: waiter, take: take}
+	p.eof, p.buffer = make(chan struct{}), make([]byte, pumpSize)
 	_ = unix.SetNonblock(p.fd, true) // only now, or Go would poll it and wake for every write
-	_, _ = unix.FcntlInt(uintptr(fds[1]), unix.F_SETSIG, sandbox.PipeMark)
+	_, _ = unix.FcntlInt(uintptr(fds[1]), unix.F_SETSIG, launch.PipeMark)
 	return p, os.NewFile(uintptr(fds[1]), "output"), nil
 }
 

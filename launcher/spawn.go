@@ -11,20 +11,17 @@ import (
 	"github.com/mattn/go-isatty"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
-	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/child"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
-	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // spawn starts the process and connects its output.
-func (p *Plugin) spawn(cmd *exec.Cmd) (err error) {
+func (p *life) spawn(cmd *exec.Cmd) (err error) {
 	var theirs []*os.File // the plugin's ends, closed here once it has them
 	defer func() {
 		for _, f := range theirs {
@@ -36,10 +33,8 @@ func (p *Plugin) spawn(cmd *exec.Cmd) (err error) {
 		}
 	}()
 	stdin, ok := cmd.Stdin.(*os.File)
-	if !ok && cmd.Stdin != nil {
-		return errors.New("a plugin's stdin must be a file")
-	}
-	if !ok || p.d.OwnStdio {
+	// Through the host's stdin, a confined plugin could read what is piped in, or type into the terminal.
+	if !ok || p.spec.Confined {
 		stdin, err = os.Open(os.DevNull)
 		if err != nil {
 			return err
@@ -54,7 +49,7 @@ func (p *Plugin) spawn(cmd *exec.Cmd) (err error) {
 	theirs = append(theirs, stdout)
 	// Pipe stderr, so that errors can quote it. On a terminal the user sees it anyway.
 	stderr, _ := cmd.Stderr.(*os.File)
-	if stderr == nil || !isatty.IsTerminal(stderr.Fd()) || p.d.OwnStdio {
+	if stderr == nil || !isatty.IsTerminal(stderr.Fd()) || p.spec.Confined {
 		p.stderr, stderr, err = newPump(p.takeStderr)
 		if err != nil {
 			return err
@@ -62,22 +57,14 @@ func (p *Plugin) spawn(cmd *exec.Cmd) (err error) {
 		theirs = append(theirs, stderr)
 	}
 
-	attr := &syscall.ProcAttr{Dir: cmd.Dir, Env: environ.With(p.d.Env, p.tmp.env...), Sys: cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})}
+	attr := &syscall.ProcAttr{Dir: cmd.Dir, Env: environ.With(p.spec.Env, p.tmp.env...)}
+	attr.Sys = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	for _, f := range append([]*os.File{stdin, stdout, stderr}, cmd.ExtraFiles...) {
 		attr.Files = append(attr.Files, f.Fd())
 	}
-	p.opts.Logger.Debug("starting the plugin", "path", p.d.Path, "offline", p.d.Offline, "tmpfs", p.d.Tmp == sandbox.Tmpfs, "confined", len(p.d.Confine) > 0)
-	if err := whileBusy(func() error { return p.startProcess(attr) }); err != nil {
-		return err
-	}
-	p.witness = diagnose.Follow(diagnose.Plugin{
-		File: paths.From(cmd.Dir, p.d.File), Through: p.d.Through, Pid: p.process.Pid, Expected: p.d.Handshake, Tell: p.notify,
-	})
-	return nil
+	p.Logger.Debug("starting the plugin", "path", p.spec.Path, "isolated", p.Sandbox != nil)
+	return whileBusy(func() error { return p.startProcess(attr) })
 }
-
-// busyTimeout is how long to wait for an init that is writing the plugin's file.
-const busyTimeout = 2 * time.Second
 
 func whileBusy(start func() error) error {
 	for deadline := time.Now().Add(busyTimeout); ; time.Sleep(50 * time.Millisecond) {
@@ -87,56 +74,78 @@ func whileBusy(start func() error) error {
 	}
 }
 
-func (p *Plugin) startProcess(attr *syscall.ProcAttr) (err error) {
-	if p.d.Isolated() {
-		return p.startIsolated(attr)
+func (p *life) startProcess(attr *syscall.ProcAttr) error {
+	if p.Sandbox == nil {
+		if _, err := p.fork(p.spec.Path, p.spec.Args, attr, -1); err != nil {
+			return executable.NotExecuted(p.spec.Path, attr.Dir, false, err)
+		}
+		return nil
 	}
-	p.process, err = child.Start(p.d.Path, p.d.Args, attr, p.planKeeper())
+	tmpfs, err := p.Sandbox.Start(launch.Command{Path: p.spec.Path, Args: p.spec.Args, Attr: attr, OwnDir: p.ownDir()}, p.fork)
 	if err != nil {
-		return executable.NotExecuted(p.d.Path, attr.Dir, false, err)
+		p.abortProcess()
 	}
-	return nil
+	p.tmp.sockets = cmp.Or(tmpfs, p.tmp.sockets)
+	return err
+}
+
+// fork is a launch.Fork.
+func (p *life) fork(path string, argv []string, attr *syscall.ProcAttr, ruleset int) (pid int, err error) {
+	p.abortProcess()
+	process, err := child.Start(path, argv, attr, p.planKeeper(ruleset))
+	if err != nil {
+		return 0, err
+	}
+	p.process = process
+	return process.Pid, nil
+}
+
+func (p *life) abortProcess() {
+	if p.process != nil {
+		p.process.Abort()
+		p.process = nil
+	}
 }
 
 // planKeeper returns nil if the plugin is to be a child of this process.
-func (p *Plugin) planKeeper() *child.Keeper {
-	if p.d.Host == 0 {
+func (p *life) planKeeper(ruleset int) *child.Keeper {
+	asked := p.spec.Keeper
+	if asked == nil {
 		return nil
 	}
-	duties := keeper.Duties{Host: p.d.Host, Pipes: pipesOf(p.stdout, p.stderr), Watcher: p.watcher}
+	duties := keeper.Duties{Host: asked.Host, Pipes: pipesOf(p.stdout, p.stderr), Watcher: asked.Watcher}
 	if p.abstract.socket != nil {
-		duties.Listener, duties.HoldName = p.abstract.fd, p.d.HoldName
+		duties.Listener, duties.HoldName = p.abstract.fd, asked.HoldName
 	}
 	if p.tmp.private != nil {
 		duties.Dir = p.tmp.private.Lock
 	}
-	return duties.Plan(p.d.Shim)
+	planned := duties.Plan(asked.Shim)
+	planned.Landlock = ruleset
+	return planned
 }
 
 // execInPlace replaces this process with the plugin. It returns only on failure.
-func (p *Plugin) execInPlace() error {
-	if p.d.Refusal != nil {
-		return p.d.Refusal
-	}
-	env := p.d.Env
-	if p.d.TmpRequest.Lasting {
-		name, err := shortdir.Find(p.d.TmpRequest)
+func (p *life) execInPlace() error {
+	env := p.spec.Env
+	if p.spec.TmpRequest.Lasting {
+		name, err := shortdir.Find(p.spec.TmpRequest)
 		if err != nil {
 			return err
 		}
 		defer name.Close()
 		name.Inherit()
 		if moved := name.Moved(); moved != nil {
-			p.warn(moved)
+			p.Reporter.Warn(moved)
 		}
 		env = environ.With(env, "TMPDIR="+name.Value())
-		if err := shortdir.Check(p.d.SocketDir, shortdir.MaxLen); err != nil {
+		if err := shortdir.Check(p.spec.SocketDir, shortdir.MaxLen); err != nil {
 			env = environ.With(env, hosts.SocketDir+"="+name.Path)
 		}
 	}
-	p.opts.Logger.Debug("executing the plugin in place", "path", p.d.Path)
-	p.record(notice.Usage{Start: time.Since(p.began)})
-	err := whileBusy(func() error { return syscall.Exec(p.d.Path, p.d.Args, env) })
-	p.record(notice.Usage{Failed: true})
-	return executable.NotExecuted(p.d.Path, "", false, err)
+	p.Logger.Debug("executing the plugin in place", "path", p.spec.Path)
+	p.Reporter.Record(launch.Usage{Start: time.Since(p.began)})
+	err := whileBusy(func() error { return syscall.Exec(p.spec.Path, p.spec.Args, env) })
+	p.Reporter.Record(launch.Usage{Failed: true})
+	return executable.NotExecuted(p.spec.Path, "", false, err)
 }

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"sync"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // tempDirs is where a plugin keeps its files and its sockets.
@@ -26,20 +26,20 @@ type tempDirs struct {
 	released bool
 }
 
-func (p *Plugin) prepareTempDirs() error {
-	t, req, log := &tempDirs{}, p.d.TmpRequest, p.opts.Logger
+func (p *life) prepareTempDirs() error {
+	t, req, log := &tempDirs{}, p.spec.TmpRequest, p.Logger
 	p.tmp = t
-	if p.d.Tmp == sandbox.Tmpfs {
+	if p.spec.Tmp == launch.Tmpfs {
 		return nil // made inside the namespace
 	}
-	if p.d.SocketDir != "" {
-		if err := shortdir.Check(p.d.SocketDir, shortdir.MaxLen); err != nil {
+	if p.spec.SocketDir != "" {
+		if err := shortdir.Check(p.spec.SocketDir, shortdir.MaxLen); err != nil {
 			log.Info("ignoring "+hosts.SocketDir, "reason", err)
 		} else {
-			t.sockets = p.d.SocketDir
+			t.sockets = p.spec.SocketDir
 		}
 	}
-	if p.d.Tmp == sandbox.KeepIfUsable {
+	if p.spec.Tmp == launch.KeepIfUsable {
 		given := cmp.Or(req.TmpDir, "/tmp")
 		if err := shortdir.Check(given, shortdir.MaxLenWithoutPacker); err == nil {
 			t.shared, req.TmpDir = shortdir.TrimSlash(given), given
@@ -48,16 +48,16 @@ func (p *Plugin) prepareTempDirs() error {
 	}
 
 	// Even beside a shared TMPDIR, sockets go to a private directory, which is swept.
-	sharing := p.d.Tmp == sandbox.Shared || t.shared != ""
+	sharing := p.spec.Tmp == launch.Shared || t.shared != ""
 	if !sharing || t.sockets == "" {
-		t.private, t.unusable = shortdir.Make(req, p.d.Plugin.Identity())
-		if t.unusable != nil && p.d.NeedsPrivate {
+		t.private, t.unusable = shortdir.Make(req, p.spec.Identity)
+		if t.unusable != nil && p.spec.NeedsPrivate {
 			return t.unusable
 		}
 	}
 	if t.private != nil {
 		t.sockets = cmp.Or(t.sockets, t.private.Path)
-		p.watcher.Post(notice.Notice{Hold: t.private.Lock.Path, File: t.private.Lock.FD})
+		p.Reporter.Hold(t.private.Lock.Path, t.private.Lock.FD)
 		log.Debug("made a private directory", "path", t.private.Path, "choice", t.private.Base.Choice, "skipped", t.private.Base.Skipped)
 	}
 	var used *shortdir.Name
@@ -75,7 +75,7 @@ func (p *Plugin) prepareTempDirs() error {
 		}
 	}
 	if used != nil && used.Moved() != nil {
-		p.warn(used.Moved())
+		p.Reporter.Warn(used.Moved())
 	}
 	t.sockets = cmp.Or(t.sockets, t.shared)
 	if t.sockets != "" {
@@ -86,7 +86,7 @@ func (p *Plugin) prepareTempDirs() error {
 
 // restoreTmp gives a plugin its directory back before it works on a request, in
 // case a provisioner or a cleaner has emptied TMPDIR.
-func (p *Plugin) restoreTmp() {
+func (p *life) restoreTmp() {
 	t := p.tmp
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -94,7 +94,7 @@ func (p *Plugin) restoreTmp() {
 		return
 	}
 	if remade := t.private.Restore(); remade {
-		p.watcher.Post(notice.Notice{Hold: t.private.Lock.Path, File: t.private.Lock.FD})
+		p.Reporter.Hold(t.private.Lock.Path, t.private.Lock.FD)
 	}
 }
 
@@ -108,4 +108,16 @@ func (t *tempDirs) release() {
 	if t.name != nil {
 		t.name.Close()
 	}
+}
+
+// ownDir returns the real path of the plugin's private directory, or "".
+func (p *life) ownDir() string {
+	if p.tmp.private != nil {
+		return p.tmp.private.Lock.Path
+	}
+	if base, rest, ok := shortdir.PrivateBase(p.tmp.sockets, p.spec.Identity); ok { // an outer wrapper has made it
+		base, _ = paths.RealPath(base)
+		return base + rest
+	}
+	return ""
 }

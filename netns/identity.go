@@ -7,12 +7,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
 )
 
-// mapIDs gives the helper the caller's own ids. Go's UidMappings would do, but
+// MapIDs gives the helper the caller's own ids. Go's UidMappings would do, but
 // writes to the wrong process under another pid namespace's /proc.
-func mapIDs(procPid string) error {
+func MapIDs(procPid string) error {
 	dir := "/proc/" + procPid + "/"
 	files := [][2]string{
 		{"setgroups", "deny"},
@@ -21,12 +21,12 @@ func mapIDs(procPid string) error {
 	}
 	// Root keeps its power over other users' files only if they are mapped too.
 	const setIDs = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
-	if os.Geteuid() == 0 && confine.Permitted()&setIDs == setIDs {
+	if os.Geteuid() == 0 && capability.Permitted()&setIDs == setIDs {
 		files = [][2]string{{"uid_map", mirror("uid_map")}, {"gid_map", mirror("gid_map")}}
 	}
 	for _, file := range files {
 		if err := os.WriteFile(dir+file[0], []byte(file[1]), 0); err != nil {
-			return err
+			return Explain(err)
 		}
 	}
 	return nil
@@ -46,9 +46,9 @@ func mirror(file string) string {
 
 // capabilityLimit is the bounding set for a new user namespace. That starts with all
 // capabilities, and the program must not have more there than it would have here.
-func capabilityLimit() confine.Capabilities {
+func capabilityLimit() capability.Set {
 	if os.Geteuid() == 0 {
-		return confine.Bounding() & confine.Permitted()
+		return capability.Bounding() & capability.Permitted()
 	}
-	return confine.Bounding()
+	return capability.Bounding()
 }

@@ -10,21 +10,28 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
+	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
-	"github.com/plugin-shim/plugin-shim/netns"
 )
 
 // ForPrograms returns the main function for a command line that a program wrote and no person types, or nil.
 // That function must be called on the first thread, unless the command is wrap.
 func ForPrograms(args []string) func() (status int, err error) {
-	netns.Init()
 	if len(args) == 0 {
 		return nil
 	}
 	switch name, rest := args[0], args[1:]; {
-	case name == "wrap" && len(rest) > 2 && strings.HasPrefix(rest[0], settings.MessageFlag):
+	case name == "wrap" && len(rest) > 2 && rest[0] == settings.MessageFlag && rest[1] == "--":
 		return func() (int, error) { return wrap.Redirected(rest[2:]), nil }
+	case name == "wrap" && len(rest) > 1 && rest[0] == settings.MessageFlag:
+		return func() (int, error) { return wrap.ForGoHost(rest[1:], true), nil }
+	case name == "wrap" && len(rest) > 0 && strings.HasPrefix(rest[0], channel.Flag):
+		return func() (int, error) { return wrap.ForGoHost(rest, false), nil }
+	case name == helper.Command:
+		return func() (int, error) { return 0, helper.Main(rest, func() { intercept.TakeOver() }) }
 	case name == watch.Command:
 		return func() (int, error) { return 0, watch.Main(rest) }
 	case name == keeper.Command:

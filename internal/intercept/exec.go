@@ -8,6 +8,10 @@ import (
 
 // atSyscall is the stop of a stepped task as it enters or leaves a system call.
 func (tr *tracer) atSyscall(t *task) {
+	if t.steps == 0 && t.pending == nil {
+		tr.beforeExit(t)
+		return
+	}
 	t.inSyscall = !t.inSyscall
 	if pending := t.pending; pending != nil {
 		t.pending = nil
@@ -21,7 +25,7 @@ func (tr *tracer) atSyscall(t *task) {
 		tr.pins.unpin(t)
 	}
 	if !t.inSyscall {
-		t.resume(0)
+		tr.resume(t, 0)
 		return
 	}
 	r, err := readRegisters(t.tid)
@@ -32,7 +36,7 @@ func (tr *tracer) atSyscall(t *task) {
 		if t.steps == Unlimited {
 			t.skipLoop(&r)
 		}
-		t.resume(0)
+		tr.resume(t, 0)
 		return
 	}
 	e := Exec{Err: err, Threaded: t.image.threaded, task: t}
@@ -69,10 +73,10 @@ func (tr *tracer) carryOut(t *task, action Action) {
 		_ = unix.Kill(t.pid, unix.SIGKILL)
 	case Step:
 		t.steps = Unlimited
-		t.resume(0)
+		tr.resume(t, 0)
 	default:
 		t.steps = 0
-		t.resume(0)
+		tr.resume(t, 0)
 	}
 }
 
@@ -80,7 +84,8 @@ func (tr *tracer) carryOut(t *task, action Action) {
 func (tr *tracer) executed(leader *task) {
 	// The thread that called execve has taken over the leader's id.
 	t := leader
-	if former, err := unix.PtraceGetEventMsg(leader.tid); err == nil && int(former) != leader.tid && tr.tasks[int(former)] != nil {
+	former, err := unix.PtraceGetEventMsg(leader.tid)
+	if err == nil && int(former) != leader.tid && tr.tasks[int(former)] != nil {
 		t = tr.tasks[int(former)]
 		delete(tr.tasks, t.tid)
 		t.tid = leader.tid
@@ -113,7 +118,7 @@ func (tr *tracer) executed(leader *task) {
 			}
 			tr.detach(fresh)
 		}
-		fresh.resume(0)
+		tr.resume(fresh, 0)
 	}
-	fresh.resume(0)
+	tr.resume(fresh, 0)
 }

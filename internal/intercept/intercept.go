@@ -13,6 +13,8 @@
 //	 │   ├─ Kill ────▶ killed                          └─ a Redirect ─▶ mapping
 //	 │   ├─ Restart ─▶ restarting ─ execve again ─▶ detached            │ mmap has returned
 //	 └───┴─ Keep                          running or detached ◀─ redirected, at its new execve
+//
+// Start with Trace, and then read tracer.go.
 package intercept
 
 // Program is what a traced process runs. Its threads share it, and so do its
@@ -90,8 +92,11 @@ type Config struct {
 	// HoldAll makes the tracer stay until the last traced process has ended. If the
 	// tracer is killed, so are they.
 	HoldAll bool
-	// HandOver returns the answer for a process that calls TakeOver.
-	HandOver func(isRoot bool) []string
+	// HandOver returns the answer for a process that calls TakeOver. One of another build is not let go.
+	HandOver func(isRoot, isLetGo bool) string
+	// RootExiting, if it is set, may change the status as the first process exits. That process then stops at
+	// each system call, which slows it down.
+	RootExiting func(status int) int
 	// RootEnded is called once: as the first process exits and before its parent
 	// hears of that, or when it is let go. status is -1 if it is not known.
 	RootEnded func(status int)

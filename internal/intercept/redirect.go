@@ -70,9 +70,9 @@ func (tr *tracer) redirect(t *task, r registers, e Exec, v Verdict) {
 			t.parent.scratch = scratch
 		}
 		t.pending = func() { tr.enterExec(t, v.Action) }
-		t.resume(0)
+		tr.resume(t, 0)
 	}
-	t.resume(0)
+	tr.resume(t, 0)
 }
 
 // encode lays out both lists and then the new strings for the address at, and

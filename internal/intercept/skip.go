@@ -37,14 +37,15 @@ func (t *task) skipLoop(r *registers) {
 }
 
 // endSkip is called at the SIGSYS that ends the loop.
-func (t *task) endSkip() {
+func (tr *tracer) endSkip(t *task) {
 	_ = t.dispatch(dispatchConfig{})
-	_ = tracee.Exchange(unix.PTRACE_SETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask) // the kernel unblocked the signal to send it
+	// The kernel has unblocked the signal to send it.
+	_ = tracee.Exchange(unix.PTRACE_SETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask)
 	if r, err := readRegisters(t.tid); err == nil {
 		_ = r.again(t.tid, r.number())
 	}
 	t.skipping, t.inSyscall, t.sigactionSite = false, false, 0
-	t.resume(0)
+	tr.resume(t, 0)
 }
 
 func (t *task) dispatch(c dispatchConfig) unix.Errno {

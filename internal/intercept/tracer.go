@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
@@ -15,7 +16,9 @@ import (
 // image is the program of one process, shared by its threads.
 type image struct {
 	Program
-	threaded bool
+	threaded   bool
+	interrupts interrupt.Tally
+	mustFail   bool // its exit status has to show a failure
 }
 
 // task is one traced thread.
@@ -68,7 +71,8 @@ const (
 // peek waits for an event, and leaves it in place: once the root is reaped, its
 // parent may go on.
 func peek(flags uintptr) (info siginfo, errno syscall.Errno) {
-	_, _, errno = unix.Syscall6(unix.SYS_WAITID, unix.P_ALL, 0, uintptr(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOWAIT|unix.WALL|flags, 0, 0)
+	flags |= unix.WEXITED | unix.WNOWAIT | unix.WALL
+	_, _, errno = unix.Syscall6(unix.SYS_WAITID, unix.P_ALL, 0, uintptr(unsafe.Pointer(&info)), flags, 0, 0)
 	return info, errno
 }
 
@@ -154,19 +158,19 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 	case event == unix.PTRACE_EVENT_EXEC:
 		tr.executed(t)
 	case event != 0:
-		t.resume(0)
+		tr.resume(t, 0)
 	case sig == takeOverSignal && t.asksToTakeOver():
 		tr.handOver(t)
 	case sig == unix.SIGSYS && t.skipping && t.signalInfo().code == sysUserDispatch:
-		t.endSkip()
+		tr.endSkip(t)
 	default:
-		t.resume(t.holdStop(sig))
+		tr.resume(t, tr.filterSignal(t, sig))
 	}
 }
 
-func (t *task) resume(sig unix.Signal) {
+func (tr *tracer) resume(t *task, sig unix.Signal) {
 	request := unix.PTRACE_CONT
-	if t.steps != 0 && !t.skipping || t.pending != nil {
+	if t.steps != 0 && !t.skipping || t.pending != nil || t.steps == 0 && tr.watchesExit(t) {
 		request = unix.PTRACE_SYSCALL
 	}
 	_ = tracee.Do(request, t.tid, uintptr(sig))
@@ -182,15 +186,16 @@ func (tr *tracer) born(parent *task, event int) {
 	if event == unix.PTRACE_EVENT_CLONE && !errors.Is(unix.Tgkill(parent.pid, child.tid, 0), unix.ESRCH) {
 		parent.image.threaded = true
 	} else {
-		own := *parent.image
+		own := image{Program: parent.image.Program, threaded: parent.image.threaded}
 		child.pid, child.image, child.parent, child.shared = child.tid, &own, parent, event == unix.PTRACE_EVENT_VFORK
 		child.steps = own.Steps(own.threaded)
 	}
-	parent.resume(0)
+	tr.resume(parent, 0)
 	if known := tr.tasks[child.tid]; known == nil {
 		tr.admit(child)
 	} else if known.adopted {
-		known.pid, known.image, known.parent, known.shared, known.adopted = child.pid, child.image, child.parent, child.shared, false
+		known.pid, known.image, known.parent = child.pid, child.image, child.parent
+		known.shared, known.adopted = child.shared, false
 		if known.pending == nil && child.steps == 0 {
 			known.steps = 0
 		}
@@ -212,7 +217,8 @@ func (tr *tracer) admit(t *task) {
 // was killed. If the event does arrive, born corrects the guess.
 func (tr *tracer) adoptEarly() {
 	for tid := range tr.early {
-		tr.admit(&task{tid: tid, pid: tid, image: &image{Program: tr.Root, threaded: true}, adopted: true, steps: tr.Root.Steps(true)})
+		guess := &image{Program: tr.Root, threaded: true}
+		tr.admit(&task{tid: tid, pid: tid, image: guess, adopted: true, steps: tr.Root.Steps(true)})
 	}
 }
 

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -20,22 +20,26 @@ import (
 // an argument must not earn a plugin another's rights.
 func (d *Decision) applyPolicies(policies []policy.Policy, l Launch) (layers []denial.Layer, err error) {
 	unfiltered, cookie := d.Env, otherCookie(l)
-	for _, policy := range slices.Backward(policies) {
-		rule, ok := policy.RuleFor(d.Plugin)
+	for _, p := range slices.Backward(policies) {
+		rule, ok := p.RuleFor(d.Plugin)
 		if !ok {
-			return nil, d.refuse("no rule in "+policy.File+" matches it", fmt.Sprintf("to admit it, add the two lines [[plugin]] and match = %q", d.Plugin.Identity()))
+			remedy := "to admit it, add the two lines [[plugin]] and match = " + suggest.Quote(suggest.Match(d.Plugin))
+			return nil, d.refuse("no rule in "+p.File+" matches it", remedy)
 		}
+		layer := denial.NewLayer(p, rule, l.Dir)
+		rule = layer.Rule
 		if rule.From+rule.UnsetInFrom != "" {
-			if err := d.checkFrom(rule, "the rule at "+policy.Where(rule.Line), l); err != nil {
+			if err := d.checkFrom(rule, "the rule at "+p.Where(rule.Line), l); err != nil {
 				return nil, err
 			}
 			d.Path = l.RealPath // a link could be changed after this check
 		}
 		if !rule.Unconfined {
 			d.Env = environ.Keep(d.Env, func(key string) bool { return keeps(rule, key, cookie) })
-			d.Confine = append(d.Confine, confine.Access{Read: rule.Read, Write: rule.Write})
+			readable := slices.Concat(rule.Read, policy.PackageOf(l.RealPath))
+			d.Confine = append(d.Confine, confine.Access{Read: readable, Write: rule.Write})
 			d.Create = append(d.Create, rule.Create...)
-			layers = slices.Insert(layers, 0, denial.Layer{Rule: rule, Where: policy.Where(rule.Line)})
+			layers = slices.Insert(layers, 0, layer)
 			if rule.SeesDenials() {
 				layers[0].Withheld = withheld(rule, unfiltered, cookie)
 			}
@@ -48,7 +52,8 @@ func (d *Decision) applyPolicies(policies []policy.Policy, l Launch) (layers []d
 }
 
 func (d *Decision) refuse(why, remedy string) error {
-	return &finding.Finding{Kind: finding.ErrNotAllowed, Cause: d.Plugin.Name() + " was not started, as " + why, Remedy: remedy}
+	cause := d.Plugin.Name() + " was not started, as " + why
+	return &finding.Finding{Kind: finding.ErrNotAllowed, Cause: cause, Remedy: remedy}
 }
 
 // checkFrom refuses a file from another directory, and a link to another plugin in the same one.
@@ -56,9 +61,11 @@ func (d *Decision) checkFrom(rule policy.Rule, where string, l Launch) error {
 	from, actual := paths.InDir(l.Dir, rule.From), d.Plugin.As(hosts.Identify(l.RealPath))
 	switch {
 	case rule.UnsetInFrom != "":
-		return d.refuse(where+" wants it from a directory in $"+rule.UnsetInFrom+", which is not set", "set that variable")
+		return d.refuse(where+" wants it from a directory in $"+rule.UnsetInFrom+", which is not set",
+			"set that variable")
 	case !paths.Contains(from, l.RealPath):
-		return d.refuse(where+" wants it from "+from+" and its file is "+cmp.Or(l.RealPath, "missing"), "install it there, or change the rule's from")
+		return d.refuse(where+" wants it from "+from+" and its file is "+cmp.Or(l.RealPath, "missing"),
+			"install it there, or change the rule's from")
 	case !rule.Matches(actual), d.Plugin.Source() != "" && actual.Source() != d.Plugin.Source():
 		return d.refuse(where+" has a from, and its file is a link to another plugin, "+l.RealPath, "install it again")
 	}
@@ -70,8 +77,7 @@ func (d *Decision) checkFrom(rule policy.Rule, where string, l Launch) error {
 func otherCookie(l Launch) string {
 	key := hosts.OtherCookie(l.Env)
 	switch {
-	case l.Nested && l.Number != 0: // a Go host has applied the run's policy already, cookie and all
-	case l.Nested, l.HostEnv == nil: // without the host's own environment, only a name like Vault's or Nomad's tells
+	case l.HostEnv == nil: // without the host's own environment, only a name like Vault's or Nomad's tells
 		if !strings.Contains(key, "PLUGIN") {
 			return ""
 		}

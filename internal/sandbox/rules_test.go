@@ -7,14 +7,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
 func under(rule policy.Rule, l Launch) Decision {
 	rule.Match = matching("hashicorp/aws")
-	return Resolve(settings.Config{Policies: []policy.Policy{policyOf(rule)}}, l)
+	return Decide(Settings{Policies: []policy.Policy{policyOf(rule)}}, l)
 }
 
 func TestFromWantsTheProviderThatTheRuleNames(t *testing.T) {
@@ -33,7 +32,7 @@ func TestFromWantsTheProviderThatTheRuleNames(t *testing.T) {
 			assert.Equal(t, file, d.Path, "the checked file is the one to execute")
 		}
 	}
-	require.ErrorContains(t, under(policy.Rule{UnsetInFrom: "MIRROR"}, launch()).Refusal, "$MIRROR, which is not set")
+	require.ErrorContains(t, under(policy.Rule{UnsetInFrom: "MIRROR"}, launchOf()).Refusal, "$MIRROR, which is not set")
 }
 
 func TestACookieIsWhatTheHostAdded(t *testing.T) {
@@ -45,21 +44,13 @@ func TestACookieIsWhatTheHostAdded(t *testing.T) {
 		{"ZZ_TOKEN", []string{"ZZ_TOKEN=1"}, false}, {"MY_PLUGIN_TOKEN", []string{"MY_PLUGIN_TOKEN=1"}, false}, {"COOKIE", []string{"A=1"}, true},
 		{"ZZ_TOKEN", nil, false}, {"OTHER_PLUGIN_COOKIE", nil, true},
 	} {
-		l := launch(c.key+"=1", hosts.MinPort+"=1", hosts.MaxPort+"=2")
+		l := launchOf(c.key+"=1", hosts.MinPort+"=1", hosts.MaxPort+"=2")
 		l.HostEnv = c.hostEnv
 		assert.Equal(t, c.isKept, strings.Contains(strings.Join(under(policy.Rule{}, l).Env, " "), c.key), c)
 	}
 }
 
-func TestANestedWrappersParentIsNotTheHost(t *testing.T) {
-	for number, isKept := range map[int]bool{0: false, 1: true} {
-		l := launch("COOKIE=1", hosts.MinPort+"=1", hosts.MaxPort+"=2")
-		l.Nested, l.Number, l.HostEnv = true, number, []string{"A=1"}
-		assert.Equal(t, isKept, strings.Contains(strings.Join(under(policy.Rule{}, l).Env, " "), "COOKIE"), number)
-	}
-}
-
 func TestOnlyAPluginWithANetworkReachesTheResolvers(t *testing.T) {
-	assert.False(t, under(policy.Rule{}, launch()).Confine[0].NoResolver)
-	assert.True(t, under(policy.Rule{Offline: true}, launch()).Confine[0].NoResolver)
+	assert.False(t, under(policy.Rule{}, launchOf()).Confine[0].NoResolver)
+	assert.True(t, under(policy.Rule{Offline: true}, launchOf()).Confine[0].NoResolver)
 }

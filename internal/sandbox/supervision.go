@@ -1,24 +1,21 @@
 package sandbox
 
 import (
-	"cmp"
-
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 )
 
 // chooseSupervisor gives the plugin a supervisor, if it has denials or connect or is
-// audited. unfiltered is its environment before any policy.
-func (d *Decision) chooseSupervisor(c settings.Config, l Launch, layers []denial.Layer, unfiltered []string) {
+// audited.
+func (d *Decision) chooseSupervisor(s Settings, l Launch, layers []denial.Layer) {
 	w := &denial.Plugin{
-		Name: d.Plugin.Name(), Path: l.Path, File: l.RealPath, Dir: l.Dir, Home: l.Home, Offline: d.Offline, Layers: layers,
-		Watcher: cmp.Or(c.Run.Watcher, c.Outer.Watcher), Auditor: c.Run.Auditor,
+		Name: d.Plugin.Name(), Path: l.Path, File: l.RealPath, Dir: l.Dir, Home: l.Home,
+		Offline: d.Offline, Layers: layers, Watcher: s.Watcher, Auditor: s.Auditor,
 	}
 	if w.SeesFiles() || needsGate(w) {
 		d.Supervised, d.LeavesWatcher = w, len(layers) > 0 && w.Watcher != ""
-		d.arrangeProxy(unfiltered)
+		d.arrangeProxy(l.Env)
 	}
 	if len(layers) > 0 || w.Auditor != "" {
-		d.arrangeVariables(w, l, unfiltered)
+		d.arrangeVariables(w, l, l.Env)
 	}
 }

@@ -5,13 +5,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
 func resolveUnder(rule policy.Rule, env ...string) Decision {
 	rule.Match = matching("*")
-	return Resolve(settings.Config{Policies: []policy.Policy{policyOf(rule)}}, launch(env...))
+	return Decide(Settings{Policies: []policy.Policy{policyOf(rule)}}, launchOf(env...))
 }
 
 func TestOnlyAPluginThatNeedsASupervisorHasOne(t *testing.T) {

@@ -120,9 +120,14 @@ func TestFailuresNameTheirCause(t *testing.T) {
 	client.Kill()
 	b.RequireCleanTmp()
 
+	shim := goplugin.Shim(harness.Shim(t))
 	require.ErrorContains(t, goplugin.Configure(&plugin.ClientConfig{}), "must have a Cmd")
 	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), goplugin.Tmpfs(), goplugin.Shim("/missing")), "need the shim binary")
-	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), goplugin.Offline("[")), "malformed")
+	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), goplugin.Offline("["), shim), "malformed")
+	bad := goplugin.Policy(b.Write("bad.toml", "version = 1\nplugins = 1"))
+	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), bad, shim), "bad.toml:2: unknown key")
+	t.Setenv("SHIM_POLICY", "")
+	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), shim), "SHIM_POLICY: ")
 }
 
 func TestAPolicyConfinesThePluginAndKeepsItsBroker(t *testing.T) {
@@ -138,7 +143,7 @@ func TestAPolicyConfinesThePluginAndKeepsItsBroker(t *testing.T) {
 	_, err := start(t, probeConfig(b.Script("other", ""))).Start()
 	require.ErrorIs(t, err, launcher.ErrNotAllowed)
 	_, err = start(t, probeConfig(b.Script("reader.test", "cat "+policy))).Start()
-	require.ErrorContains(t, err, "Permission denied")
+	require.ErrorContains(t, err, "denied reading "+policy)
 }
 
 func TestInSandboxesAsEachUser(t *testing.T) {
@@ -152,7 +157,7 @@ func TestInSandboxesAsEachUser(t *testing.T) {
 		for name, argv := range map[string][]string{
 			"isolated":            {"env", "PROBE_BROKER=1", "SHIM_OFFLINE=host", "SHIM_TMPFS=1", host},
 			"under shim run":      b.Shim([]string{"--tmpfs"}, "env", "PROBE_BROKER=1", host),
-			"under a policy":      b.Shim([]string{"--policy", b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"host\"\n")}, "env", "PROBE_BROKER=1", host),
+			"under a policy":      b.Shim([]string{"--policy", b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"host\"\nignore = [\"PROBE_*\"]\n")}, "env", "PROBE_BROKER=1", host),
 			"nothing is writable": append(sandbox[:len(sandbox):len(sandbox)], "env", "SHIM_TMPFS=1", host),
 			"only TMPDIR is":      append(sandbox[:len(sandbox):len(sandbox)], "--bind", b.Tmp, b.Tmp, "env", "PROBE_BROKER=1", host),
 		} {

@@ -16,27 +16,27 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
-// launch is what Configure took out of a ClientConfig.
-type launch struct {
-	*merged
+// launchPlan is what Configure took out of a ClientConfig.
+type launchPlan struct {
+	*chosen
 	cmd     *exec.Cmd
 	secure  *plugin.SecureConfig // go-plugin can't check one together with a RunnerFunc
 	hostDir *shortdir.Name       // kept, since an alias in /proc ends when it is collected
 }
 
 // newRunner is a RunnerFunc. spec has the environment that go-plugin wants.
-func (l *launch) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir string) (runner.Runner, error) {
+func (l *launchPlan) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir string) (runner.Runner, error) {
 	if err := verify(l.secure, l.cmd); err != nil {
 		_ = os.Remove(socketDir) // go-plugin cleans up only after a start
 		return nil, err
 	}
-	r := &pluginRunner{socketDir: socketDir, opts: launcher.Options{Logger: logger.Named("shim"), OnDenial: l.onDenial}, done: make(chan struct{})}
-	if l.Log != hclog.NoLevel {
-		r.opts.Logger = l.Logger(false)
+	r := &pluginRunner{socketDir: socketDir, opts: l.opts, done: make(chan struct{})}
+	r.opts.Logger, r.opts.HostSockets = logger.Named("shim"), socketDir
+	if l.log != hclog.NoLevel {
+		r.opts.Logger = hclog.New(&hclog.LoggerOptions{Name: "shim", Level: l.log})
 	}
 	if moved := l.hostDir.Moved(); moved != nil {
 		r.opts.Logger.Warn(moved.Error())
@@ -47,10 +47,6 @@ func (l *launch) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir string
 		Path: l.cmd.Path, Args: l.cmd.Args, Dir: l.cmd.Dir, ExtraFiles: l.cmd.ExtraFiles, SysProcAttr: l.cmd.SysProcAttr,
 		Env: slices.Concat(l.cmd.Env, spec.Env), Stdin: spec.Stdin, Stdout: r.stdoutW, Stderr: r.stderrW,
 	}
-	r.cmd.Env = r.cmd.Environ() // without repeats
-	facts := sandbox.Gather(l.Config, r.cmd)
-	facts.Shim, facts.HostSockets, facts.OtherHost = l.shim, socketDir, true
-	r.opts.Decision = new(sandbox.Resolve(l.Config, facts))
 	return r, nil
 }
 

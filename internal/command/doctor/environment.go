@@ -13,6 +13,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
@@ -143,11 +144,15 @@ func tryAbstract() error {
 
 func (v *visit) tryNamespaces(cfg netns.Config) error {
 	const closed = ^uintptr(0) // the Go runtime then opens /dev/null in its place
-	attr := &syscall.ProcAttr{Files: []uintptr{closed, closed, closed}}
-	cfg.Helper = v.Run.Self
-	started, err := netns.Start(cfg, v.Run.Self, []string{"shim", "version"}, attr)
-	if err == nil {
-		_, _ = unix.Wait4(started.Pid, nil, 0, nil)
+	var pid int
+	forkExec := func(path string, argv []string, attr *syscall.ProcAttr) (_ int, err error) {
+		pid, err = syscall.ForkExec(path, argv, attr)
+		return pid, err
+	}
+	orders := helper.Orders{Namespaces: &cfg, Path: v.Run.Self, Args: []string{"shim", "version"}}
+	_, err := helper.Start(forkExec, v.Run.Self, orders, syscall.ProcAttr{Files: []uintptr{closed, closed, closed}})
+	if pid != 0 {
+		_, _ = unix.Wait4(pid, nil, 0, nil)
 	}
 	return err
 }

@@ -8,12 +8,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -40,16 +43,14 @@ func (v *visit) examinePlugin(p *Plugin) {
 	if isProvider {
 		cmd.Env = environ.With(cmd.Env, hosts.Versions+"="+hosts.ProviderVersions)
 	}
-	facts := sandbox.Gather(v.Config, cmd)
-	facts.Shim = v.Run.Self
-	d := sandbox.Resolve(v.Config, facts)
-	p.Offline, p.Rules = d.Offline, v.rules(d, cmd.Dir)
+	d := wrap.Decide(v.Config, cmd, wrap.Facts{HostEnv: os.Environ()})
+	p.Offline, p.Rules = d.Offline, v.rules(d.Decision, cmd.Dir)
 	line, err := trial(d, cmd)
 	switch {
 	case err == nil:
 		p.Protocol = line.App
 		p.Status, p.Detail = OK, "healthy: it starts, and offers protocol "+line.App
-		if isProvider && d.Handshake.BreaksTLS {
+		if isProvider && d.Spec.Handshake.BreaksTLS {
 			p.Status, p.Detail, p.Remedy = Warn, "it starts, but may refuse its host: "+diagnose.FIPSCause, diagnose.FIPSRemedy
 		}
 		if wrong := diagnose.WrongVersion(p.Name, line.App, hosts.ProviderVersions); wrong != nil && isProvider {
@@ -80,20 +81,33 @@ func (c firstLine) Write(chunk []byte) (int, error) {
 	return len(chunk), nil
 }
 
+// silence is a trial's Reporter. It hears only that the plugin has printed no handshake in time.
+type silence chan error
+
+func (s silence) Notify(err error) {
+	if errors.Is(err, launcher.ErrNoHandshake) {
+		s <- err
+	}
+}
+
+func (silence) Warn(error)           {}
+func (silence) Record(launch.Usage)  {}
+func (silence) Hold(string, int)     {}
+func (silence) Tell(supervisor.News) {}
+
 // trial launches a plugin as a wrapper would, and kills it at its handshake.
-func trial(d sandbox.Decision, cmd *exec.Cmd) (handshake.Line, error) {
+func trial(d wrap.Launch, cmd *exec.Cmd) (handshake.Line, error) {
 	stdout := make(firstLine, 1)
 	cmd.Stdout = stdout
-	silent := make(chan error, 1)
-	d.Watcher, d.Handshake.Timeout = "", trialLimit
+	if d.Refusal != nil {
+		return handshake.Line{}, d.Refusal
+	}
+	silent := make(silence, 1)
+	d.Spec.Handshake.Timeout = trialLimit
 	if d.Supervised != nil {
 		d.Supervised.Watcher, d.Supervised.Auditor = "", ""
 	}
-	plugin, err := launcher.Start(cmd, launcher.Options{Decision: &d, Notify: func(err error) {
-		if errors.Is(err, launcher.ErrNoHandshake) {
-			silent <- err
-		}
-	}})
+	plugin, err := launcher.Launch(cmd, d.Spec, d.Parts(silent, hclog.NewNullLogger()))
 	if err != nil {
 		return handshake.Line{}, err
 	}

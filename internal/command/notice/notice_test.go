@@ -7,7 +7,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugin-shim/plugin-shim/internal/explain/report"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 func serve(t *testing.T) (s *Server, taken chan Notice, ended chan int) {
@@ -19,7 +23,7 @@ func serve(t *testing.T) (s *Server, taken chan Notice, ended chan int) {
 
 func TestSendReturnsOnceTheNoticeIsDealtWith(t *testing.T) {
 	s, taken, _ := serve(t)
-	require.NoError(t, Send(s.Address, Notice{Text: "caf\xe9\n"}))
+	require.NoError(t, wire.Send(s.Address, Notice{Text: "caf\xe9\n"}))
 	require.Len(t, taken, 1)
 	require.Equal(t, "caf\xe9\n", (<-taken).Text)
 }
@@ -28,8 +32,8 @@ func TestALineCarriesADescriptorAndItsEndEndsTheWait(t *testing.T) {
 	s, taken, ended := serve(t)
 	dir, err := os.Open(t.TempDir())
 	require.NoError(t, err)
-	line := Open(s.Address, 7)
-	line.Post(Notice{Start: &Start{}, Hold: dir.Name(), File: int(dir.Fd())})
+	line := wire.Open(s.Address)
+	wire.Post(line, Notice{Launch: 7, Start: &report.Start{}, Hold: dir.Name()}, int(dir.Fd()))
 	n := <-taken
 	sent, _ := dir.Stat()
 	got, _ := os.NewFile(uintptr(n.File), "").Stat()
@@ -43,12 +47,22 @@ func TestALineCarriesADescriptorAndItsEndEndsTheWait(t *testing.T) {
 func TestASenderLearnsThatTheRunHasEnded(t *testing.T) {
 	s, _, _ := serve(t)
 	s.Closed.Store(true)
-	require.Error(t, Send(s.Address, Notice{Text: "late"}))
+	require.Error(t, wire.Send(s.Address, Notice{Text: "late"}))
 }
 
 func TestNothingDependsOnAWatcher(t *testing.T) {
 	for _, address := range []string{"", sock.AbstractName()} {
-		require.Error(t, Send(address, Notice{}))
-		require.Zero(t, Open(address, 1))
+		require.Error(t, wire.Send(address, Notice{}))
+		require.Zero(t, wire.Open(address))
 	}
+}
+
+func TestAKeepersNewsIsAboutTheLaunchOfItsLine(t *testing.T) {
+	s, taken, _ := serve(t)
+	line := wire.Open(s.Address)
+	defer line.Close()
+	wire.Post(line, Notice{Launch: 7, Start: &report.Start{}})
+	wire.Post(line, keeper.News{Usage: &launch.Usage{PeakMemory: 1}})
+	<-taken
+	require.Equal(t, Notice{Launch: 7, Usage: &launch.Usage{PeakMemory: 1}}, <-taken)
 }

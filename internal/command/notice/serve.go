@@ -2,6 +2,7 @@ package notice
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -20,18 +21,18 @@ import (
 type Server struct {
 	Address string
 	Take    func(Notice)
-	Ended   func(launch int) // a Line has ended
+	Ended   func(launch int) // a wire.Line has ended
 
 	// Closed tells senders that their notices will no longer reach the user.
 	Closed atomic.Bool
 
-	open   atomic.Int32
-	closed chan struct{} // has a value when a connection has ended
+	open  atomic.Int32
+	ended chan struct{} // has a value when a connection has ended
 }
 
 // Start starts serving.
 func (s *Server) Start() error {
-	s.closed = make(chan struct{}, 1)
+	s.ended = make(chan struct{}, 1)
 	fd, err := sock.Listen(s.Address, unix.SOCK_NONBLOCK)
 	if err != nil {
 		return err
@@ -57,15 +58,16 @@ func (s *Server) Start() error {
 }
 
 // AwaitLaunches returns when every connection made so far has ended, or after limit.
-func (s *Server) AwaitLaunches(limit time.Duration) {
-	_ = Send(s.Address, Notice{}) // after this, the earlier ones are accepted
+func (s *Server) AwaitLaunches(limit time.Duration) (allEnded bool) {
+	_ = wire.Send(s.Address, Notice{}) // after this, the earlier ones are accepted
 	for timeout := time.After(limit); s.open.Load() > 0; {
 		select {
-		case <-s.closed:
+		case <-s.ended:
 		case <-timeout:
-			return
+			return false
 		}
 	}
+	return true
 }
 
 func (s *Server) serve(fd int) {
@@ -74,12 +76,12 @@ func (s *Server) serve(fd int) {
 		s.receive(conn)
 	}
 	if s.Closed.Load() {
-		_, _ = conn.WriteString("deaf")
+		_, _ = conn.WriteString("closed")
 	}
 	_ = conn.Close()
 	s.open.Add(-1)
 	select {
-	case s.closed <- struct{}{}:
+	case s.ended <- struct{}{}:
 	default:
 	}
 }
@@ -96,11 +98,12 @@ func (s *Server) receive(conn *os.File) {
 		} else {
 			n.Hold = "" // there was no room for its descriptor
 		}
-		if err == nil {
-			s.Take(n)
-		}
 		if n.Start != nil {
 			launch = n.Launch
+		}
+		n.Launch = cmp.Or(n.Launch, launch)
+		if err == nil {
+			s.Take(n)
 		}
 	}
 	s.Ended(launch)

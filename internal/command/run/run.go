@@ -42,11 +42,18 @@ func become(flags []settings.Setting, path string, argv, env []string) error {
 		return unfit
 	}
 	if c.NoWrap {
-		warnOfUnused(&c)
+		if len(c.Wrapper) > 0 && !isShim(c.Wrapper[0]) {
+			const cause = "TF_PLUGIN_WRAPPER would not be used, because --no-wrap or SHIM_NO_WRAP is set"
+			return &finding.Finding{Cause: cause, Remedy: "unset one of them"}
+		}
+		warnOfReport(&c, "--no-wrap or SHIM_NO_WRAP is set")
 	} else if err := takeOver(&c); err != nil {
 		return err
 	}
 	if err := c.Check(); err != nil {
+		return err
+	}
+	if err := checkReattach(&c); err != nil {
 		return err
 	}
 	reportFile, err := prepareOutputs(&c)
@@ -140,6 +147,8 @@ func attach(c *settings.Config, host hosts.Program, argv []string, reportFile *o
 		return nil
 	case privilege != "":
 		err = fmt.Errorf("it %s, which tracing would take away", privilege)
+	case c.Outer.OtherBuild:
+		err = errors.New("the run around this one is of another build of shim")
 	default:
 		err = startWatcher(c, argv, reportFile)
 	}
@@ -175,14 +184,6 @@ func warn(c *settings.Config, err error) {
 	if c.Warns() {
 		fmt.Fprint(os.Stderr, finding.Warning(err))
 	}
-}
-
-// warnOfUnused names the settings that --no-wrap leaves without effect.
-func warnOfUnused(c *settings.Config) {
-	if len(c.Wrapper) > 0 && !isShim(c.Wrapper[0]) {
-		warn(c, &finding.Finding{Cause: "TF_PLUGIN_WRAPPER is not used, because --no-wrap or SHIM_NO_WRAP is set", Remedy: "unset one of them"})
-	}
-	warnOfReport(c, "--no-wrap or SHIM_NO_WRAP is set")
 }
 
 func warnOfReport(c *settings.Config, why string) {

@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
@@ -64,28 +67,13 @@ var Flags = []Flag{
 	{"shared-tmp", "SHIM_SHARED_TMP", "", false, "always give plugins the host's TMPDIR; =false: never", inherited,
 		field{setSharedTmp, func(c *Config) string { return string(c.SharedTmp) }}},
 	{"transport", "SHIM_TRANSPORT", "KIND", false, "what the host dials: abstract (default), path or direct", inherited,
-		field{setTransport, func(c *Config) string { return c.Transport }}},
+		field{setTransport, func(c *Config) string { return string(c.Transport) }}},
 	{"keep-logs", "SHIM_KEEP_LOGS", "", false, "let providers write logs that their host will throw away", inherited,
 		toggle(func(c *Config) *bool { return &c.KeepLogs })},
 	{"keep-orphans", "SHIM_KEEP_ORPHANS", "", false, "let plugins outlive a host that reattaches by pid", inherited,
 		toggle(func(c *Config) *bool { return &c.KeepOrphans })},
 	{"log", "SHIM_LOG", "LEVEL", false, "trace, debug, info, warn (default), error or off", inherited,
 		field{setLog, logLevel}},
-}
-
-// Args returns flags that repeat the settings within scope, all in the form
-// --name=value. Of several policies, only the last is among them.
-func (c *Config) Args(scope Scope) (args []string) {
-	for _, f := range Flags {
-		value := f.get(c)
-		if value == "" && f.Value == "" && slices.Contains(c.given, f.Name) {
-			value = "false"
-		}
-		if value != "" && scope(f) {
-			args = append(args, "--"+f.Name+"="+value)
-		}
-	}
-	return args
 }
 
 func setHosts(c *Config, value string) error {
@@ -115,6 +103,9 @@ func offlineList(c *Config) string {
 }
 
 func setPolicy(c *Config, value string) error {
+	if strings.TrimSpace(value) == "" {
+		return &finding.Finding{Cause: "it is empty, so no file is named", Remedy: "name a policy, or unset it to have none"}
+	}
 	loaded, err := policy.Load(strings.TrimSpace(value))
 	if err != nil {
 		return &finding.Finding{Cause: err.Error(), Remedy: "'man shim' and docs/isolation.md describe the format"}
@@ -130,12 +121,9 @@ func lastPolicy(c *Config) string {
 	return c.Policies[len(c.Policies)-1].File
 }
 
-func setTransport(c *Config, value string) error {
-	c.Transport = word(value)
-	if !slices.Contains([]string{Abstract, Path, Direct}, c.Transport) {
-		return fmt.Errorf("%q is not abstract, path or direct", value)
-	}
-	return nil
+func setTransport(c *Config, value string) (err error) {
+	c.Transport, err = launch.ParseTransport(value)
+	return err
 }
 
 func setLog(c *Config, value string) error {
@@ -153,27 +141,17 @@ func logLevel(c *Config) string {
 	return c.Log.String()
 }
 
-func setSharedTmp(c *Config, value string) (err error) {
-	c.SharedTmp, err = parseChoice(value)
+func setSharedTmp(c *Config, value string) error {
+	isOn, err := environ.ParseSwitch(value)
+	c.SharedTmp = Choice(strconv.FormatBool(isOn))
 	return err
-}
-
-func parseChoice(value string) (Choice, error) {
-	switch word(value) {
-	case "1", "true", "yes", "on":
-		return Yes, nil
-	case "0", "false", "no", "off":
-		return No, nil
-	}
-	return "", fmt.Errorf("%q is not true or false", value)
 }
 
 // toggle is the field of a switch.
 func toggle(of func(*Config) *bool) field {
 	return field{
-		set: func(c *Config, value string) error {
-			choice, err := parseChoice(value)
-			*of(c) = choice == Yes
+		set: func(c *Config, value string) (err error) {
+			*of(c), err = environ.ParseSwitch(value)
 			return err
 		},
 		get: func(c *Config) string { return map[bool]string{true: string(Yes)}[*of(c)] },
@@ -195,8 +173,6 @@ func absolute(of func(*Config) *string) field {
 	}
 }
 
-func word(value string) string { return strings.ToLower(strings.TrimSpace(value)) }
-
 func list(value string) (items []string) {
 	for item := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == '\n' }) {
 		if item := strings.TrimSpace(item); item != "" {
@@ -204,4 +180,19 @@ func list(value string) (items []string) {
 		}
 	}
 	return items
+}
+
+// Args returns flags that repeat the settings within scope, all in the form
+// --name=value. Of several policies, only the last is among them.
+func (c *Config) Args(scope Scope) (args []string) {
+	for _, f := range Flags {
+		value := f.get(c)
+		if value == "" && f.Value == "" && slices.Contains(c.given, f.Name) {
+			value = "false"
+		}
+		if value != "" && scope(f) {
+			args = append(args, "--"+f.Name+"="+value)
+		}
+	}
+	return args
 }

@@ -1,5 +1,5 @@
 // Package settings merges shim's flags, its variables, the policy file and the
-// settings of an enclosing run into one value.
+// settings of an enclosing run into one value. Start with Flags, which has a row for each setting.
 package settings
 
 import (
@@ -12,7 +12,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
@@ -25,7 +27,7 @@ type Config struct {
 	Hosts       []string // lower-case file names
 	NoWrap      bool
 	Follow      bool
-	Transport   string
+	Transport   launch.Transport
 	Dir         string
 	SharedTmp   Choice
 	KeepOrphans bool
@@ -55,13 +57,6 @@ const (
 	No  Choice = "false"
 )
 
-// The transports.
-const (
-	Abstract = "abstract"
-	Path     = "path"
-	Direct   = "direct"
-)
-
 // Run is what `shim run` found out or chose, for the processes below it.
 type Run struct {
 	Self    string // the path of shim
@@ -79,7 +74,8 @@ type Outer struct {
 	Run
 	Patterns, Policies int  // how many of Config.Offline and Config.Policies came from it
 	Counting           bool // it, or a run around it, makes a report
-	Watching           bool `json:",omitempty"` // it lists denials
+	ListsDenials       bool
+	OtherBuild         bool // nothing else is known of it
 }
 
 // Setting is a flag as it was typed.
@@ -90,9 +86,10 @@ type Scope func(Flag) bool
 
 // The scopes.
 var (
-	ForRun    Scope = func(Flag) bool { return true }
-	ForWrap   Scope = func(f Flag) bool { return !f.RunOnly }
-	ForGoHost Scope = func(f Flag) bool { return !f.RunOnly || f.Name == "wrapper" }
+	ForRun  Scope = func(Flag) bool { return true }
+	ForWrap Scope = func(f Flag) bool { return !f.RunOnly }
+	// ForGoHost is what a Go host's plugin inherits from a run, besides isolation.
+	ForGoHost Scope = func(f Flag) bool { return f.Name == "wrapper" || f.Name == "log" }
 )
 
 // Merge is the settings of a command: Load, then what an enclosing run has left
@@ -148,7 +145,9 @@ func Load(flags []Setting, env []string, scope Scope) (Config, error) {
 	fromFlags := c
 	for _, f := range Flags {
 		value := environ.Get(env, f.Env)
-		if strings.TrimSpace(value) != "" && scope(f) && fromFlags.leavesOpen(f) {
+		// An empty policy is usually a variable that was meant to have a value, and would switch isolation off.
+		isSet := strings.TrimSpace(value) != "" || f.Name == "policy" && environ.Has(env, f.Env)
+		if isSet && scope(f) && fromFlags.leavesOpen(f) {
 			if err := c.set(f, value); err != nil {
 				return c, fmt.Errorf("%s: %w", f.Env, err)
 			}
@@ -168,11 +167,14 @@ func (c *Config) leavesOpen(f Flag) bool {
 		(f.Name != "no-wrap" || !c.Follows()) && (f.Name != "shared-tmp" || !c.Tmpfs)
 }
 
-// inherit takes from an enclosing run what c was not given. Isolation adds up
+// InheritFrom takes from an enclosing run what c was not given. Isolation adds up
 // instead, since nothing below a run may lift it.
-func (c *Config) inherit(outer Config, scope Scope) error {
+func (c *Config) InheritFrom(outer Config, scope Scope) error {
 	c.addUpIsolation(outer, *c)
-	c.Outer = Outer{Run: outer.Run, Patterns: len(outer.Offline), Policies: len(outer.Policies), Counting: outer.Counts(), Watching: outer.Supervises()}
+	c.Outer = Outer{
+		Run: outer.Run, Patterns: len(outer.Offline), Policies: len(outer.Policies),
+		Counting: outer.Counts(), ListsDenials: outer.Supervises(),
+	}
 	c.Run.Watcher, c.Run.Auditor = outer.Run.Watcher, outer.Run.Auditor
 	return c.fill(outer, scope)
 }
@@ -208,6 +210,17 @@ func union[T policy.Pattern | policy.Policy](first, second []T) []T {
 
 // Isolating reports whether any plugin is to be isolated.
 func (c *Config) Isolating() bool { return c.Tmpfs || len(c.Offline) > 0 || len(c.Policies) > 0 }
+
+// Strict reports whether no plugin may start without shim.
+func (c *Config) Strict() bool { return c.Isolating() || len(c.Wrapper) > 0 || c.Audits() }
+
+// Sandbox returns the settings that concern a plugin's isolation.
+func (c *Config) Sandbox() sandbox.Settings {
+	return sandbox.Settings{
+		Offline: c.Offline, Tmpfs: c.Tmpfs, Policies: c.Policies, RunTmpDir: c.Run.TmpDir,
+		Watcher: cmp.Or(c.Run.Watcher, c.Outer.Watcher), Auditor: c.Run.Auditor,
+	}
+}
 
 // Confines reports whether a policy has a rule that needs Landlock.
 func (c *Config) Confines() bool {

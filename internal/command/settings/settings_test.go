@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 func from(t *testing.T, env ...string) Config {
@@ -36,10 +38,9 @@ func TestWhatCantBeHandedOverIsRefused(t *testing.T) {
 	var inner Config
 	require.ErrorContains(t, inner.Inherit(big.Handover(), ForRun), "too large for a run inside it")
 	require.ErrorContains(t, inner.Inherit(Enclosing(IsolationOf(big.HostEnv(nil))), ForRun), "too large")
-	require.ErrorContains(t, inner.Inherit([]string{MessageVar + `={"Version":3}`}, ForRun), "later release")
 }
 
-// Settings must reach an inner run, and the first release's, as they went in.
+// Settings must reach an inner run as they went in.
 func FuzzHandover(f *testing.F) {
 	f.Add("it's #1", "a\\b \"c\"\nSHIM_TMPFS=1", " A*, ,[x-z]?\r\n", "/a\xffb")
 	f.Add("", "$(x) ~", "", "")
@@ -53,6 +54,29 @@ func FuzzHandover(f *testing.F) {
 		require.Equal(t, words, c.Wrapper)
 		inner := from(t, c.HostEnv(nil)...)
 		require.Equal(t, c.Args(ForRun), slices.DeleteFunc(inner.Args(ForRun), func(arg string) bool { return strings.HasSuffix(arg, "=false") }))
-		require.Empty(t, environ.Get(Enclosing(c.HostEnv(nil)), "SHIM_TMPFS"))
 	})
+}
+
+func TestAnotherBuildRefusesOnlyWhereAPluginDependsOnShim(t *testing.T) {
+	for setting, isRefused := range map[string]bool{
+		"SHIM_OFFLINE=a": true, "SHIM_TMPFS=1": true, "TF_PLUGIN_WRAPPER=/bin/env": true, "SHIM_AUDIT=/draft": true,
+		"SHIM_DIR=/d": false, "SHIM_REPORT=1": false,
+	} {
+		outer, inner := from(t, setting), Config{}
+		err := inner.Inherit(strings.Replace(outer.Handover(), wire.Build(), "0", 1), ForRun)
+		require.Equal(t, isRefused, err != nil, setting)
+		require.Equal(t, Config{Outer: Outer{OtherBuild: !isRefused}}, inner, setting)
+	}
+}
+
+func TestAnEmptyPolicyVariableIsRefusedUnlessTheFlagBeatsIt(t *testing.T) {
+	file := t.TempDir() + "/policy.toml"
+	require.NoError(t, os.WriteFile(file, []byte("version = 1"), 0o600))
+	for _, env := range [][]string{{"SHIM_POLICY="}, {"SHIM_POLICY= \r\n"}} {
+		_, err := Merge(nil, env, ForRun, true)
+		require.ErrorContains(t, err, "SHIM_POLICY: it is empty")
+		c, err := Merge([]Setting{{"policy", file}}, env, ForRun, true)
+		require.NoError(t, err)
+		require.NoError(t, c.AddVariables(c.HostEnv(env)))
+	}
 }

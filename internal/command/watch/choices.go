@@ -1,20 +1,22 @@
 package watch
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/netns"
 )
 
 // This file has all the watcher's choices, as pure functions. They say how much
 // is traced and what is a plugin launch. What applies to a plugin is up to
-// sandbox.Resolve, in the wrapper.
+// wrap.Decide, in the wrapper.
 
 // mode is what the run asks of the watcher.
 type mode struct {
-	follow    bool // trace all programs, down to the hosts
-	wrapper   bool // a plugin must not run without the user's wrapper
-	isolating bool // nor without its isolation
+	follow bool // trace all programs, down to the hosts
+	strict bool // a plugin must not run without the user's wrapper, or without its isolation
 }
 
 // process is what is known of a traced process.
@@ -26,9 +28,6 @@ type process struct {
 	// wrapping says that it is shim's wrapper, keeper or helper, whose plugin has
 	// its Decision. Such a process is traced if that plugin may start a host.
 	wrapping bool
-	// inHelper says that it is the isolation helper of a Go host. The other fields
-	// are then that host's, so the helper's execve counts as the host's launch.
-	inHelper bool
 }
 
 // target is a program that a process is executing.
@@ -88,7 +87,7 @@ func (m mode) isLaunch(parent process, t target) bool {
 	switch {
 	case parent.wrapping:
 		return false
-	case evidence == hosts.NewMarks:
+	case evidence == hosts.NewMarks, goHostsPlugin(t.args) > 0:
 		return true
 	case hosts.IsDescribe(t.path, t.args):
 		return parent.kind.IsHost()
@@ -100,8 +99,19 @@ func (m mode) isLaunch(parent process, t target) bool {
 	// A port alone is all that hosts from before 2018 give. But people set one
 	// too, for a host or a command that Terragrunt, a front end or a task runner
 	// starts. Isolation takes no chances on a program that isn't known to be Go.
-	oldHost := parent.kind == hosts.Presumed || parent.kind == hosts.Other && t.threaded && (parent.inGo || m.isolating)
+	oldHost := parent.kind == hosts.Presumed ||
+		parent.kind == hosts.Other && t.threaded && (parent.inGo || m.strict)
 	return evidence == hosts.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
+}
+
+// goHostsPlugin returns where the plugin stands in args, if a Go host starts it through `shim wrap`, or else 0.
+func goHostsPlugin(args []string) int {
+	plugin := slices.Index(args, "--") + 1
+	if plugin < 4 || plugin == len(args) || args[0] != "shim" || args[1] != "wrap" ||
+		!strings.HasPrefix(args[2], channel.Flag) {
+		return 0
+	}
+	return plugin
 }
 
 // followsAll reports whether everything that p starts stays traced.
@@ -110,7 +120,7 @@ func (m mode) followsAll(p process) bool {
 	case hosts.Known: // the rest are provisioners
 		return false
 	case hosts.Presumed:
-		return m.isolating // a name must not decide whether isolation holds
+		return m.strict // a name must not decide whether isolation holds
 	case hosts.Terragrunt:
 		return m.follow
 	}
@@ -120,7 +130,7 @@ func (m mode) followsAll(p process) bool {
 // keeps reports whether a program that is no plugin stays traced.
 func (m mode) keeps(parent process, t target) bool {
 	if t.kind == hosts.Snap {
-		return m.isolating || m.wrapper
+		return m.strict
 	}
 	return t.kind != hosts.Other || m.followsAll(parent)
 }
@@ -130,15 +140,16 @@ func (m mode) entering(parent process, t target) choice {
 	switch {
 	case t.unreadable && parent.kind.IsHost():
 		return m.cantWrap(unreadable)
-	case t.unreadable, netns.IsHelper(t.args):
+	case t.unreadable:
 		return choice{action: intercept.Keep, next: parent} // judged once it has executed
 	case m.isLaunch(parent, t):
-		c := choice{action: intercept.LetGo, wrap: true, next: process{marks: t.marks, belowFrontEnd: true, wrapping: true}}
+		c := choice{action: intercept.LetGo, wrap: true}
+		c.next = process{marks: t.marks, belowFrontEnd: true, wrapping: true}
 		// A Terragrunt engine is a plugin that starts a host, and any other unknown
 		// plugin may be. Those of the usual hosts run a configuration's commands.
 		usual := parent.kind == hosts.Known || hosts.IsDescribe(t.path, t.args) ||
 			hosts.HasKnownCookie(t.marks) && (t.sameFile || hosts.Identify(t.path).HasUsualName())
-		if parent.kind == hosts.Terragrunt || m.isolating && !usual {
+		if parent.kind == hosts.Terragrunt || m.strict && !usual {
 			c.action = intercept.Keep
 		}
 		return c
@@ -153,15 +164,12 @@ func (m mode) entered(before process, t target) choice {
 	now := process{kind: t.kind, inGo: t.inGo, marks: t.marks}
 	now.belowFrontEnd = !before.kind.IsHost() && (before.belowFrontEnd || before.kind == hosts.FrontEnd)
 	isShim := len(t.args) > 0 && t.args[0] == "shim"
-	switch strict := m.isolating || m.wrapper; {
+	switch {
 	case before.wrapping && isShim:
 		return choice{action: intercept.Keep, next: before}
-	case netns.IsHelper(t.args):
-		before.inHelper = true
-		return choice{action: intercept.Step, next: before}
-	case t.unreadable && (m.isolating || t.kind.IsHost()):
+	case t.unreadable && (m.strict || t.kind.IsHost()):
 		return m.cantWrap(unreadable)
-	case m.isLaunch(before, t) && (m.isolating || before.kind.IsHost()):
+	case m.isLaunch(before, t) && (m.strict || before.kind.IsHost()):
 		return m.cantWrap(unseenLaunch)
 	case m.isLaunch(before, t):
 		return choice{action: intercept.LetGo, trouble: unseenLaunch}
@@ -172,11 +180,11 @@ func (m mode) entered(before process, t target) choice {
 		return choice{action: intercept.LetGo}
 	case !t.privileged:
 		return choice{action: intercept.Keep, next: now}
-	case t.kind.IsHost() && strict:
+	case t.kind.IsHost() && m.strict:
 		return choice{action: intercept.Kill, trouble: needsPrivilege}
-	case m.isolating || t.unreadable:
+	case m.strict || t.unreadable:
 		return choice{action: intercept.Keep, next: now, trouble: lostPrivilege}
-	case t.kind.IsHost() || m.wrapper:
+	case t.kind.IsHost():
 		return choice{action: intercept.Restart, trouble: keptPrivilege}
 	}
 	return choice{action: intercept.Restart}
@@ -184,7 +192,7 @@ func (m mode) entered(before process, t target) choice {
 
 // cantWrap is the choice for a process whose plugins would get no Decision.
 func (m mode) cantWrap(why trouble) choice {
-	if m.isolating || m.wrapper {
+	if m.strict {
 		return choice{action: intercept.Kill, trouble: why}
 	}
 	return choice{action: intercept.LetGo, trouble: why}

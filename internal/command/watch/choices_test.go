@@ -12,8 +12,7 @@ import (
 var (
 	byDefault = mode{}
 	following = mode{follow: true}
-	wrapping  = mode{follow: true, wrapper: true}
-	isolating = mode{follow: true, isolating: true}
+	isolating = mode{follow: true, strict: true}
 
 	port        = []string{"PLUGIN_MIN_PORT=1"}
 	pluginMarks = []string{"PLUGIN_MIN_PORT=1", "PLUGIN_PROTOCOL_VERSIONS=1"}
@@ -23,11 +22,12 @@ var (
 	terragrunt, frontEnd = process{kind: hosts.Terragrunt}, process{kind: hosts.FrontEnd}
 	shell                = target{path: "/bin/sh"}
 	provider             = target{path: "terraform-provider-x", marks: tfMarks}
-	helper               = target{args: []string{"shim", "internal-netns-1", "3", "f", "p", "p"}, marks: pluginMarks}
+	goHostsWrap          = target{args: []string{"shim", "wrap", "--channel=3", "--tmpfs", "--", "p"}}
+	helper               = target{args: []string{"shim", "internal-helper", "3"}}
 )
 
 const (
-	keep, letGo, kill, restart, step = intercept.Keep, intercept.LetGo, intercept.Kill, intercept.Restart, intercept.Step
+	keep, letGo, kill, restart = intercept.Keep, intercept.LetGo, intercept.Kill, intercept.Restart
 )
 
 func TestEntering(t *testing.T) {
@@ -49,12 +49,12 @@ func TestEntering(t *testing.T) {
 		"a provisioner below a front end":       {following, process{kind: hosts.Known, belowFrontEnd: true}, shell, false, letGo},
 		"a host's own restart":                  {byDefault, known, target{kind: hosts.Known, sameFile: true}, false, keep},
 		"a hook":                                {byDefault, terragrunt, shell, false, letGo},
-		"a hook, followed":                      {wrapping, terragrunt, shell, false, keep},
+		"a hook, followed":                      {isolating, terragrunt, shell, false, keep},
 		"Terragrunt's front end":                {byDefault, terragrunt, target{kind: hosts.FrontEnd}, false, keep},
 		"Terragrunt's Snap":                     {following, terragrunt, target{kind: hosts.Snap}, false, letGo},
 		"Terragrunt's host with a port":         {byDefault, terragrunt, target{kind: hosts.Known, marks: port}, false, keep},
 		"an engine":                             {byDefault, terragrunt, target{marks: pluginMarks}, true, keep},
-		"a named host's command":                {wrapping, presumed, shell, false, letGo},
+		"a named host's command":                {following, presumed, shell, false, letGo},
 		"the same, isolated":                    {isolating, presumed, shell, false, keep},
 		"a named host's plugin":                 {byDefault, presumed, target{marks: port}, true, letGo},
 		"a named host's plugin, isolated":       {isolating, presumed, target{marks: port}, true, keep},
@@ -63,9 +63,9 @@ func TestEntering(t *testing.T) {
 		"an unnamed old host's plugin":          {following, process{inGo: true}, target{marks: port, threaded: true}, true, letGo},
 		"a task runner's command with a port":   {following, process{}, target{marks: port, threaded: true}, false, keep},
 		"the same, which isolation can't trust": {isolating, process{}, target{marks: port, threaded: true}, true, keep},
-		"a Go host's helper":                    {isolating, process{}, helper, false, keep},
+		"a Go host's own wrapper":               {isolating, process{}, goHostsWrap, true, keep},
 		"a host that can't be read":             {byDefault, known, target{unreadable: true}, false, letGo},
-		"the same, with a wrapper":              {wrapping, known, target{unreadable: true}, false, kill},
+		"the same, isolated or with a wrapper":  {isolating, known, target{unreadable: true}, false, kill},
 	} {
 		got := c.entering(c.parent, c.target)
 		require.Equal(t, c.wrap, got.wrap, name)
@@ -82,22 +82,20 @@ func TestEntered(t *testing.T) {
 		action intercept.Action
 		trouble
 	}{
-		"a front end's command":          {byDefault, frontEnd, shell, keep, noTrouble},
-		"and that one's":                 {byDefault, process{belowFrontEnd: true}, shell, keep, noTrouble},
-		"what a host becomes":            {byDefault, known, shell, letGo, noTrouble},
-		"a script's exported port":       {isolating, process{}, target{marks: port}, keep, noTrouble},
-		"an unseen plugin":               {following, process{}, provider, letGo, unseenLaunch},
-		"an unseen plugin, isolated":     {isolating, process{}, provider, kill, unseenLaunch},
-		"a plugin that has its Decision": {isolating, process{wrapping: true, belowFrontEnd: true}, provider, keep, noTrouble},
-		"a Go host's helper":             {isolating, process{}, helper, step, noTrouble},
-		"the wrapper's helper":           {isolating, process{wrapping: true}, helper, keep, noTrouble},
-		"an unreadable program":          {wrapping, process{}, target{unreadable: true}, keep, noTrouble},
-		"the same, isolated":             {isolating, process{}, target{unreadable: true}, kill, unreadable},
-		"sudo":                           {byDefault, frontEnd, sudo, restart, noTrouble},
-		"sudo, with a wrapper":           {wrapping, frontEnd, sudo, restart, keptPrivilege},
-		"sudo, isolated":                 {isolating, frontEnd, sudo, keep, lostPrivilege},
-		"a privileged host":              {following, frontEnd, vault, restart, keptPrivilege},
-		"the same, with a wrapper":       {wrapping, frontEnd, vault, kill, needsPrivilege},
+		"a front end's command":                {byDefault, frontEnd, shell, keep, noTrouble},
+		"and that one's":                       {byDefault, process{belowFrontEnd: true}, shell, keep, noTrouble},
+		"what a host becomes":                  {byDefault, known, shell, letGo, noTrouble},
+		"a script's exported port":             {isolating, process{}, target{marks: port}, keep, noTrouble},
+		"an unseen plugin":                     {following, process{}, provider, letGo, unseenLaunch},
+		"an unseen plugin, isolated":           {isolating, process{}, provider, kill, unseenLaunch},
+		"a plugin that has its Decision":       {isolating, process{wrapping: true, belowFrontEnd: true}, provider, keep, noTrouble},
+		"the wrapper's helper":                 {isolating, process{wrapping: true}, helper, keep, noTrouble},
+		"an unreadable program":                {following, process{}, target{unreadable: true}, keep, noTrouble},
+		"the same, isolated":                   {isolating, process{}, target{unreadable: true}, kill, unreadable},
+		"sudo":                                 {byDefault, frontEnd, sudo, restart, noTrouble},
+		"sudo, isolated":                       {isolating, frontEnd, sudo, keep, lostPrivilege},
+		"a privileged host":                    {following, frontEnd, vault, restart, keptPrivilege},
+		"the same, isolated or with a wrapper": {isolating, frontEnd, vault, kill, needsPrivilege},
 	} {
 		got := c.entered(c.before, c.target)
 		require.Equal(t, c.action, got.action, name)

@@ -7,19 +7,93 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
 	"github.com/plugin-shim/plugin-shim/internal/command/notice"
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
+
+// rootEnded holds up the host's exit, so that TMPDIR is clean and the report is
+// complete when its caller goes on.
+func (w *watcher) rootEnded(status int) {
+	if w.rootHandedOver {
+		return
+	}
+	if w.Counts() || w.Supervises() || w.Audits() {
+		w.notices.AwaitLaunches(reportTimeout)
+	} else {
+		w.notices.AwaitLaunches(endTimeout)
+	}
+	w.end(status)
+}
+
+// rootExiting ends an audit while the status can still show that its draft was not written. Plugins that
+// the host has left running end only after it, so such a run ends as usual.
+func (w *watcher) rootExiting(status int) int {
+	if allEnded := w.notices.AwaitLaunches(auditTimeout); !allEnded {
+		return status
+	}
+	w.end(status)
+	if w.draftFailed && !hosts.Failed(w.args, status) {
+		return finding.StatusFailed
+	}
+	return status
+}
+
+func (w *watcher) end(status int) {
+	w.ending.Do(func() {
+		defer close(w.ended)
+		w.notices.Closed.Store(true)
+		summary, silent := w.ledger.Close()
+		w.listsMu.Lock()
+		denials, audited := slices.Clone(w.denials.Items), slices.Clone(w.audited.Items)
+		w.listsMu.Unlock()
+		w.conclude(summary, denials, silent, status)
+		if w.Audit != "" {
+			w.draftFailed = !w.writeDraft(audited)
+		}
+		listed := w.passOn(denials)
+		if !listed && w.Log != hclog.Off {
+			show(denial.Text(denials))
+		}
+		// We may stay for a daemon. Whoever reads the host's stderr must not wait.
+		_ = unix.Dup3(0, 2, 0)
+		await.Within(hostTimeout, await.Background(w.sweep))
+		if w.Outer.HandsOverRoot {
+			summary.RootStatus = &status
+		}
+		if w.Outer.Watcher != "" {
+			_ = wire.Send(w.Outer.Watcher, notice.Notice{Inner: &summary})
+		}
+	})
+}
+
+// passOn gives denials to the enclosing run, if that wants them, and reports whether it will list them.
+func (w *watcher) passOn(denials []denial.Denial) (listed bool) {
+	if !w.Outer.ListsDenials && !w.Outer.Counting {
+		return false
+	}
+	for some := range slices.Chunk(denials, supervisor.MaxDenials) {
+		if err := wire.Send(w.Outer.Watcher, notice.Notice{InnerDenials: some}); err != nil {
+			return false
+		}
+	}
+	return w.Outer.ListsDenials
+}
 
 // conclude says what there is to say about the whole run. What an enclosing run
 // asked for is left to that one.
-func (w *watcher) conclude(s notice.Summary, denials []denial.Denial, silentWrappers, status int) {
+func (w *watcher) conclude(s report.Summary, denials []denial.Denial, silentWrappers, status int) {
 	var names []string
 	for _, p := range s.Plugins {
 		names = append(names, p.Name)
@@ -52,7 +126,7 @@ func (w *watcher) conclude(s notice.Summary, denials []denial.Denial, silentWrap
 	}
 }
 
-func (w *watcher) writeReport(s notice.Summary, denials []denial.Denial) (err error) {
+func (w *watcher) writeReport(s report.Summary, denials []denial.Denial) (err error) {
 	held, _ := w.reportFile.Stat()
 	if named, _ := os.Lstat(w.ReportFile); !os.SameFile(held, named) {
 		if w.Confines() {
@@ -63,7 +137,13 @@ func (w *watcher) writeReport(s notice.Summary, denials []denial.Denial) (err er
 			return err
 		}
 	}
-	return report.Write(w.reportFile, s.Plugins, denials)
+	var rows []report.Denial
+	for _, d := range denials {
+		rows = append(rows, report.Denial{
+			Plugin: d.Plugin, IsCut: d.Kind == denial.Cut, Kind: string(d.Kind), What: d.What, Count: d.Count,
+		})
+	}
+	return report.Write(w.reportFile, s.Plugins, rows)
 }
 
 // explainMemory says once for each plugin that it ran out of memory, and how many copies shared that.

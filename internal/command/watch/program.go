@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -79,8 +79,6 @@ type programKey struct {
 	file fileID
 }
 
-const maxPrograms = 1024
-
 func (p *program) Steps(threaded bool) int { return steps(p.process, threaded) }
 
 func (p *program) Executing(e intercept.Exec) intercept.Verdict {
@@ -111,31 +109,51 @@ func (p *program) Executing(e intercept.Exec) intercept.Verdict {
 // may strip the environment.
 func (p *program) redirect(e intercept.Exec, failed func(error) intercept.Action) *intercept.Redirect {
 	path := e.LastingPath()
+	args := append([]string{"--", path}, e.Args[min(1, len(e.Args)):]...)
+	if plugin := goHostsPlugin(e.Args); plugin > 0 { // it starts a wrapper itself, which only lacks the settings
+		path, args = e.Args[plugin], e.Args[2:]
+	}
 	plugin := hosts.Identify(path)
-	m := settings.Message{Config: p.w.For(plugin), Nested: p.inHelper, OtherHost: !p.terraform}
+	m := settings.Message{Config: p.w.For(plugin), OtherHost: !p.terraform}
 	m.Launch = p.w.ledger.Begin(plugin.Name(), !hosts.IsDescribe(path, e.Args))
 	if len(e.Args) > 0 {
 		m.Argv0 = e.Args[0]
 	}
-	p.w.log.Debug("redirecting a plugin", "path", e.Path)
+	p.w.log.Debug("redirecting a plugin", "path", path)
 	return &intercept.Redirect{
-		Path: p.w.Run.Self, Args: slices.Concat([]string{"shim", "wrap", settings.MessageFlag, "--", path}, e.Args[min(1, len(e.Args)):]),
+		Path: p.w.Run.Self, Args: append([]string{"shim", "wrap", settings.MessageFlag}, args...),
 		Set: settings.MessageVar + "=" + m.Encode(), Failed: failed,
 	}
 }
 
 func (p *program) Executed(e intercept.Exec) intercept.Verdict {
 	t, next := p.look(e)
+	if t.kind.IsHost() && p.w.refusesReattach(e) {
+		return intercept.Verdict{Action: intercept.Kill}
+	}
 	c := p.w.mode.entered(p.process, t)
 	p.w.tell(c, e.Path, e)
-	if c.action == intercept.Step {
-		next.terraform = p.terraform
-	}
 	next.process = c.next
 	if c.action == intercept.Keep && t.kind.IsHost() {
 		p.w.log.Debug("tracing a host", "path", e.Path)
 	}
 	return intercept.Verdict{Action: c.action, Next: next}
+}
+
+// refusesReattach reports whether a host would use a provider that is running already, and so
+// escapes isolation. run has checked its own environment, but a script may have changed that since.
+func (w *watcher) refusesReattach(e intercept.Exec) bool {
+	for _, entry := range e.Env {
+		value, found := strings.CutPrefix(entry, hosts.ReattachVar+"=")
+		if !found {
+			continue
+		}
+		if err := policy.CheckReattached(value, w.Policies, w.Offline); err != nil {
+			show(finding.Render(fmt.Errorf("%s was killed before it ran: %w", e.Path, err)))
+			return true
+		}
+	}
+	return false
 }
 
 // tell warns of a choice's trouble with the program at path.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"syscall"
@@ -18,10 +17,11 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // Command is the subcommand of shim that must call Main.
-const Command = "internal-watcher-2"
+const Command = "internal-watcher"
 
 // The watcher is started as: shim Command ROOT-PID. Its stdin and stdout are a
 // socket to that process. It sends its pid and reads a settings.Message. Only then
@@ -62,17 +62,15 @@ func Start(c settings.Config, args []string, reportFile *os.File) error {
 	} else if err != nil {
 		return fmt.Errorf("the watcher can't be started: %w", err)
 	}
-	message := settings.Message{Config: c, Args: args}.Encode()
 	_, _ = unix.Wait4(goBetween, nil, 0, nil)
 
-	var watcher int
 	var refusal intercept.Refusal
 	replies := bufio.NewReader(control)
-	_, err = fmt.Fscanln(replies, &watcher)
+	watcher, err := wire.Read[int](replies)
 	if err == nil {
 		intercept.Permit(watcher)
-		_, _ = io.WriteString(control, message+"\n")
-		_, err = fmt.Fscanln(replies, &refusal)
+		_ = wire.Write(control, settings.Message{Config: c, Args: args})
+		refusal, err = wire.Read[intercept.Refusal](replies)
 	}
 	if err == nil {
 		return refusal.Explain()
@@ -97,14 +95,10 @@ func Main(args []string) error {
 		_, err := syscall.ForkExec(args[1], []string{"shim", Command, args[0]}, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
 		return err
 	}
-	fmt.Println(os.Getpid())
-	text, err := bufio.NewReader(os.Stdin).ReadString('\n')
+	_ = wire.Write(os.Stdout, os.Getpid())
+	m, err := wire.Read[settings.Message](bufio.NewReader(os.Stdin))
 	if err != nil {
 		return nil // run has died
 	}
-	m, err := settings.Decode(text)
-	if err != nil {
-		return err
-	}
-	return watch(root, m, func(r intercept.Refusal) { fmt.Println(r) })
+	return watch(root, m, func(r intercept.Refusal) { _ = wire.Write(os.Stdout, r) })
 }

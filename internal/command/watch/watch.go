@@ -1,6 +1,7 @@
 // Package watch is the watcher: a process that traces an unmodified host and turns
 // each plugin launch into a launch of `shim wrap`. It also prints for the
 // wrappers, holds what must last as long as the run, and makes the report.
+// Start with choices.go, which says what is traced and what is a launch.
 package watch
 
 import (
@@ -8,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +22,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
@@ -40,10 +41,14 @@ type watcher struct {
 	holdings   holdings
 	shown      sync.Map // texts that are shown only once
 
+	listsMu          sync.Mutex
+	denials, audited denial.List
+
 	refusedTasks   int // by the cgroup, when the host started
 	rootHandedOver bool
 	ending         sync.Once
 	ended          chan struct{}
+	draftFailed    bool // valid once ended is closed
 }
 
 func watch(root int, m settings.Message, attached func(intercept.Refusal)) error {
@@ -51,11 +56,13 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
 	c := m.Config
 	w := &watcher{
-		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{}, ledger: report.NewLedger(), ended: make(chan struct{}),
-		mode: mode{follow: c.Follows(), wrapper: len(c.Wrapper) > 0, isolating: c.Isolating()},
+		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{},
+		ledger: report.NewLedger(), ended: make(chan struct{}),
+		mode: mode{follow: c.Follows(), strict: c.Isolating() || len(c.Wrapper) > 0},
 	}
 	w.holdings.limit = holdLimit()
-	if w.mode.isolating {
+	w.denials.Limit, w.audited.Limit = denial.MaxListed, denial.MaxAudited
+	if w.mode.strict {
 		reserveThreads()
 	}
 	_ = unix.Dup3(stderrFD, 2, 0)
@@ -68,11 +75,15 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 		w.log.Debug("notices will go to the host's log", "reason", err)
 		w.Run.Watcher = ""
 	}
-	err := intercept.Trace(root, intercept.Config{
+	tracing := intercept.Config{
 		Root:      &program{w: w, process: process{belowFrontEnd: true}},
-		Variables: hosts.MarkNames,
-		HoldAll:   w.mode.isolating, HandOver: w.handOver, RootEnded: w.rootEnded,
-	}, func(r intercept.Refusal) {
+		Variables: append([]string{hosts.ReattachVar}, hosts.MarkNames...),
+		HoldAll:   w.mode.strict, HandOver: w.handOver, RootEnded: w.rootEnded,
+	}
+	if c.Audit != "" {
+		tracing.RootExiting = w.rootExiting
+	}
+	err := intercept.Trace(root, tracing, func(r intercept.Refusal) {
 		attached(r)
 		w.refusedTasks = limits.RefusedTasks() // while the kernel loads the host
 	})
@@ -80,7 +91,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 		w.warn(fmt.Errorf("later plugins can't be wrapped: %w", err))
 	}
 	if w.rootHandedOver {
-		// The inner run's watcher says when the root ends, unless it is of the first release.
+		// The inner run's watcher says when the root ends, unless it is killed.
 		go func() { awaitReaping(root); w.end(-1) }()
 		<-w.ended
 	}
@@ -123,93 +134,6 @@ func awaitReaping(pid int) {
 	}
 }
 
-func (w *watcher) handOver(isRoot bool) []string {
-	w.log.Debug("handing over to another shim run")
-	w.ledger.HandedOver()
-	w.rootHandedOver = w.rootHandedOver || isRoot && w.Run.Watcher != ""
-	c := w.Config
-	c.Run.HandsOverRoot = isRoot
-	return c.Handover()
-}
-
-// take deals with a notice.
-func (w *watcher) take(n notice.Notice) {
-	if n.OutOfMemory != "" {
-		w.explainMemory(n)
-	} else if n.Once {
-		w.showOnce(n.Text)
-	} else if n.Text != "" {
-		show(n.Text)
-	}
-	if n.Hold != "" {
-		w.holdings.add(n.Hold, n.File)
-	}
-	w.ledger.Add(n)
-	if n.Inner != nil && n.Inner.RootStatus != nil {
-		w.end(*n.Inner.RootStatus)
-	}
-}
-
-// How long the end of a run waits, at most, for plugins that are still running. Those
-// whose host was killed take up to three seconds to end, and a report waits for them.
-const (
-	endTimeout    = 250 * time.Millisecond
-	reportTimeout = 4 * time.Second
-)
-
-// rootEnded holds up the host's exit, so that TMPDIR is clean and the report is
-// complete when its caller goes on.
-func (w *watcher) rootEnded(status int) {
-	if w.rootHandedOver {
-		return
-	}
-	if w.Counts() || w.Supervises() || w.Audits() {
-		w.notices.AwaitLaunches(reportTimeout)
-	} else {
-		w.notices.AwaitLaunches(endTimeout)
-	}
-	w.end(status)
-}
-
-func (w *watcher) end(status int) {
-	w.ending.Do(func() {
-		defer close(w.ended)
-		w.notices.Closed.Store(true)
-		summary, silent := w.ledger.Close()
-		denials, audited := w.ledger.Denials()
-		w.conclude(summary, denials, silent, status)
-		if w.Audit != "" {
-			w.writeDraft(audited)
-		}
-		listed := w.passOn(denials)
-		if !listed && w.Log != hclog.Off {
-			show(denial.Text(denials))
-		}
-		// We may stay for a daemon. Whoever reads the host's stderr must not wait.
-		_ = unix.Dup3(0, 2, 0)
-		await.Within(hostTimeout, await.Background(w.sweep))
-		if w.Outer.HandsOverRoot {
-			summary.RootStatus = &status
-		}
-		if w.Outer.Watcher != "" {
-			_ = notice.Send(w.Outer.Watcher, notice.Notice{Inner: &summary})
-		}
-	})
-}
-
-// passOn gives denials to the enclosing run, if that wants them, and reports whether it will list them.
-func (w *watcher) passOn(denials []denial.Denial) (listed bool) {
-	if !w.Outer.Watching && !w.Outer.Counting {
-		return false
-	}
-	for some := range slices.Chunk(denials, notice.MaxDenials) {
-		if err := notice.Send(w.Outer.Watcher, notice.Notice{Denials: some}); err != nil {
-			return false
-		}
-	}
-	return w.Outer.Watching
-}
-
 func (w *watcher) warn(err error) {
 	if w.Warns() {
 		w.showOnce(finding.Warning(err))
@@ -222,9 +146,57 @@ func (w *watcher) showOnce(text string) {
 	}
 }
 
-// hostTimeout bounds what the watcher does while the host stands still.
-const hostTimeout = 500 * time.Millisecond
-
 func show(text string) {
 	await.Within(hostTimeout, await.Background(func() { fmt.Fprint(os.Stderr, text) }))
+}
+
+func (w *watcher) handOver(isRoot, isLetGo bool) string {
+	c := w.Config
+	if isLetGo {
+		w.log.Debug("handing over to another shim run")
+		w.ledger.HandedOver()
+		w.rootHandedOver = w.rootHandedOver || isRoot && w.Run.Watcher != ""
+		c.Run.HandsOverRoot = isRoot
+	}
+	return c.Handover()
+}
+
+// take deals with a notice.
+func (w *watcher) take(n notice.Notice) {
+	w.takeNews(n.News, n.InnerDenials)
+	if n.OutOfMemory != "" {
+		w.explainMemory(n)
+	} else if n.Text != "" {
+		w.showOnce(n.Text)
+	}
+	if n.Hold != "" {
+		w.holdings.add(n.Hold, n.File)
+	}
+	w.ledger.Add(n.Launch, n.Start, n.Usage)
+	if n.Inner != nil {
+		w.ledger.AddRun(*n.Inner)
+		if n.Inner.RootStatus != nil {
+			w.end(*n.Inner.RootStatus)
+		}
+	}
+}
+
+// takeNews keeps a supervisor's denials and uses, and shows a new denial at once. An inner run has shown its own.
+func (w *watcher) takeNews(news supervisor.News, inner []denial.Denial) {
+	w.listsMu.Lock()
+	w.audited.Add(news.Audited...)
+	w.denials.Add(inner...)
+	added := w.denials.Add(news.Denials...)
+	w.listsMu.Unlock()
+	switch {
+	case w.Log == hclog.Off || w.notices.Closed.Load():
+	case news.Warning != nil:
+		w.warn(news.Warning)
+	case news.Stop != nil && len(added) > 0:
+		w.showOnce(finding.Render(news.Stop))
+	default:
+		for _, d := range added {
+			show(d.Announce())
+		}
+	}
 }

@@ -30,9 +30,10 @@ func catch(signals []unix.Signal) (next func() unix.Signal, err error) {
 	for _, sig := range signals {
 		// Only the handler changes. Go's runtime has set up the stack and the way back.
 		var action struct{ handler, flags, restorer, mask uintptr }
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&action)), unsafe.Sizeof(action.mask), 0, 0)
+		const maskSize = unsafe.Sizeof(action.mask)
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
 		action.handler = handlerAddress()
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&action)), 0, unsafe.Sizeof(action.mask), 0, 0)
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
 	}
 	pipe := os.NewFile(uintptr(fds[0]), "signals")
 	return func() unix.Signal {

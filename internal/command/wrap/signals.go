@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
@@ -21,7 +22,9 @@ const hostSignal = unix.SIGCHLD
 // SIGINT is caught only to survive it: a terminal sends it to the plugin too.
 func catchSignals() (next func() unix.Signal, err error) {
 	signal.Ignore(unix.SIGPIPE)
-	wanted := []unix.Signal{unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGINT, hostSignal}
+	wanted := []unix.Signal{
+		unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGINT, hostSignal,
+	}
 	next, err = catch(slices.DeleteFunc(wanted, func(sig unix.Signal) bool { return signal.Ignored(sig) }))
 	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(hostSignal), 0, 0, 0)
 	return next, err
@@ -29,10 +32,13 @@ func catchSignals() (next func() unix.Signal, err error) {
 
 // forward passes signals on to the plugin, and stops it when the host has died. The
 // first round needs no signal, since the host may be gone already.
-func forward(next func() unix.Signal, plugin *launcher.Plugin, host int) {
+func forward(next func() unix.Signal, plugin *launcher.Plugin, host int, isSupervised bool) {
 	for sig := hostSignal; ; sig = next() {
 		if os.Getppid() != host {
 			plugin.HostGone()
+		}
+		if sig == unix.SIGINT && isSupervised && os.Getppid() == host {
+			interrupt.Mark(host) // a terminal has sent it to the host too, so a denial must not send another
 		}
 		if sig != unix.SIGINT && sig != hostSignal {
 			plugin.Signal(sig)

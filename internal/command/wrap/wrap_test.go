@@ -12,6 +12,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // The test binary is the wrapper and its keeper too.
@@ -39,12 +40,12 @@ func TestAFailureTakesThePlaceOfTheHandshake(t *testing.T) {
 		env, args []string
 		status    int
 	}{
-		"is not on PATH":       {nil, []string{"wrap", "no-such-plugin"}, 127},
-		"is a directory":       {nil, []string{"wrap", "/"}, 126},
-		"exited with status 3": {nil, []string{"wrap", "sh", "-c", "exit 3"}, 3},
-		"SHIM_TRANSPORT":       {[]string{"SHIM_TRANSPORT=post"}, []string{"wrap", "true"}, 125},
-		"an unfinished quote":  {[]string{settings.WrapperVar + "='"}, []string{"wrap", "true"}, 125},
-		"a later release":      {[]string{settings.MessageVar + `={"Version":99}`}, []string{"redirected", "true"}, 125},
+		"is not on PATH":           {nil, []string{"wrap", "no-such-plugin"}, 127},
+		"is a directory":           {nil, []string{"wrap", "/"}, 126},
+		"exited with status 3":     {nil, []string{"wrap", "sh", "-c", "exit 3"}, 3},
+		"SHIM_TRANSPORT":           {[]string{"SHIM_TRANSPORT=post"}, []string{"wrap", "true"}, 125},
+		"SHIM_POLICY: it is empty": {[]string{"SHIM_POLICY= "}, []string{"wrap", "true"}, 125},
+		"another build":            {[]string{ofAnotherBuild(settings.Config{Tmpfs: true})}, []string{"redirected", "true"}, 125},
 	} {
 		cmd := wrapper(t, c.env, c.args...)
 		stdout, _ := cmd.Output()
@@ -80,4 +81,15 @@ func TestEverySignalButSIGINTIsForwarded(t *testing.T) {
 		require.True(t, lines.Scan())
 		require.Equal(t, unix.SignalName(sig), lines.Text())
 	}
+}
+
+// ofAnotherBuild returns the variable with which another build's watcher would start a wrapper.
+func ofAnotherBuild(c settings.Config) string {
+	return settings.MessageVar + "=" + strings.Replace(settings.Message{Config: c}.Encode(), wire.Build(), "0", 1)
+}
+
+func TestAPluginStartsBareIfShimWasReplacedAndNothingDependsOnIt(t *testing.T) {
+	stdout, err := wrapper(t, []string{ofAnotherBuild(settings.Config{})}, "redirected", "/usr/bin/env").Output()
+	require.NoError(t, err)
+	require.Regexp(t, "^PATH=.*\nTMPDIR=.*\n$", string(stdout))
 }

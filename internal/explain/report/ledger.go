@@ -9,8 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 )
 
 // Ledger keeps the accounts of a run's launches, and adds those of inner runs.
@@ -18,32 +17,28 @@ import (
 type Ledger struct {
 	mu     sync.Mutex
 	last   int
-	open   map[int]*launch
-	totals map[string]notice.Plugin
+	open   map[int]*account
+	totals map[string]Plugin
 
-	spans            []notice.Span // the launches that are not in the totals' peaks yet
-	denials, audited denial.List
+	spans []Span // the launches that are not in the totals' peaks yet
 
 	matched, confined []string
 	unheard           int // inner runs that took over, less those that have reported
 	incomplete        bool
 }
 
-// launch is the account of a launch that has not ended.
-type launch struct {
+// account is that of a launch that has not ended.
+type account struct {
 	name    string
 	began   time.Time
 	counted bool
 	started bool // its wrapper has spoken
-	notice.Usage
+	launch.Usage
 }
 
 // NewLedger returns an empty Ledger.
 func NewLedger() *Ledger {
-	return &Ledger{
-		open: map[int]*launch{}, totals: map[string]notice.Plugin{},
-		denials: denial.List{Limit: denial.MaxListed}, audited: denial.List{Limit: denial.MaxAudited},
-	}
+	return &Ledger{open: map[int]*account{}, totals: map[string]Plugin{}}
 }
 
 // Begin returns the number of a new launch. One that is not counted is left out
@@ -52,7 +47,7 @@ func (l *Ledger) Begin(name string, counted bool) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.last++
-	l.open[l.last] = &launch{name: name, began: time.Now(), counted: counted}
+	l.open[l.last] = &account{name: name, began: time.Now(), counted: counted}
 	return l.last
 }
 
@@ -63,34 +58,38 @@ func (l *Ledger) HandedOver() {
 	l.unheard++
 }
 
-// Add takes what a notice says of a launch or of an inner run.
-func (l *Ledger) Add(n notice.Notice) {
+// AddRun adds the summary of an inner run.
+func (l *Ledger) AddRun(inner Summary) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.denials.Add(n.Denials...)
-	l.audited.Add(n.Audited...)
-	if inner := n.Inner; inner != nil {
-		l.spans = append(l.spans, inner.Spans...)
-		l.unheard, l.incomplete = max(l.unheard-1, 0), l.incomplete || inner.Incomplete
-		for _, p := range inner.Plugins {
-			l.addToTotals(p)
-		}
-		l.matched, l.confined = union(l.matched, inner.Matched...), union(l.confined, inner.Confined...)
+	l.spans = append(l.spans, inner.Spans...)
+	l.unheard, l.incomplete = max(l.unheard-1, 0), l.incomplete || inner.Incomplete
+	for _, p := range inner.Plugins {
+		l.addToTotals(p)
 	}
-	open := l.open[n.Launch]
+	l.matched, l.confined = union(l.matched, inner.Matched...), union(l.confined, inner.Confined...)
+}
+
+// Add takes what has become known of a launch. start and usage may be nil.
+func (l *Ledger) Add(number int, start *Start, usage *launch.Usage) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	open := l.open[number]
 	if open == nil {
 		return
 	}
-	if n.Start != nil {
-		open.started, l.matched = true, union(l.matched, n.Start.Matched...)
-		if n.Start.Confined {
+	if start != nil {
+		open.started, l.matched = true, union(l.matched, start.Matched...)
+		if start.Confined {
 			l.confined = union(l.confined, open.name)
 		}
 	}
-	if u := n.Usage; u != nil {
-		open.Usage = notice.Usage{
-			Start: max(open.Start, u.Start), CPU: max(open.CPU, u.CPU), PeakMemory: max(open.PeakMemory, u.PeakMemory),
-			RelayedBytes: max(open.RelayedBytes, u.RelayedBytes), Ended: max(open.Ended, u.Ended), Failed: open.Failed || u.Failed,
+	if u := usage; u != nil {
+		open.Usage = launch.Usage{
+			Start: max(open.Start, u.Start), CPU: max(open.CPU, u.CPU),
+			PeakMemory:   max(open.PeakMemory, u.PeakMemory),
+			RelayedBytes: max(open.RelayedBytes, u.RelayedBytes),
+			Ended:        max(open.Ended, u.Ended), Failed: open.Failed || u.Failed,
 		}
 	}
 }
@@ -108,16 +107,19 @@ func (l *Ledger) end(number int) {
 	if ended == nil || !ended.counted {
 		return
 	}
-	one := notice.Plugin{
-		Name: ended.name, Launches: 1, StartSeconds: cmp.Or(ended.Start, time.Since(ended.began)).Seconds(),
-		CPUSeconds: ended.CPU.Seconds(), PeakMemoryBytes: ended.PeakMemory, RelayedBytes: ended.RelayedBytes,
+	one := Plugin{
+		Name: ended.name, Launches: 1,
+		StartSeconds: cmp.Or(ended.Start, time.Since(ended.began)).Seconds(),
+		CPUSeconds:   ended.CPU.Seconds(), PeakMemoryBytes: ended.PeakMemory,
+		RelayedBytes: ended.RelayedBytes,
 	}
 	if ended.Failed || ended.Start == 0 {
 		one.Failures = 1
 	}
 	l.addToTotals(one)
-	l.spans = append(l.spans, notice.Span{
-		Name: ended.name, From: ended.began.Add(ended.Start).UnixNano(), To: cmp.Or(ended.Ended, time.Now().UnixNano()), PeakMemory: ended.PeakMemory,
+	l.spans = append(l.spans, Span{
+		Name: ended.name, From: ended.began.Add(ended.Start).UnixNano(),
+		To: cmp.Or(ended.Ended, time.Now().UnixNano()), PeakMemory: ended.PeakMemory,
 	})
 	if len(l.spans) >= maxSpans {
 		l.findPeaks()
@@ -131,7 +133,7 @@ const maxSpans = 2000
 // findPeaks looks at the start of each launch, which is where a peak begins.
 func (l *Ledger) findPeaks() {
 	for _, at := range l.spans {
-		peak := notice.Plugin{Name: at.Name}
+		peak := Plugin{Name: at.Name}
 		for _, other := range l.spans {
 			if other.From <= at.From && (at.From < other.To || other == at) && other.Name == at.Name {
 				peak.PeakProcesses++
@@ -157,26 +159,21 @@ func (l *Ledger) Copies(number int) (name string, count int) {
 	return name, count
 }
 
-// Denials returns what all plugins were denied, and what an audit saw them use.
-func (l *Ledger) Denials() (denied, audited []denial.Denial) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clone(l.denials.Items), slices.Clone(l.audited.Items)
-}
-
-func (l *Ledger) addToTotals(b notice.Plugin) {
+func (l *Ledger) addToTotals(b Plugin) {
 	a := l.totals[b.Name]
-	l.totals[b.Name] = notice.Plugin{
+	l.totals[b.Name] = Plugin{
 		Name: b.Name, Launches: a.Launches + b.Launches, Failures: a.Failures + b.Failures,
 		StartSeconds: a.StartSeconds + b.StartSeconds, CPUSeconds: a.CPUSeconds + b.CPUSeconds,
-		PeakMemoryBytes: max(a.PeakMemoryBytes, b.PeakMemoryBytes), RelayedBytes: a.RelayedBytes + b.RelayedBytes,
-		PeakProcesses: max(a.PeakProcesses, b.PeakProcesses), PeakTotalMemoryBytes: max(a.PeakTotalMemoryBytes, b.PeakTotalMemoryBytes),
+		PeakMemoryBytes:      max(a.PeakMemoryBytes, b.PeakMemoryBytes),
+		RelayedBytes:         a.RelayedBytes + b.RelayedBytes,
+		PeakProcesses:        max(a.PeakProcesses, b.PeakProcesses),
+		PeakTotalMemoryBytes: max(a.PeakTotalMemoryBytes, b.PeakTotalMemoryBytes),
 	}
 }
 
 // Close ends the launches that are still open, and returns the run's summary, with
 // the most expensive plugin first. It also returns how many wrappers never spoke.
-func (l *Ledger) Close() (s notice.Summary, silent int) {
+func (l *Ledger) Close() (s Summary, silent int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for number, open := range l.open {
@@ -186,8 +183,11 @@ func (l *Ledger) Close() (s notice.Summary, silent int) {
 		l.end(number)
 	}
 	l.findPeaks()
-	s = notice.Summary{Spans: slices.Clone(l.spans), Matched: l.matched, Confined: l.confined, Incomplete: l.incomplete || l.unheard > 0}
-	s.Plugins = slices.SortedFunc(maps.Values(l.totals), func(a, b notice.Plugin) int {
+	s = Summary{
+		Spans: slices.Clone(l.spans), Matched: l.matched, Confined: l.confined,
+		Incomplete: l.incomplete || l.unheard > 0,
+	}
+	s.Plugins = slices.SortedFunc(maps.Values(l.totals), func(a, b Plugin) int {
 		return cmp.Or(cmp.Compare(b.CPUSeconds, a.CPUSeconds), cmp.Compare(a.Name, b.Name))
 	})
 	return s, silent

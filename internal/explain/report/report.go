@@ -9,13 +9,11 @@ import (
 	"syscall"
 	"unicode/utf8"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // Table lays the plugins out for a terminal.
-func Table(plugins []notice.Plugin) string {
+func Table(plugins []Plugin) string {
 	if len(plugins) == 0 {
 		return "shim: saw no plugin start\n"
 	}
@@ -24,10 +22,12 @@ func Table(plugins []notice.Plugin) string {
 		width = max(width, utf8.RuneCountInString(p.Name))
 	}
 	var out strings.Builder
-	fmt.Fprintf(&out, "%-*s  LAUNCHES  FAILURES     START       CPU  PEAK MEMORY     RELAYED  AT ONCE  TOTAL MEMORY\n", width, "PLUGIN")
+	const heading = "LAUNCHES  FAILURES     START       CPU  PEAK MEMORY     RELAYED  AT ONCE  TOTAL MEMORY"
+	fmt.Fprintf(&out, "%-*s  "+heading+"\n", width, "PLUGIN")
 	for _, p := range plugins {
 		fmt.Fprintf(&out, "%-*s  %8d  %8d  %6.2f s  %6.2f s  %11s  %10s  %7d  %12s\n", width, finding.Printable(p.Name),
-			p.Launches, p.Failures, p.StartSeconds, p.CPUSeconds, size(p.PeakMemoryBytes), size(p.RelayedBytes), p.PeakProcesses, size(p.PeakTotalMemoryBytes))
+			p.Launches, p.Failures, p.StartSeconds, p.CPUSeconds, size(p.PeakMemoryBytes), size(p.RelayedBytes),
+			p.PeakProcesses, size(p.PeakTotalMemoryBytes))
 	}
 	return out.String()
 }
@@ -46,7 +46,8 @@ func Create(name string) (*os.File, error) {
 	info, _ := os.Stat(name)
 	stdout, _ := os.Stdout.Stat()
 	stderr, _ := os.Stderr.Stat()
-	if info != nil && name != os.DevNull && (!info.Mode().IsRegular() && !info.IsDir() || os.SameFile(info, stdout) || os.SameFile(info, stderr)) {
+	if info != nil && name != os.DevNull &&
+		(!info.Mode().IsRegular() && !info.IsDir() || os.SameFile(info, stdout) || os.SameFile(info, stderr)) {
 		return nil, &finding.Finding{Cause: "the report's file " + name + " is not a file of its own", Remedy: "name a regular file, or use --report for stderr"}
 	}
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o666)
@@ -58,32 +59,35 @@ func Create(name string) (*os.File, error) {
 
 // row is a plugin's object in the report's file. Fields may only be added.
 type row struct {
-	notice.Plugin
-	Denials    []denied `json:"denials"`
+	Plugin
+	Denials    []Denial `json:"denials"`
 	DenialsCut bool     `json:"denials_cut,omitempty"`
 }
 
-type denied struct {
-	Kind  denial.Kind `json:"kind"`
-	What  string      `json:"what"`
-	Count int         `json:"count"`
+// Denial is something that a plugin was denied.
+type Denial struct {
+	Plugin string `json:"-"`
+	IsCut  bool   `json:"-"` // it stands for those that a full list has left out
+	Kind   string `json:"kind"`
+	What   string `json:"what"`
+	Count  int    `json:"count"`
 }
 
 // Write replaces the content of the report's file.
-func Write(file *os.File, plugins []notice.Plugin, denials []denial.Denial) error {
+func Write(file *os.File, plugins []Plugin, denials []Denial) error {
 	rows := []row{}
 	for _, p := range plugins {
-		rows = append(rows, row{Plugin: p, Denials: []denied{}})
+		rows = append(rows, row{Plugin: p, Denials: []Denial{}})
 	}
 	for _, d := range denials {
 		i := slices.IndexFunc(rows, func(r row) bool { return r.Name == d.Plugin })
 		if i < 0 { // a Go host has launched it
-			i, rows = len(rows), append(rows, row{Plugin: notice.Plugin{Name: d.Plugin}})
+			i, rows = len(rows), append(rows, row{Plugin: Plugin{Name: d.Plugin}})
 		}
-		if d.Kind == denial.Cut {
+		if d.IsCut {
 			rows[i].DenialsCut = true
 		} else {
-			rows[i].Denials = append(rows[i].Denials, denied{d.Kind, d.What, d.Count})
+			rows[i].Denials = append(rows[i].Denials, d)
 		}
 	}
 	text, _ := json.MarshalIndent(map[string][]row{"plugins": rows}, "", "  ") // it has no type that could fail

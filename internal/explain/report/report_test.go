@@ -9,16 +9,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 )
 
 func TestOnlyALaunchThatNeverServedOrThatCrashedIsAFailure(t *testing.T) {
 	l := NewLedger()
-	for _, heard := range [][]notice.Usage{{{Start: time.Second}, {CPU: time.Second}}, {{Start: time.Second}, {Failed: true}}, {}} {
+	for _, heard := range [][]launch.Usage{{{Start: time.Second}, {CPU: time.Second}}, {{Start: time.Second}, {Failed: true}}, {}} {
 		number := l.Begin("a", true)
 		for _, usage := range heard {
-			l.Add(notice.Notice{Launch: number, Start: &notice.Start{}, Usage: &usage})
+			l.Add(number, &Start{}, &usage)
 		}
 	}
 	l.End(l.Begin("described", false))
@@ -30,13 +29,13 @@ func TestOnlyALaunchThatNeverServedOrThatCrashedIsAFailure(t *testing.T) {
 
 func TestPeaksAddUpOnlyLaunchesThatOverlap(t *testing.T) {
 	l := NewLedger()
-	for _, span := range []notice.Span{{Name: "a", From: 0, To: 10, PeakMemory: 1}, {Name: "a", From: 5, To: 20, PeakMemory: 2}, {Name: "a", From: 10, To: 30, PeakMemory: 4}, {Name: "b", From: 0, To: 30, PeakMemory: 8}} {
+	for _, span := range []Span{{Name: "a", From: 0, To: 10, PeakMemory: 1}, {Name: "a", From: 5, To: 20, PeakMemory: 2}, {Name: "a", From: 10, To: 30, PeakMemory: 4}, {Name: "b", From: 0, To: 30, PeakMemory: 8}} {
 		l.HandedOver()
-		l.Add(notice.Notice{Inner: &notice.Summary{Spans: []notice.Span{span}}}) // each from a run of its own
+		l.AddRun(Summary{Spans: []Span{span}}) // each from a run of its own
 	}
 	s, _ := l.Close()
 	require.False(t, s.Incomplete)
-	require.Equal(t, []notice.Plugin{{Name: "a", PeakProcesses: 2, PeakTotalMemoryBytes: 6}, {Name: "b", PeakProcesses: 1, PeakTotalMemoryBytes: 8}}, s.Plugins)
+	require.Equal(t, []Plugin{{Name: "a", PeakProcesses: 2, PeakTotalMemoryBytes: 6}, {Name: "b", PeakProcesses: 1, PeakTotalMemoryBytes: 8}}, s.Plugins)
 }
 
 func TestALongRunKeepsABoundedNumberOfSpans(t *testing.T) {
@@ -53,7 +52,7 @@ func TestTheFileHasDenialsAndSaysWhenTheyWereCut(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "report.json")
 	file, err := Create(name)
 	require.NoError(t, err)
-	require.NoError(t, Write(file, []notice.Plugin{{Name: "a"}}, []denial.Denial{{Plugin: "a", Kind: denial.Read, What: "/x", Count: 2, Entry: "/x"}, {Plugin: "a", Kind: denial.Cut}}))
+	require.NoError(t, Write(file, []Plugin{{Name: "a"}}, []Denial{{Plugin: "a", Kind: "read", What: "/x", Count: 2}, {Plugin: "a", IsCut: true}}))
 	text, err := os.ReadFile(name)
 	require.NoError(t, err)
 	require.JSONEq(t, `{"plugins": [{"name": "a", "launches": 0, "failures": 0, "start_seconds": 0, "cpu_seconds": 0, "peak_memory_bytes": 0, "relayed_bytes": 0,

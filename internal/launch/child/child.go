@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
@@ -28,13 +28,13 @@ type Process struct {
 
 	mu    sync.Mutex // keeps the pid from being reused while a signal is sent
 	ended bool
-	usage notice.Usage
+	usage launch.Usage
 }
 
 // UsageOf returns the kernel's figures for processes that have just ended, with the
 // children that they waited for.
-func UsageOf(r *syscall.Rusage) notice.Usage {
-	return notice.Usage{
+func UsageOf(r *syscall.Rusage) launch.Usage {
+	return launch.Usage{
 		CPU: time.Duration(r.Utime.Nano() + r.Stime.Nano()), Ended: time.Now().UnixNano(),
 		PeakMemory: int64(r.Maxrss) << 10, //nolint:unconvert // 32 bits on some machines
 	}
@@ -110,7 +110,7 @@ func (p *Process) Abort() {
 }
 
 // Usage returns what the ended processes of the plugin have consumed.
-func (p *Process) Usage() notice.Usage {
+func (p *Process) Usage() launch.Usage {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.usage

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/child"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
@@ -24,7 +24,7 @@ import (
 )
 
 // Command is the subcommand of shim that must call Main.
-const Command = "internal-keeper-2"
+const Command = "internal-keeper"
 
 // Why a keeper has outlived its wrapper.
 const (
@@ -47,14 +47,21 @@ type Duties struct {
 	Listener int
 	HoldName bool // no watcher holds the listener, and a host may dial it
 	Dir      shortdir.Lock
-	Watcher  notice.Line
+	Watcher  wire.Line
+}
+
+// News is what the watcher is told of a plugin whose wrapper was killed.
+type News struct {
+	Usage *launch.Usage `json:",omitempty"`
 }
 
 // Plan returns the keeper that has these duties, given the path of shim.
 func (d Duties) Plan(shim string) *child.Keeper {
 	text := string(wire.Encode(d))
 	return &child.Keeper{
-		Program: shim, Stay: []string{"shim", Command, toldToStay, text}, Abandoned: []string{"shim", Command, wrapperKilled, text},
+		Program:   shim,
+		Stay:      []string{"shim", Command, toldToStay, text},
+		Abandoned: []string{"shim", Command, wrapperKilled, text},
 		// It needs no variable. HOME shows, in ps e, whose run it belongs to.
 		Env:      []string{"GOMAXPROCS=1", "HOME=" + os.Getenv("HOME")},
 		Files:    slices.DeleteFunc([]int{d.Listener, d.Dir.FD, d.Watcher.FD}, func(fd int) bool { return fd == 0 }),
@@ -89,7 +96,7 @@ func Main(args []string) error {
 		}
 		var rusage syscall.Rusage
 		_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &rusage)
-		d.Watcher.Post(notice.Notice{Usage: new(child.UsageOf(&rusage))})
+		wire.Post(d.Watcher, News{Usage: new(child.UsageOf(&rusage))})
 	}
 	d.Watcher.Close()
 

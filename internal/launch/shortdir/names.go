@@ -66,13 +66,8 @@ func PrivateBase(dir, identity string) (base, rest string, ok bool) {
 	return base, rest, ok
 }
 
-// TmpfsMountPoint is the one directory that is empty on every system, so that a
-// tmpfs on it needs nothing writable and hides nothing. The kernel reserves it
-// as a mount point, whether or not it has an NFS server.
-const TmpfsMountPoint = "/proc/fs/nfsd"
-
-// IsTmpfs reports whether dir is the name of a plugin's own tmpfs.
-func IsTmpfs(dir string) bool { return strings.HasSuffix(dir, "/root"+TmpfsMountPoint) }
+// IsTmpfs reports whether dir is the name of a plugin's own tmpfs, as netns.TmpfsName gives it.
+func IsTmpfs(dir string) bool { return strings.HasSuffix(dir, "/root/proc/fs/nfsd") }
 
 // IsSubstitute reports whether shim put dir in the place of the user's TMPDIR.
 func IsSubstitute(dir string) bool {

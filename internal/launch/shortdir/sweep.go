@@ -61,12 +61,11 @@ func Sweep(base, name string) {
 	defer func() { _ = parent.Close() }()
 
 	names, _ := parent.Readdirnames(maxDirectories)
-	const firstReleaseLen = 6 // its directories had random names
 	for _, name := range append(names, name) {
 		if strings.HasSuffix(name, "~") {
 			unlinkSocket(parent, name) // a test socket left by a killed process
 		}
-		if len(name) == privateNameLen || len(name) == firstReleaseLen {
+		if len(name) == privateNameLen {
 			sweepOne(parent, name)
 		}
 	}

@@ -6,11 +6,11 @@ import (
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
-// Limits are what a program is kept from. A helper of another release may read
-// them as JSON, so the names of the fields must stay.
+// Limits are what a program is kept from.
 type Limits struct {
 	UnixOnly bool     // seccomp refuses every other socket
 	Access   []Access // it may use only what all of them allow
@@ -41,5 +41,10 @@ func (l Limits) Apply(files int) error {
 	if err := sock.CloseOnExecFrom(files); err != nil { // Landlock does not limit what is open already
 		return err
 	}
-	return Keep(forFiles)
+	return capability.Keep(forFiles)
 }
+
+// forFiles is all that a confined root keeps. It lets root use the files of other
+// owners that its rule gives it. With more, it could read the host's
+// environment in /proc in spite of Landlock.
+const forFiles capability.Set = 1 << unix.CAP_DAC_OVERRIDE

@@ -37,7 +37,9 @@ type Denial struct {
 	Key, Entry string // what to add to the rule
 	Rule       string // where that is
 	Note       string
-	Dir        string `json:",omitempty"` // in an audit, where a relative Entry starts
+	// ChangesDirectory says that a write would have made, removed or renamed the file.
+	ChangesDirectory bool   `json:"-"`
+	Dir              string `json:",omitempty"` // in an audit, where a relative Entry starts
 }
 
 func (d Denial) String() string {
@@ -46,11 +48,6 @@ func (d Denial) String() string {
 		Unknown: "something that shim could not see, as",
 	}[d.Kind]
 	return verb + " " + d.What
-}
-
-// Stopped is the error of a plugin that was ended at this denial.
-func (d Denial) Stopped() error {
-	return &finding.Finding{Kind: finding.ErrDenied, Cause: fmt.Sprintf("%s was stopped, as its policy denied %s", d.Plugin, d), Remedy: d.Remedy()}
 }
 
 // How many different entries a List keeps for each plugin.
@@ -126,4 +123,12 @@ func Text(denials []Denial) string {
 		out.WriteString("shim:   " + finding.Printable(line) + "\n")
 	}
 	return out.String()
+}
+
+// Announce is the line that tells of a denial as it happens.
+func (d Denial) Announce() string {
+	if d.Kind == Cut {
+		return ""
+	}
+	return "shim: " + finding.Printable(fmt.Sprintf("%s was denied %s; %s", d.Plugin, d, d.Remedy())) + "\n"
 }

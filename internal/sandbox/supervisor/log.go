@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -20,18 +20,20 @@ import (
 // sent at once. Counts and uses wait for the plugin's end.
 type denialLog struct {
 	*denial.Plugin
-	events io.Writer
+	events  io.Writer
+	stopper *stopper
 
 	mu              sync.Mutex
 	denied, audited denial.List
 	ended           bool
 	// While these are open, the watchers wait for what is still to be sent.
-	lines []notice.Line
+	lines []wire.Line
 }
 
 func newDenialLog(w *denial.Plugin, events io.Writer) *denialLog {
-	b := &denialLog{Plugin: w, events: events, denied: denial.List{Limit: denial.MaxListed}, audited: denial.List{Limit: denial.MaxAudited}}
-	b.lines = []notice.Line{notice.Open(w.Watcher, 0), notice.Open(w.Auditor, 0)}
+	b := &denialLog{Plugin: w, events: events, lines: []wire.Line{wire.Open(w.Watcher), wire.Open(w.Auditor)}}
+	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
+	b.stopper = &stopper{kill: b.kill}
 	if w.Auditor != "" {
 		b.audited.Add(denial.Denial{Plugin: w.Path, Count: 1}) // it needs a rule, even if it uses nothing
 	}
@@ -46,67 +48,80 @@ func changedSinceStart(path string) bool {
 	return unix.Stat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && time.Unix(st.Ctim.Unix()).After(started)
 }
 
-// record takes the uses of one call. It does not return if the plugin has to be stopped.
-func (b *denialLog) record(_ int, call ...denial.Use) (release <-chan struct{}) {
+// record takes the uses of one call of the thread tid, which is 0 if it is not known. If the call must not return to
+// the plugin yet, record returns a channel that is closed when it may. It does not return if the plugin is killed.
+func (b *denialLog) record(tid int, call ...denial.Use) (release <-chan struct{}) {
+	stop, isLate := b.count(call)
+	if stop == nil {
+		return nil
+	}
+	how := b.stopper.choose(*stop, isLate)
+	message := b.stopper.explain(*stop, how)
+	b.mu.Lock()
+	b.flush(message)
+	b.mu.Unlock()
+	return b.stopper.carryOut(how, tid, *stop, message)
+}
+
+// count adds a call to the lists, and returns its first denial under "stop". isLate says that the plugin has ended.
+func (b *denialLog) count(call []denial.Use) (stop *denial.Denial, isLate bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var event Event
-	known := len(b.denied.Items)
+	var isNews bool
 	for _, u := range call {
 		if used := b.Audit(u, changedSinceStart); used != nil {
-			if added := b.audited.Add(*used); added != nil && b.ended {
-				b.flush(event)
-			}
+			isNews = b.audited.Add(*used) != nil && b.ended || isNews
 		}
 	}
 	for _, u := range b.Causes(call) {
-		denied, stop := b.Judge(u)
+		denied, stops := b.Judge(u)
 		if denied != nil {
-			b.denied.Add(*denied)
+			isNews = b.denied.Add(*denied) != nil || isNews
 		}
-		if stop {
-			event.Stop = cmp.Or(event.Stop, denied)
+		if stops {
+			denied.ChangesDirectory = u.Key == "create"
+			stop = cmp.Or(stop, denied)
 		}
 	}
-	if event.Stop != nil || len(b.denied.Items) > known {
-		b.flush(event)
+	if isNews && stop == nil {
+		b.flush(nil)
 	}
-	if event.Stop != nil {
-		// An exit would kill them only after it has closed the gate's sockets, and they could
-		// act on those errors. They are stopped first, so that none sees another die.
-		for _, sig := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
-			for _, pid := range proc.Tracees() {
-				_ = unix.Kill(pid, sig)
-			}
-		}
-		os.Exit(0)
-	}
-	return nil
+	return stop, b.ended
+}
+
+// kill ends the plugin and all that it has started, and then this process.
+func (b *denialLog) kill(why *finding.Finding) {
+	b.mu.Lock()
+	b.flush(nil)
+	_ = wire.Write(b.events, event{Killed: why})
+	// An exit would kill them only after it has closed the gate's sockets, and they could act on those errors.
+	killTogether(proc.Tracees)
+	os.Exit(0)
 }
 
 func (b *denialLog) pluginEnded() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.flush(Event{Ended: true})
+	b.flush(nil)
+	_ = wire.Write(b.events, event{Ended: true})
 	for _, line := range b.lines {
 		line.Close()
 	}
 	b.ended, b.lines = true, nil
 }
 
-// flush sends what has been counted, along with an event.
-func (b *denialLog) flush(event Event) {
-	for uses := range slices.Chunk(b.audited.Drain(), notice.MaxDenials) {
-		_ = notice.Send(b.Auditor, notice.Notice{Audited: uses})
+// flush sends what has been counted, along with what that has led to.
+func (b *denialLog) flush(stop *finding.Finding) {
+	for uses := range slices.Chunk(b.audited.Drain(), MaxDenials) {
+		_ = wire.Send(b.Auditor, News{Audited: uses})
 	}
-	event.Denials = b.denied.Drain()
-	for denials := range slices.Chunk(event.Denials, notice.MaxDenials) {
-		err := notice.Send(b.Watcher, notice.Notice{Denials: denials})
-		event.Listed = err == nil
+	for denials := range slices.Chunk(b.denied.Drain(), MaxDenials) {
+		b.send(News{Denials: denials, Stop: stop})
 	}
-	b.tell(event)
 }
 
-func (b *denialLog) tell(event Event) {
-	_, _ = b.events.Write(append(wire.Encode(event), '\n'))
+func (b *denialLog) send(news News) {
+	if err := wire.Send(b.Watcher, news); err != nil {
+		_ = wire.Write(b.events, event{News: &news})
+	}
 }

@@ -26,11 +26,14 @@ func TestANewDenialIsSentAtOnceAndItsCountAtTheEnd(t *testing.T) {
 
 	var events []string
 	for line := range bytes.Lines(sent.Bytes()) {
-		e, err := wire.Decode[Event](line)
+		e, err := wire.Decode[event](line)
 		require.NoError(t, err)
-		require.Len(t, e.Denials, 1)
-		require.False(t, e.Listed, "there is no watcher")
-		events = append(events, fmt.Sprint(e.Denials[0].What, " ", e.Denials[0].Count, " ", e.Ended))
+		if e.Ended {
+			events = append(events, "ended")
+			continue
+		}
+		require.Len(t, e.News.Denials, 1)
+		events = append(events, fmt.Sprint(e.News.Denials[0].What, " ", e.News.Denials[0].Count))
 	}
-	require.Equal(t, []string{"/srv/a 1 false", "/srv/a 2 true", "/srv/by-a-daemon 1 false"}, events)
+	require.Equal(t, []string{"/srv/a 1", "/srv/a 2", "ended", "/srv/by-a-daemon 1"}, events)
 }

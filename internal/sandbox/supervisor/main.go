@@ -26,15 +26,18 @@ func Main() error {
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGCHLD)
 	closeInherited()
 	events := os.NewFile(eventsFD, "events")
-	line, _ := bufio.NewReader(events).ReadBytes('\n')
-	w, err := wire.Decode[*denial.Plugin](line)
+	setup, err := wire.Read[Setup](bufio.NewReader(events))
 	if err != nil {
 		return errors.New(Command + " is for shim's own use")
 	}
 	_ = os.Chdir("/")
+	w := setup.Plugin
 	log := newDenialLog(w, events)
 	defer log.pluginEnded()
 	log.record(0, usesAtStart(w)...)
+	if w.Has(func(l denial.Layer) bool { return l.Denials == policy.Stop }) {
+		log.stopper.host, log.stopper.pipes, log.stopper.serving = findHost(setup.Host), setup.Pipes, isServing
+	}
 
 	tracer := newTracer(w, log)
 	helper := os.NewFile(helperFD, "helper")
@@ -43,7 +46,7 @@ func Main() error {
 		return nil // the launch has failed
 	}
 	reply := seize(tracer, pid, log)
-	_, _ = helper.Write(append(wire.Encode(reply), '\n'))
+	_ = wire.Write(helper, reply)
 	if !reply.Traced {
 		return nil
 	}
@@ -86,6 +89,15 @@ func seize(tracer *observe.Tracer, pid int, log *denialLog) answer {
 		return answer{Refusal: why}
 	}
 	why.Cause = "what plugins use and are denied is unseen, as they can't be traced: " + why.Cause
-	log.tell(Event{Warning: why})
+	log.send(News{Warning: why})
 	return answer{}
+}
+
+// isServing reports whether the wrapper has called Serving.
+func isServing() bool {
+	state := []unix.PollFd{{Fd: eventsFD, Events: unix.POLLRDHUP}}
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Poll(state, 0)
+	}
+	return state[0].Revents != 0
 }

@@ -1,8 +1,8 @@
-// Package supervisor is the process that serves a launch with denials, connect or an audit.
-// Package launcher calls Start, the helper calls Attach, and the process itself runs Main.
+// Package supervisor is the process that stays with a confined or audited plugin. It traces the plugin's use of files
+// (tracer.go), answers its network calls (network.go), keeps its denials (log.go), and stops it at one (stop.go).
+// The wrapper calls Start, the helper calls Attach, and the process itself runs Main.
 //
-// The supervisor is the plugin's tracer, gate and proxy. It stays outside the
-// plugin's limits, and ends with the last process that it traces. If it dies, the
+// The supervisor stays outside the plugin's limits, and ends with the last process that it traces. If it dies, the
 // kernel kills those.
 package supervisor
 
@@ -13,8 +13,8 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,43 +28,51 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
-// Command is the subcommand of shim that is the supervisor. A Go host may use a
-// shim of another release, so a changed protocol needs a new one.
-const Command = "internal-supervisor-1"
+// Command is the subcommand of shim that is the supervisor.
+const Command = "internal-supervisor"
 
-// The supervisor's sockets. On the first it reads a denial.Plugin, and writes Events.
-// The second leads to the helper: see Attachment.
+// The supervisor's sockets. On the first it reads its Setup and writes events; the wrapper shuts that one down for
+// writing once the plugin serves. The second leads to the helper: see Attachment.
 const (
 	eventsFD = 3
 	helperFD = 4
 )
 
-// Event is a line that the supervisor sends to the process that launched the plugin.
-type Event struct {
-	Denials []denial.Denial
-	Listed  bool             // a watcher has taken them
-	Stop    *denial.Denial   // the plugin is ended for this
-	Warning *finding.Finding // the plugin goes on unwatched
-	Ended   bool             // the plugin has ended, and all its denials are sent
+// Setup is what a supervisor is told at its start.
+type Setup struct {
+	Plugin *denial.Plugin
+	Host   int      // the pid of the process that started the wrapper, or 0
+	Pipes  []uint64 // the inodes of the plugin's stdout and stderr
+}
+
+// News is what a supervisor has to say. It goes to the watcher, or to the wrapper if no watcher takes it.
+type News struct {
+	Denials []denial.Denial  `json:",omitempty"` // each with how often it happened since it was last sent
+	Audited []denial.Denial  `json:",omitempty"` // by the paths of their plugins
+	Stop    *finding.Finding `json:",omitempty"` // what these denials have led to
+	Warning *finding.Finding `json:",omitempty"`
+}
+
+// event is a line that the supervisor sends to the wrapper.
+type event struct {
+	News   *News
+	Killed *finding.Finding // the supervisor is killing the plugin for this
+	Ended  bool             // the plugin has ended, and all its denials are sent
 }
 
 // Supervisor is a running one. Its methods may be called from any goroutine.
 type Supervisor struct {
 	Attachment Attachment
 
-	name    string
+	events  *os.File
 	settled chan struct{} // closed once the plugin has ended and its denials have arrived
 	gone    chan struct{}
-
-	mu      sync.Mutex
-	denials denial.List
-	failure error
+	failure atomic.Pointer[finding.Finding]
 }
 
-// Start starts the supervisor of one plugin. heard is called from another goroutine with each
-// event, which has only the denials that are new. The caller passes the Attachment to a helper,
-// and then closes its FD.
-func Start(shim string, w *denial.Plugin, leavesWatcher bool, heard func(Event)) (*Supervisor, error) {
+// Start starts the supervisor of one plugin. tell is called from another goroutine. The caller passes the Attachment
+// to a helper, and then closes its FD.
+func Start(shim string, setup Setup, tell func(News)) (*Supervisor, error) {
 	events, theirEvents, eventsErr := sock.Pair(unix.SOCK_NONBLOCK)
 	helper, theirHelper, helperErr := sock.Pair(0)
 	null, nullErr := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
@@ -82,9 +90,11 @@ func Start(shim string, w *denial.Plugin, leavesWatcher bool, heard func(Event))
 		sock.Close(events, helper)
 		return nil, executable.NoHelper(shim, "", false, err)
 	}
-	s := &Supervisor{name: w.Name, settled: make(chan struct{}), gone: make(chan struct{}), denials: denial.List{Limit: denial.MaxListed}}
-	s.Attachment = Attachment{FD: helper, Pid: pid, Files: w.SeesFiles(), Gate: gateMode(w), LeavesWatcher: leavesWatcher}
-	go s.follow(os.NewFile(uintptr(events), "supervisor"), w, heard)
+	s := &Supervisor{
+		Attachment: Attachment{FD: helper, Pid: pid, Files: setup.Plugin.SeesFiles(), Gate: gateMode(setup.Plugin)},
+		events:     os.NewFile(uintptr(events), "supervisor"), settled: make(chan struct{}), gone: make(chan struct{}),
+	}
+	go s.follow(setup, tell)
 	return s, nil
 }
 
@@ -100,54 +110,53 @@ func widenTimerSlack() (restore func()) {
 	}
 }
 
-func (s *Supervisor) follow(events *os.File, w *denial.Plugin, heard func(Event)) {
+func (s *Supervisor) follow(setup Setup, tell func(News)) {
 	settle := sync.OnceFunc(func() { close(s.settled) })
-	_, _ = events.Write(append(wire.Encode(w), '\n'))
-	lines := bufio.NewScanner(events)
-	lines.Buffer(nil, 8<<20)
-	for lines.Scan() {
-		event, _ := wire.Decode[Event](lines.Bytes())
-		s.mu.Lock()
-		event.Denials = s.denials.Add(event.Denials...)
-		if event.Stop != nil {
-			s.failure = event.Stop.Stopped()
+	_ = wire.Write(s.events, setup)
+	for lines := bufio.NewReader(s.events); ; {
+		e, err := wire.Read[event](lines)
+		if err != nil {
+			break
 		}
-		s.mu.Unlock()
-		heard(event)
-		if event.Ended {
+		if e.News != nil {
+			tell(*e.News)
+		}
+		if e.Killed != nil {
+			e.Killed.Kind = finding.ErrDenied
+			s.failure.Store(e.Killed)
+		}
+		if e.Ended {
 			settle()
 		}
 	}
-	_ = events.Close()
+	_ = s.events.Close()
 	var status syscall.WaitStatus
 	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
 		_, err = syscall.Wait4(s.Attachment.Pid, &status, 0, nil)
 	}
-	s.mu.Lock()
 	if status != 0 && !await.Closed(s.settled) {
-		s.failure = cmp.Or(s.failure, fmt.Errorf("%s was ended, as the shim process that watches it died with status %d", s.name, finding.ExitStatus(status)))
+		const cause = "%s was ended, as the shim process that watches it died with status %d"
+		s.failure.CompareAndSwap(nil, &finding.Finding{
+			Cause: fmt.Sprintf(cause, setup.Plugin.Name, finding.ExitStatus(status)),
+		})
 	}
-	s.mu.Unlock()
 	settle()
 	close(s.gone)
 }
 
-// Wait is called when the plugin has ended. It returns the cause, if that lies with the
-// supervisor. A nil Supervisor has none.
-func (s *Supervisor) Wait() error {
-	if s == nil {
-		return nil
+// Serving tells the supervisor that the host is about to use the plugin, whose death could then lose work.
+func (s *Supervisor) Serving() {
+	if conn, err := s.events.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
 	}
-	await.Within(time.Second, s.settled)
-	await.Within(50*time.Millisecond, s.gone) // so that it leaves no zombie; it stays if the plugin has left a daemon
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.failure
 }
 
-// Denials returns the plugin's denials so far.
-func (s *Supervisor) Denials() []denial.Denial {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.denials.Items)
+// Wait is called when the plugin has ended. It returns the cause, if that lies with the supervisor.
+func (s *Supervisor) Wait() error {
+	await.Within(lastNewsTimeout, s.settled)
+	await.Within(exitTimeout, s.gone)
+	if failure := s.failure.Load(); failure != nil {
+		return failure
+	}
+	return nil
 }

@@ -2,6 +2,7 @@
 package environ
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -66,3 +67,19 @@ const InternalPrefix = "SHIM_INTERNAL_"
 
 // IsInternal reports whether key is for shim's own processes.
 func IsInternal(key string) bool { return strings.HasPrefix(key, InternalPrefix) }
+
+// Has reports whether key is set, even to nothing.
+func Has(env []string, key string) bool {
+	return slices.ContainsFunc(env, func(entry string) bool { return Key(entry) == key })
+}
+
+// ParseSwitch reads the value of a variable or a flag that is on or off.
+func ParseSwitch(value string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(value)) {
+	case "1", "true", "yes", "on":
+		return true, nil
+	case "0", "false", "no", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is not true or false", value)
+}

@@ -130,3 +130,17 @@ var Self = sync.OnceValues(func() (string, error) {
 	}
 	return filepath.Abs(path)
 })
+
+// StatusNumber returns a field of a process's status file, such as "PPid", or 0.
+func StatusNumber(pid int, field string) int {
+	number, _ := strconv.Atoi(WordAfter(Read("/proc/"+strconv.Itoa(pid)+"/status"), "\n"+field+":"))
+	return number
+}
+
+// HasThreadIn reports whether a thread of a process is in one of these states, given by their letters.
+func HasThreadIn(pid int, states string) bool {
+	return slices.ContainsFunc(Threads(pid), func(thread string) bool {
+		fields := Stat(thread)
+		return len(fields) > 0 && strings.Contains(states, fields[0])
+	})
+}

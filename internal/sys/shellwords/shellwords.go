@@ -5,21 +5,29 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/google/shlex"
-
-	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+	"github.com/kballard/go-shellquote"
 )
 
 // Split divides a command into words as a shell would, and expands nothing.
 func Split(command string) ([]string, error) {
-	words, err := shlex.Split(wire.Escape(command)) // it would mangle what is not UTF-8
+	words, err := shellquote.Split(strings.TrimRight(withoutComment(command), "\r\n"))
 	if err != nil {
 		return nil, fmt.Errorf("%q has an unfinished quote or escape", command)
 	}
-	for i := range words {
-		words[i] = wire.Unescape(words[i])
-	}
 	return words, nil
+}
+
+// withoutComment cuts a command at a # that starts a word, outside quotes.
+func withoutComment(command string) string {
+	for i, r := range command {
+		if r != '#' || i > 0 && !strings.ContainsAny(command[i-1:i], " \t\n") {
+			continue
+		}
+		if words, err := shellquote.Split(command[:i+1]); err == nil && words[len(words)-1] == "#" {
+			return command[:i]
+		}
+	}
+	return command
 }
 
 // Quote joins words so that Split returns the same again.

@@ -1,32 +1,66 @@
-// Package wire is the JSON in which shim's processes talk. Unlike plain JSON, it
-// carries paths and variables that are not UTF-8.
+// Package wire is how shim's processes talk. A message is one line: the identity of the build that wrote it, and JSON.
+// Only the same build reads it, so messages may change freely. Start with Encode; send.go reaches the watcher.
 package wire
 
 import (
+	"bufio"
+	"bytes"
 	"encoding/json"
+	"errors"
+	"io"
 	"reflect"
 	"unicode/utf8"
 )
 
+// ErrOtherBuild is the error of a message that this build did not write.
+var ErrOtherBuild = errors.New("it comes from another build of shim")
+
 // Encode returns a struct as one line, without a line break.
-func Encode[T any](value T) []byte {
-	convert(reflect.ValueOf(&value).Elem(), Escape)
+func Encode[T any](value T) []byte { return append([]byte(Build()+" "), Marshal(value)...) }
+
+// Decode is the reverse of Encode.
+func Decode[T any](text []byte) (value T, err error) {
+	text, isOurs := bytes.CutPrefix(text, []byte(Build()+" "))
+	if !isOurs {
+		return value, ErrOtherBuild
+	}
+	return Unmarshal[T](text)
+}
+
+// Write writes an encoded value and a line break.
+func Write[T any](w io.Writer, value T) error {
+	_, err := w.Write(append(Encode(value), '\n'))
+	return err
+}
+
+// Read is the reverse of Write. It returns io.EOF if the other side has closed without a message.
+func Read[T any](r *bufio.Reader) (value T, err error) {
+	line, err := r.ReadBytes('\n')
+	if err != nil {
+		return value, err
+	}
+	return Decode[T](line)
+}
+
+// Marshal is Encode without the build's identity. Unlike plain JSON, it carries paths and variables that are not UTF-8.
+func Marshal[T any](value T) []byte {
+	convert(reflect.ValueOf(&value).Elem(), escape)
 	text, _ := json.Marshal(value) // no message has a type that could fail
 	return text
 }
 
-// Decode is the reverse of Encode.
-func Decode[T any](text []byte) (value T, err error) {
+// Unmarshal is the reverse of Marshal.
+func Unmarshal[T any](text []byte) (value T, err error) {
 	err = json.Unmarshal(text, &value)
-	convert(reflect.ValueOf(&value).Elem(), Unescape)
+	convert(reflect.ValueOf(&value).Elem(), unescape)
 	return value, err
 }
 
 // byteZero starts the last 256 code points, which Unicode keeps for private use.
 const byteZero = 0x10FF00
 
-// Escape returns valid UTF-8, in which a private character stands for each stray byte.
-func Escape(text string) string {
+// escape returns valid UTF-8, in which a private character stands for each stray byte.
+func escape(text string) string {
 	var escaped []byte
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
@@ -38,8 +72,8 @@ func Escape(text string) string {
 	return string(escaped)
 }
 
-// Unescape is the reverse of Escape.
-func Unescape(escaped string) string {
+// unescape is the reverse of escape.
+func unescape(escaped string) string {
 	var text []byte
 	for _, r := range escaped {
 		if r >= byteZero {

@@ -18,7 +18,8 @@ type message struct {
 }
 
 func randomText(rng *rand.Rand) (text string) {
-	pieces := []string{"a", "é", "\n", "\x00", `"`, "\\", "\xe9", "\xff", "\xf4\x8f", "\xed\xa0\x80", "\uFFFD", "\U0010FEFF", "\U0010FF00", "\U0010FFE9"}
+	pieces := []string{"a", "é", "\n", "\x00", `"`, "\\", "\xe9", "\xff", "\xf4\x8f", "\xed\xa0\x80",
+		"\uFFFD", "\U0010FEFF", "\U0010FF00", "\U0010FFE9"}
 	for range rng.IntN(8) {
 		text += pieces[rng.IntN(len(pieces))]
 	}
@@ -28,7 +29,8 @@ func randomText(rng *rand.Rand) (text string) {
 func randomMessage(seed uint64) message {
 	rng := rand.New(rand.NewPCG(seed, 1))
 	return message{
-		Text: randomText(rng), List: []string{randomText(rng), randomText(rng)}, Bytes: []byte("\xff" + randomText(rng)), Number: rng.Int(),
+		Text: randomText(rng), List: []string{randomText(rng), randomText(rng)},
+		Bytes: []byte("\xff" + randomText(rng)), Number: rng.Int(),
 		Inner: &message{Text: randomText(rng), List: slices.Repeat([]string{randomText(rng)}, rng.IntN(3))},
 	}
 }
@@ -46,13 +48,20 @@ func TestAnyMessageArrivesAsItWasSent(t *testing.T) {
 	}
 }
 
-// Earlier releases read and write plain JSON.
+// Go hosts of any build read and write this.
 func TestUTF8IsPlainJSON(t *testing.T) {
-	require.Equal(t, `{"Path":"/café"}`, string(Encode(struct{ Path string }{"/café"})))
+	require.Equal(t, `{"Path":"/café"}`, string(Marshal(struct{ Path string }{"/café"})))
 }
 
 func TestDecodeRefusesAMessageThatIsCutShort(t *testing.T) {
 	line := Encode(randomMessage(1))
 	_, err := Decode[message](line[:len(line)-1])
 	require.Error(t, err)
+}
+
+func TestAMessageOfAnotherBuildIsNotRead(t *testing.T) {
+	for _, line := range []string{`{"Number":1}`, `0000000000000000 {"Number":1}`, ""} {
+		_, err := Decode[message]([]byte(line))
+		require.ErrorIs(t, err, ErrOtherBuild, line)
+	}
 }

@@ -1,4 +1,5 @@
-package confine
+// Package capability reads and gives up the calling thread's capabilities.
+package capability
 
 import (
 	"os"
@@ -6,25 +7,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Capabilities is a set of them, one bit each.
-type Capabilities uint64
-
-// forFiles is all that a confined root keeps. It lets root use the files of other
-// owners that its rule gives it. With more, it could read the host's
-// environment in /proc in spite of Landlock.
-const forFiles Capabilities = 1 << unix.CAP_DAC_OVERRIDE
+// Set is a set of capabilities, one bit each.
+type Set uint64
 
 var header = unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 
 // Permitted returns the calling thread's permitted set.
-func Permitted() Capabilities {
+func Permitted() Set {
 	var sets [2]unix.CapUserData
 	_ = unix.Capget(&header, &sets[0])
-	return Capabilities(sets[1].Permitted)<<32 | Capabilities(sets[0].Permitted)
+	return Set(sets[1].Permitted)<<32 | Set(sets[0].Permitted)
 }
 
 // Bounding returns the calling thread's bounding set.
-func Bounding() (set Capabilities) {
+func Bounding() (set Set) {
 	for c := range uintptr(64) {
 		if in, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0); in == 1 {
 			set |= 1 << c
@@ -34,7 +30,7 @@ func Bounding() (set Capabilities) {
 }
 
 // Members lists the set.
-func (set Capabilities) Members() (members []uintptr) {
+func (set Set) Members() (members []uintptr) {
 	for c := range uintptr(64) {
 		if set&(1<<c) != 0 {
 			members = append(members, c)
@@ -45,7 +41,7 @@ func (set Capabilities) Members() (members []uintptr) {
 
 // Bound shrinks the bounding set, which is what execve grants root. It needs
 // CAP_SETPCAP, as a new user namespace gives.
-func Bound(limit Capabilities) error {
+func Bound(limit Set) error {
 	for _, c := range (Bounding() &^ limit).Members() {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); err != nil {
 			return err
@@ -56,7 +52,7 @@ func Bound(limit Capabilities) error {
 
 // Keep gives up all capabilities but these, and passes none on as inheritable or
 // ambient. Once no_new_privs is set, execve gives none back, even to root.
-func Keep(keep Capabilities) error {
+func Keep(keep Set) error {
 	keep &= Permitted()
 	low, high := uint32(keep), uint32(keep>>32)
 	sets := [2]unix.CapUserData{{Permitted: low, Effective: low}, {Permitted: high, Effective: high}}

@@ -1,4 +1,4 @@
-package notice
+package wire
 
 import (
 	"errors"
@@ -9,34 +9,31 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
-	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
-// Line is a launch's own connection to the watcher. The wrapper and the keeper
-// share it, so its end tells the watcher that the launch is over, even if they
-// were killed. The zero value stands for none, and drops what it is given.
-type Line struct{ FD, Launch int }
+// Line is a lasting connection to the watcher. The watcher waits for its end, which comes even if the
+// processes that share it are killed. The zero value stands for none, and drops what it is given.
+type Line struct{ FD int }
 
 // Open returns the zero Line if there is no watcher: a plugin does not depend on one.
-func Open(address string, launch int) Line {
+func Open(address string) Line {
 	fd, err := dial(address)
 	if err != nil {
 		return Line{}
 	}
-	return Line{FD: fd, Launch: launch}
+	return Line{fd}
 }
 
-// Post sends a short notice, and never waits.
-func (l Line) Post(n Notice) {
+// Post sends a short message with these descriptors, and never waits.
+func Post[T any](l Line, message T, files ...int) {
 	if l.FD == 0 {
 		return
 	}
 	var rights []byte
-	if n.Hold != "" {
-		rights = unix.UnixRights(n.File)
+	if len(files) > 0 {
+		rights = unix.UnixRights(files...)
 	}
-	n.Launch = l.Launch
-	_ = unix.Sendmsg(l.FD, append(wire.Encode(n), '\n'), rights, nil, unix.MSG_NOSIGNAL)
+	_ = unix.Sendmsg(l.FD, append(Encode(message), '\n'), rights, nil, unix.MSG_NOSIGNAL)
 }
 
 // Close closes this process's end.
@@ -46,17 +43,17 @@ func (l Line) Close() {
 	}
 }
 
-// Send returns once the watcher has dealt with the notice, so that its text
+// Send returns once the watcher has dealt with the message, so that its text
 // comes before whatever the host says next.
-func Send(address string, n Notice) error {
+func Send[T any](address string, message T) error {
 	fd, err := dial(address)
 	if err != nil {
 		return err
 	}
-	conn := os.NewFile(uintptr(fd), "notice")
+	conn := os.NewFile(uintptr(fd), "watcher")
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
-	if _, err := conn.Write(wire.Encode(n)); err != nil {
+	_ = conn.SetDeadline(time.Now().Add(sendTimeout))
+	if _, err := conn.Write(Encode(message)); err != nil {
 		return err
 	}
 	_ = unix.Shutdown(fd, unix.SHUT_WR)
@@ -84,3 +81,6 @@ func dial(address string) (int, error) {
 	}
 	return fd, err
 }
+
+// sendTimeout keeps a watcher that is stopped from holding up a plugin for good.
+const sendTimeout = 5 * time.Second

@@ -1,0 +1,118 @@
+package wrap
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
+	"github.com/plugin-shim/plugin-shim/launcher"
+)
+
+// goHost is the wrapper's end of the channel to a Go host.
+type goHost struct {
+	file   *os.File
+	orders *bufio.Reader
+}
+
+// ForGoHost is `shim wrap --channel=FD FLAGS [-- PLUGIN ARGS]`, given the arguments after wrap. It reads none of shim's
+// variables: the host has turned those that it honours into flags. Without a plugin it only checks its settings.
+func ForGoHost(args []string, redirected bool) int {
+	fd, err := strconv.Atoi(strings.TrimPrefix(args[0], channel.Flag))
+	if err != nil || fd < 3 {
+		return NotStarted(finding.Misuse(channel.Flag + " needs the number of an open descriptor, from 3 on"))
+	}
+	unix.CloseOnExec(fd)
+	host := &goHost{file: os.NewFile(uintptr(fd), "channel")}
+	host.orders = bufio.NewReader(host.file)
+	r := &reporter{}
+	if info, err := host.file.Stat(); err == nil && info.Mode().Type() == os.ModeSocket { // a file takes no events
+		r.goHost = host
+	}
+	request, err := channel.Read[channel.Request](host.orders)
+	if err != nil {
+		return r.notStarted(fmt.Errorf("the request on the channel can't be read: %w", err))
+	}
+	argv, err := r.readSettings(args[1:], request, redirected)
+	if err != nil {
+		return r.notStarted(err)
+	} else if len(argv) == 0 {
+		return 0
+	}
+
+	cmd := ownCommand(cmp.Or(request.Argv0, argv[0]), argv)
+	facts := Facts{Host: os.Getppid(), OtherHost: true, HostSockets: request.HostSockets}
+	facts.HostEnv = proc.Environment(facts.Host)
+	cmd.Dir = request.Dir
+	if request.Env != nil { // this process has the host's own
+		cmd.Env, facts.HostEnv = request.Env, os.Environ()
+	}
+	for i := range min(request.ExtraFiles, fd-3) {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, os.NewFile(uintptr(3+i), "extra"))
+	}
+	return wrap(r, cmd, facts)
+}
+
+// readSettings adds the host's flags and request to those of an enclosing run, and returns the plugin's command line.
+func (r *reporter) readSettings(args []string, request channel.Request, redirected bool) (argv []string, err error) {
+	flags, argv, err := settings.ParseFlags(args, settings.ForWrap)
+	if err != nil {
+		return nil, finding.Misuse(err.Error())
+	}
+	if len(request.Wrapper) > 0 {
+		flags = append(flags, settings.Setting{Name: "wrapper", Value: shellwords.Quote(request.Wrapper)})
+	}
+	if r.Config, err = settings.Load(flags, nil, settings.ForWrap); err != nil {
+		return nil, err
+	}
+	for _, given := range request.Policies {
+		parsed, err := policy.Parse(given.File, []byte(given.Text))
+		if err != nil {
+			return nil, err
+		}
+		r.Policies = append(r.Policies, parsed)
+	}
+	if !redirected {
+		err = r.Inherit(settings.Enclosing(os.Environ()), settings.ForGoHost)
+		r.Run.Watcher = "" // that has not seen this launch
+		return argv, cmp.Or(err, r.Check())
+	}
+	m, err := settings.Decode(os.Getenv(settings.MessageVar))
+	if err == nil {
+		err = r.InheritFrom(m.Config, settings.ForGoHost)
+	}
+	r.Run, r.launch = m.Config.Run, m.Launch
+	return argv, cmp.Or(err, r.Check())
+}
+
+func (h *goHost) send(event channel.Event) { channel.Write(h.file, event) }
+
+// follow tells the host that the plugin has started, and carries out its orders in the background.
+func (h *goHost) follow(plugin *launcher.Plugin) {
+	h.send(channel.Event{Pid: plugin.Pid()})
+	go func() {
+		for {
+			switch order, err := channel.Read[channel.Order](h.orders); {
+			case err != nil: // the host has died, and its plugins die with it
+				plugin.Signal(unix.SIGKILL)
+				return
+			case order.Signal != 0:
+				plugin.Signal(unix.Signal(order.Signal))
+			case order.HostGone:
+				plugin.HostGone()
+			case order.Stop:
+				plugin.Stop()
+			}
+		}
+	}()
+}

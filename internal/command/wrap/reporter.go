@@ -1,0 +1,103 @@
+package wrap
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
+	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/explain/report"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+)
+
+// reporter is a wrapper's Reporter. It speaks through the watcher, which has the user's stderr. Without one it has
+// only the host's log. A Go host hears first.
+type reporter struct {
+	settings.Config
+	launch int     // its number in the run; 0 if no watcher has seen it
+	goHost *goHost // nil for any other host
+
+	log        hclog.Logger
+	line       wire.Line
+	describing bool        // the plugin only answers Packer's describe
+	denied     denial.List // belongs to Tell
+}
+
+// begin opens the launch's line to the watcher.
+func (r *reporter) begin(l *Launch) {
+	r.log, r.line, r.describing = r.Logger(true), wire.Open(r.Run.Watcher), l.Spec.Handshake.None
+	r.denied.Limit = denial.MaxListed
+	l.Spec.Keeper.Watcher = r.line
+	if l.Supervised != nil && r.goHost != nil {
+		l.Supervised.Watcher = "" // its news has to pass through here
+	}
+	unseen := len(l.Confine) > 0 && l.Refusal == nil && (l.Supervised == nil || !l.Supervised.SeesFiles())
+	wire.Post(r.line, notice.Notice{Launch: r.launch, Start: &report.Start{Matched: l.Matched, Confined: unseen}})
+}
+
+func (r *reporter) Notify(err error) {
+	switch cause, _, _ := finding.Split(err); {
+	case r.goHost != nil:
+		r.goHost.send(channel.Event{Notice: channel.ProblemOf(err)})
+	case r.Log == hclog.Off:
+	case errors.Is(err, finding.ErrOutOfMemory):
+		r.say(notice.Notice{OutOfMemory: cause, Launch: r.launch}, hclog.Error, err)
+	default:
+		r.say(notice.Notice{Text: finding.Render(err)}, hclog.Error, err)
+	}
+}
+
+func (r *reporter) Warn(err error) {
+	if r.goHost != nil {
+		r.goHost.send(channel.Event{Warning: channel.ProblemOf(err)})
+	} else if r.Warns() {
+		r.say(notice.Notice{Text: finding.Warning(err)}, hclog.Warn, err)
+	}
+}
+
+func (r *reporter) say(n notice.Notice, level hclog.Level, what error) {
+	if err := wire.Send(r.Run.Watcher, n); err != nil {
+		r.log.Log(level, what.Error())
+	}
+}
+
+func (r *reporter) Record(figures launch.Usage) {
+	if r.Counts() {
+		wire.Post(r.line, notice.Notice{Usage: &figures})
+	}
+}
+
+func (r *reporter) Hold(name string, fd int) { wire.Post(r.line, notice.Notice{Hold: name}, fd) }
+
+// Tell takes the supervisor's news, if no watcher has.
+func (r *reporter) Tell(news supervisor.News) {
+	if news.Warning != nil {
+		r.Warn(news.Warning)
+	}
+	if r.goHost != nil {
+		for _, d := range news.Denials {
+			r.goHost.send(channel.Event{
+				Denial: &channel.Denial{Kind: string(d.Kind), What: d.What, Count: d.Count, Line: d.Line()},
+			})
+		}
+		_ = wire.Send(r.Sandbox().Watcher, news) // a run around the host lists them too
+		return
+	}
+	added := r.denied.Add(news.Denials...)
+	if r.Log != hclog.Off {
+		fmt.Fprint(os.Stderr, denial.Text(added))
+	}
+	if news.Stop != nil && len(added) > 0 {
+		// Terraform shows a plugin's stderr from these words on.
+		fmt.Fprint(os.Stderr, "fatal error: "+handshake.Failure(news.Stop))
+	}
+}

@@ -1,0 +1,63 @@
+package intercept
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
+)
+
+// This file is how a traced host ends after a denial: with one interrupt, and a status that shows a failure.
+
+// filterSignal returns the signal to deliver in place of sig.
+func (tr *tracer) filterSignal(t *task, sig unix.Signal) unix.Signal {
+	if sig != unix.SIGINT && sig != unix.SIGTERM && sig != interrupt.FailSignal {
+		return t.holdStop(sig)
+	}
+	info := t.signalInfo()
+	isShims := info.code == siQueue && info.errno == interrupt.Tag
+	switch {
+	case sig == interrupt.FailSignal && isShims:
+		tr.mustFail(t)
+		return 0
+	case sig != interrupt.FailSignal && !t.image.interrupts.Admit(isShims): // hosts treat TERM and INT alike
+		return 0
+	}
+	return sig
+}
+
+// mustFail starts to stop t's process at each system call, as an exit's status can be changed only before it is made.
+func (tr *tracer) mustFail(t *task) {
+	if t.image.mustFail {
+		return
+	}
+	t.image.mustFail = true
+	for _, other := range tr.tasks {
+		if other.image == t.image && other != t {
+			_ = tracee.Do(unix.PTRACE_INTERRUPT, other.tid, 0)
+		}
+	}
+}
+
+// watchesExit reports whether t has to stop at each system call, only so that its exit is seen in time.
+func (tr *tracer) watchesExit(t *task) bool {
+	return t.image.mustFail || t.pid == tr.root && tr.RootExiting != nil
+}
+
+// beforeExit is the stop of such a task at a system call.
+func (tr *tracer) beforeExit(t *task) {
+	defer tr.resume(t, 0)
+	r, err := readRegisters(t.tid)
+	if err != nil || r.number() != unix.SYS_EXIT_GROUP {
+		return
+	}
+	const planHasChanges = 2 // with -detailed-exitcode
+	status := int(uint8(r.argument(0)))
+	if t.image.mustFail && (status == 0 || status == planHasChanges) {
+		status = 1
+	}
+	if t.pid == tr.root && tr.RootExiting != nil {
+		status = tr.RootExiting(status)
+	}
+	_ = r.write(t.tid, []uint64{uint64(status)})
+}

@@ -1,0 +1,66 @@
+package supervisor
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
+)
+
+// host is the Terraform, OpenTofu or Packer that has started the plugin.
+type host struct {
+	pid  int
+	work hosts.Work
+}
+
+// findHost starts at the wrapper's parent, and passes over what stands for the plugin there, such as a script.
+// It is called at the start, so that a stop needs no descriptor to tell what to do.
+func findHost(pid int) host {
+	for ; pid > 0; pid = proc.StatusNumber(pid, "PPid") {
+		dir := tracee.Dir(pid)
+		file, _ := os.Readlink(dir + "/exe")
+		build := executable.ReadBuild(dir + "/exe")
+		program := hosts.Program{
+			Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != "",
+		}
+		if work := hosts.WorkOf(program, strings.Split(proc.Read(dir+"/cmdline"), "\x00")); work != hosts.UnknownWork {
+			return host{pid, work}
+		}
+		if build.GoPlugin != "" || !hosts.StartedAsPlugin(proc.Environment(pid)) {
+			break
+		}
+	}
+	return host{}
+}
+
+// failAtExit asks the run's watcher to make sure that the host's status is a failure.
+func (h host) failAtExit() { interrupt.AskToFail(h.pid) }
+
+func (h host) interruptOnce() { interrupt.Once(h.pid) }
+
+func (h host) interruptTwice() {
+	_ = unix.Kill(h.pid, unix.SIGINT)
+	time.Sleep(interruptGap)
+	_ = unix.Kill(h.pid, unix.SIGINT)
+}
+
+// awaitCancellation returns when the host has had time to cancel its providers' work.
+func (h host) awaitCancellation() {
+	deadline := time.Now().Add(maxHold)
+	time.Sleep(minHold)
+	isRunnable := func(pid int) bool { return proc.HasThreadIn(pid, "RD") }
+	for quiet := 0; quiet < 3 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		quiet++
+		if proc.HasThreadIn(h.pid, "RDtT") || slices.ContainsFunc(proc.Tracees(), isRunnable) {
+			quiet = 0
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package goplugin
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-plugin"
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+)
+
+// This file is for the two cases in which go-plugin itself has to start `shim wrap`, and for checking settings that
+// only the shim binary understands. Such a wrap reads its request from a file, and can't answer.
+
+// throughBinary makes `shim wrap` the command. go-plugin would then check
+// shim's checksum, so the plugin's is checked here.
+func (c *chosen) throughBinary(cfg *plugin.ClientConfig) error {
+	cmd := cfg.Cmd
+	if err := verify(cfg.SecureConfig, cmd); err != nil {
+		return err
+	}
+	request, err := c.requestFile(len(cmd.ExtraFiles))
+	if err != nil {
+		return err
+	}
+	cmd.Env = append(cmd.Env, environ.Keep(os.Environ(), environ.IsInternal)...) // the host may pass on nothing
+	cmd.Args = c.flags().Args(3+len(cmd.ExtraFiles), append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)...)
+	cmd.Path, cmd.ExtraFiles, cfg.SecureConfig = c.opts.Helper, append(slices.Clip(cmd.ExtraFiles), request), nil
+	return nil
+}
+
+// checkWithShim finds a mistake in a pattern or a policy before any plugin is started.
+func (c *chosen) checkWithShim() error {
+	request, err := c.requestFile(0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = request.Close() }()
+	check := &exec.Cmd{Path: c.opts.Helper, Args: c.flags().Args(3), ExtraFiles: []*os.File{request}}
+	if said, err := check.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w", strings.Join(strings.Fields(string(said)), " "), err)
+	}
+	return nil
+}
+
+func (c *chosen) flags() channel.Wrap {
+	flags := channel.Wrap{
+		Transport: string(c.opts.Transport), Dir: c.opts.Dir, Offline: c.opts.Offline,
+		SharedTmp: c.opts.SharedTmp, Tmpfs: c.opts.Tmpfs, KeepOrphans: c.keepOrphans,
+	}
+	if c.log != hclog.NoLevel {
+		flags.Log = c.log.String()
+	}
+	return flags
+}
+
+func (c *chosen) requestFile(extraFiles int) (*os.File, error) {
+	request := channel.Request{Wrapper: c.opts.Wrapper, ExtraFiles: extraFiles}
+	if c.opts.Policy != "" {
+		policy, err := channel.ReadPolicy(c.opts.Policy)
+		if err != nil {
+			return nil, err
+		}
+		request.Policies = []channel.Policy{policy}
+	}
+	fd, err := unix.MemfdCreate("request", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), "request")
+	channel.Write(file, request)
+	_, err = file.Seek(0, io.SeekStart)
+	return file, err
+}

@@ -1,0 +1,190 @@
+package goplugin
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
+	"github.com/plugin-shim/plugin-shim/launcher"
+)
+
+// Option stands for the shim flag of the same name. It beats the variable.
+type Option func(*chosen) error
+
+// chosen is what the options and the variables ask for. It is part of Option's type, so it has no
+// exported field or method.
+type chosen struct {
+	opts        launcher.Options
+	keepOrphans bool
+	log         hclog.Level
+	given       []string // the variables that an option has beaten
+}
+
+// option returns an Option that beats a variable.
+func option(variable string, set func(c *chosen)) Option {
+	return func(c *chosen) error {
+		c.given = append(c.given, variable)
+		set(c)
+		return nil
+	}
+}
+
+// Wrapper puts a command before the plugin, in place of TF_PLUGIN_WRAPPER.
+// With no words, there is none.
+func Wrapper(words ...string) Option {
+	return option("TF_PLUGIN_WRAPPER", func(c *chosen) { c.opts.Wrapper = words })
+}
+
+// Transport chooses what the host dials.
+func Transport(t launcher.Transport) Option {
+	return option("SHIM_TRANSPORT", func(c *chosen) { c.opts.Transport = t })
+}
+
+// Dir holds the plugin's private directory, instead of TMPDIR.
+func Dir(dir string) Option {
+	return option("SHIM_DIR", func(c *chosen) { c.opts.Dir = dir })
+}
+
+// SharedTmp gives the plugin the host's TMPDIR, under a short name.
+func SharedTmp() Option {
+	return option("SHIM_SHARED_TMP", func(c *chosen) { c.opts.SharedTmp = true })
+}
+
+// Offline takes the network from a plugin that matches one of the patterns. It
+// needs the shim binary.
+func Offline(globs ...string) Option {
+	return option("SHIM_OFFLINE", func(c *chosen) { c.opts.Offline = append(c.opts.Offline, globs...) })
+}
+
+// Tmpfs makes the plugin's TMPDIR a tmpfs that ends with it. It needs the shim
+// binary.
+func Tmpfs() Option {
+	return option("SHIM_TMPFS", func(c *chosen) { c.opts.Tmpfs = true })
+}
+
+// KeepOrphans lets the plugin outlive the host, which can then reattach. It
+// needs the shim binary.
+func KeepOrphans() Option {
+	return option("SHIM_KEEP_ORPHANS", func(c *chosen) { c.keepOrphans = true })
+}
+
+// Shim names the shim binary, which is otherwise looked up on PATH.
+func Shim(path string) Option {
+	return option("", func(c *chosen) { c.opts.Helper = path })
+}
+
+// OnDenial is told of each different thing that a policy
+// keeps from the plugin. Without it, those go to the client's log.
+func OnDenial(tell func(launcher.Denial)) Option {
+	return option("", func(c *chosen) { c.opts.OnDenial = tell })
+}
+
+// Policy confines the plugin as a policy file says. It needs the shim binary. A
+// process reads each file once.
+func Policy(file string) Option {
+	return func(c *chosen) error {
+		if strings.TrimSpace(file) == "" {
+			return errors.New("the policy's file has an empty name")
+		}
+		c.given, c.opts.Policy = append(c.given, "SHIM_POLICY"), strings.TrimSpace(file)
+		return nil
+	}
+}
+
+// resolve merges the options with the variables.
+func resolve(options []Option) (*chosen, error) {
+	c := &chosen{}
+	for _, option := range options {
+		if err := option(c); err != nil {
+			return nil, err
+		}
+	}
+	if c.opts.Tmpfs { // it also beats the variable that contradicts it
+		c.given = append(c.given, "SHIM_SHARED_TMP")
+	}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if !slices.Contains(c.given, name) && (strings.TrimSpace(value) != "" || name == "SHIM_POLICY") {
+			if err := c.readVariable(name, value); err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	}
+	return c, c.complete()
+}
+
+func (c *chosen) readVariable(name, value string) (err error) {
+	switch name {
+	case "TF_PLUGIN_WRAPPER":
+		c.opts.Wrapper, err = shellwords.Split(value)
+	case "SHIM_TRANSPORT":
+		c.opts.Transport = launcher.Transport(value)
+	case "SHIM_DIR":
+		c.opts.Dir = strings.TrimRight(value, "\r\n")
+	case "SHIM_SHARED_TMP":
+		c.opts.SharedTmp, err = environ.ParseSwitch(value)
+	case "SHIM_OFFLINE":
+		c.opts.Offline = []string{value}
+	case "SHIM_TMPFS":
+		c.opts.Tmpfs, err = environ.ParseSwitch(value)
+	case "SHIM_POLICY":
+		err = Policy(value)(c)
+	case "SHIM_KEEP_ORPHANS":
+		c.keepOrphans, err = environ.ParseSwitch(value)
+	case "SHIM_LOG":
+		if c.log = hclog.LevelFromString(value); c.log == hclog.NoLevel {
+			err = fmt.Errorf("%q is not trace, debug, info, warn, error or off", value)
+		}
+	}
+	return err
+}
+
+// complete checks the settings, and makes them independent of the working directory.
+func (c *chosen) complete() (err error) {
+	if c.opts.Transport != "" {
+		if _, err := launch.ParseTransport(string(c.opts.Transport)); err != nil {
+			return err
+		}
+	}
+	if len(c.opts.Wrapper) > 0 {
+		c.opts.Wrapper = slices.Clone(c.opts.Wrapper)
+		c.opts.Wrapper[0], err = exec.LookPath(c.opts.Wrapper[0])
+		if err != nil && !errors.Is(err, exec.ErrDot) {
+			return err
+		}
+	}
+	files := []*string{&c.opts.Dir, &c.opts.Policy}
+	if len(c.opts.Wrapper) > 0 {
+		files = append(files, &c.opts.Wrapper[0])
+	}
+	for _, file := range files {
+		if *file == "" {
+			continue
+		}
+		if *file, err = filepath.Abs(*file); err != nil {
+			return err
+		}
+	}
+	if !c.isolating() && !c.keepOrphans {
+		return nil
+	}
+	if c.opts.Helper, err = channel.FindShim(c.opts.Helper); err != nil {
+		return err
+	}
+	return c.checkWithShim()
+}
+
+// isolating reports whether the plugin may be isolated, by these settings or by a run around this program.
+func (c *chosen) isolating() bool {
+	return len(c.opts.Offline) > 0 || c.opts.Tmpfs || c.opts.Policy != "" || os.Getenv(channel.EnclosingVariable) != ""
+}
