@@ -49,6 +49,17 @@ contents:
     dst: /usr/share/zsh/site-functions/_shim
     packager: rpm
 
+  - src: changelog.gz
+    dst: /usr/share/doc/plugin-shim/changelog.gz
+    packager: deb
+  - dst: /usr/share/doc/plugin-shim
+    type: dir
+    packager: rpm
+  - src: usr/share/doc/plugin-shim/CHANGELOG.md
+    dst: /usr/share/doc/plugin-shim/CHANGELOG.md
+    type: doc
+    packager: rpm
+
   - src: usr/share/doc/plugin-shim/copyright
     dst: /usr/share/doc/plugin-shim/copyright
     packager: deb

@@ -16,6 +16,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
+const changelog = "share/doc/plugin-shim/CHANGELOG.md"
+
 // files is what every format holds, in the form of `find -printf '%M %P'`.
 func files(others ...string) []string {
 	all := []string{
@@ -58,8 +60,10 @@ func TestDebContents(t *testing.T) {
 		checkPrefix(t, b, b.Path("root/usr"), arch, files(
 			"share/zsh/vendor-completions/_shim",
 			"share/doc/plugin-shim/copyright",
+			"share/doc/plugin-shim/changelog.gz",
 			"share/doc/plugin-shim/changelog.Debian.gz",
 			"share/lintian/overrides/plugin-shim"))
+		assert.Equal(t, read(t, "../CHANGELOG.md"), b.Must("zcat", "root/usr/share/doc/plugin-shim/changelog.gz").Stdout)
 		assert.Equal(t, "DEBIAN\nusr\n", b.Must("ls", "root").Stdout)
 		assert.Subset(t, []string{"control", "md5sums", "conffiles"}, harness.Tree(b.Path("root/DEBIAN")), "no scripts")
 		assert.Equal(t, "Package: plugin-shim\nVersion: "+version(t)+"-1\nArchitecture: "+arch+"\n",
@@ -72,7 +76,9 @@ func TestRPMContents(t *testing.T) {
 		rpm, file := harness.Need(t, "rpm"), rpmFile(t, arch)
 		query := func(args ...string) string { return b.Must(slices.Concat([]string{rpm, "-qp", file}, args)...).Stdout }
 		b.Must("sh", "-c", `"$0" - <"$1" | tar -xz`, harness.Need(t, "rpm2archive"), file)
-		checkPrefix(t, b, b.Path("usr"), arch, files("share/zsh/site-functions/_shim", "share/licenses/plugin-shim/LICENSE"))
+		checkPrefix(t, b, b.Path("usr"), arch, files(
+			"share/zsh/site-functions/_shim", changelog, "share/licenses/plugin-shim/LICENSE"))
+		assert.Equal(t, read(t, "../CHANGELOG.md"), b.Read("usr/"+changelog))
 		assert.Equal(t, "usr\n", b.Must("ls").Stdout)
 		assert.Empty(t, query("--scripts", "--triggers", "--filetriggers", "--obsoletes", "--conflicts"))
 		assert.Equal(t, "plugin-shim "+version(t)+" "+machine(arch), query("--qf", "%{NAME} %{VERSION} %{ARCH}"))
@@ -85,7 +91,8 @@ func TestRPMContents(t *testing.T) {
 func TestTarballContents(t *testing.T) {
 	eachArch(t, func(t *testing.T, b *harness.Box, arch string) {
 		prefix := unpack(t, b, arch)
-		checkPrefix(t, b, prefix, arch, files("share/zsh/site-functions/_shim", "share/doc/plugin-shim/copyright"))
+		checkPrefix(t, b, prefix, arch, files("share/zsh/site-functions/_shim", changelog, "share/doc/plugin-shim/copyright"))
+		assert.Equal(t, read(t, "../CHANGELOG.md"), b.Read(prefix+"/"+changelog))
 
 		binary, err := elf.Open(prefix + "/bin/shim")
 		require.NoError(t, err)
