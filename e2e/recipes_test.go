@@ -197,19 +197,54 @@ func runAtlantisStage(project harness.Box, steps []yaml.Node, commentArgs ...str
 	return output
 }
 
+// startAtlantis runs the recipe's script, and gives b the environment that the server would have.
+func startAtlantis(t *testing.T, b *harness.Box) {
+	b.Script(b.Root+"/bin/atlantis", `echo "$*" >&2; env -0`)
+	start := b.Write(b.Root+"/start", harness.CodeBlock(t, "docs/ci.md", "## Atlantis", "bash"))
+	requireStoppedForPolicy(t, b.Run(start))
+
+	b.Setenv("SHIM_POLICY=" + b.Write(b.Root+"/policy.toml", recipePolicy))
+	server := b.Must(start)
+	require.Contains(t, server.Stderr, "--tf-download=false", "a download could only fail")
+	b.Env = strings.Split(strings.TrimSuffix(server.Stdout, "\x00"), "\x00")
+}
+
+func TestUnderAtlantisAVersionThatIsAddedLaterFailsUntilARestart(t *testing.T) {
+	for name, host := range map[string]func(testing.TB) string{
+		"terraform1.15.5": harness.NewTerraform, "tofu1.11.5": harness.OpenTofu,
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newRunner(t)
+			b.Setenv("TF_CLI_ARGS=-no-color") // the operator's own
+			restarted := *b
+			startAtlantis(t, b)
+			late := b.Root + "/home/.atlantis/bin/" + name
+			symlink(b, host(t), late)
+			project := checkOut(b, "project")
+			project.SetTmp(40) // so that nothing else stops it
+			project.Write("required.tf", harness.Require("external"))
+			project.Must("env", "TF_CLI_ARGS=", late, "init")
+			for _, command := range []string{"init", "plan", "apply -auto-approve", "import a.b c", "state rm a.b", "show"} {
+				r := project.Run(append([]string{late}, strings.Fields(command)...)...)
+				require.NotZero(t, r.Status, command)
+				require.Regexp(t, "not defined: -needs-shim|^Usage: tofu", r.Text(), command)
+			}
+
+			startAtlantis(t, &restarted)
+			restarted.Dir = project.Dir
+			r := requireClean(t, restarted.Run("sh", "-c", name+" apply -auto-approve"))
+			require.NotContains(t, r.Stdout, "\x1b", "the operator's -no-color still holds")
+			require.Equal(t, goodNote, notes(b))
+		})
+	}
+}
+
 func TestTheAtlantisRecipe(t *testing.T) {
 	for _, installed := range []string{"bin/terraform", "bin/terraform1.15.5", "home/.atlantis/bin/terraform1.15.5"} {
 		t.Run(installed, func(t *testing.T) {
 			b := newRunner(t)
 			symlink(b, harness.NewTerraform(t), b.Root+"/"+installed)
-			b.Script(b.Root+"/bin/atlantis", `echo "$*" >&2; printf %s "$PATH"`)
-			start := b.Write(b.Root+"/start", harness.CodeBlock(t, "docs/ci.md", "## Atlantis", "bash"))
-			requireStoppedForPolicy(t, b.Run(start))
-
-			b.Setenv("SHIM_POLICY=" + b.Write(b.Root+"/policy.toml", recipePolicy))
-			server := b.Must(start)
-			require.Contains(t, server.Stderr, "--tf-download=false", "a download would run without shim")
-			b.Setenv("PATH=" + server.Stdout)
+			startAtlantis(t, b)
 
 			workflow := yamlRecipe[atlantisConfig](t, "## Atlantis").Workflows["default"]
 			var projects []*harness.Box
@@ -243,6 +278,8 @@ func TestTheTerragruntRecipe(t *testing.T) {
 		return job.Run("sh", "-c", harness.CodeBlock(t, "docs/ci.md", "## A Terragrunt monorepo", "sh"))
 	}
 	requireStoppedForPolicy(t, run("unset", "staging"))
+	b.Setenv("SHIM_POLICY=")
+	requireStoppedForPolicy(t, run("empty", "staging"))
 
 	b.Setenv("SHIM_POLICY=" + b.Write(b.Root+"/policy.toml", recipePolicy))
 	log := requireClean(t, run(longName+"/first", "staging", "production")).Stderr
