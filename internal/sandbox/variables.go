@@ -64,7 +64,6 @@ func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
 			d.Env = environ.With(d.Env, entry)
 		}
 	}
-	var files []string
 	for _, entry := range environ.Keep(d.Env, variables.IsCertificate) {
 		key, value, _ := strings.Cut(entry, "=")
 		for i := range w.Layers {
@@ -72,12 +71,12 @@ func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
 		}
 		for _, path := range filepath.SplitList(value) {
 			if target, _ := paths.RealPath(paths.From(w.Dir, path)); path != "" && !confine.InBase(target, false) {
-				files = append(files, variables.Certificates(target)...)
+				w.Certificates = append(w.Certificates, variables.Certificates(target)...)
 			}
 		}
 	}
 	for i := range d.Confine {
-		d.Confine[i].Read = slices.Concat(d.Confine[i].Read, files)
+		d.Confine[i].Read = slices.Concat(d.Confine[i].Read, w.Certificates)
 	}
 }
 

@@ -38,10 +38,11 @@ var ResolverSockets = []string{"/var/run/nscd/socket", "/run/nscd/socket", "/run
 
 // InBase reports whether every confined program may read, or write, the file with this real path.
 func InBase(path string, write bool) bool {
-	return slices.Contains(baseDevices, path) || !write && paths.Covers(realBase(), "", path)
+	return slices.Contains(baseDevices, path) || !write && paths.Covers(RealBase(), "", path)
 }
 
-var realBase = sync.OnceValue(func() (resolved []string) {
+// RealBase returns the real paths of what every confined program may read.
+var RealBase = sync.OnceValue(func() (resolved []string) {
 	for _, path := range baseReadable {
 		if realPath, err := filepath.EvalSymlinks(path); err == nil {
 			resolved = append(resolved, realPath)

@@ -85,7 +85,9 @@ type syscallInfo struct {
 	_      uint32
 }
 
-func readSyscallInfo(tid int) (info syscallInfo, ok bool) {
-	errno := tracee.Exchange(unix.PTRACE_GET_SYSCALL_INFO, tid, unsafe.Sizeof(info), &info)
-	return info, errno == 0
+func readSyscallInfo(tid int) (info syscallInfo, err error) {
+	if errno := tracee.Exchange(unix.PTRACE_GET_SYSCALL_INFO, tid, unsafe.Sizeof(info), &info); errno != 0 {
+		return info, errno
+	}
+	return info, nil
 }

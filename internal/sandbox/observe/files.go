@@ -14,166 +14,187 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
-	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
+
+// This file says which files a call uses, and how.
 
 // attempt is a call that a thread has entered.
 type attempt struct {
 	call
 	args [6]uint64
+
 	uses []use
+	err  error // why uses is not known
+
+	script string // the path that it opens, if that may be a script
+	proof  proof  // what its success would show
 }
 
 // use is a denial.Use, with the permission that it needs without a policy.
 type use struct {
 	denial.Use
-	of   string
+	of   string // as the tracer finds it; "" if Landlock has no say
 	mode uint32
 }
 
-func (u use) failsBare() bool {
-	info, err := os.Stat(u.of)
-	return u.Asked != unreadable && (err != nil || unix.Access(u.of, u.mode) != nil || u.mode == unix.X_OK && !info.Mode().IsRegular())
+// failsBare reports whether the call would have been refused without a policy too.
+func (a *attempt) failsBare() (bool, error) {
+	for _, u := range a.uses {
+		if u.of == "" {
+			return true, nil
+		}
+		var st unix.Stat_t
+		switch err := cmp.Or(unix.Stat(u.of, &st), unix.Access(u.of, u.mode)); {
+		case isOneOf(err, unix.EACCES, unix.EPERM, unix.EROFS, unix.ETXTBSY):
+			return true, nil
+		case isOneOf(err, unix.ENOENT, unix.ESRCH): // it was there a moment ago, and has its name
+		case err != nil:
+			return false, err
+		case u.mode == unix.X_OK && st.Mode&unix.S_IFMT != unix.S_IFREG:
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
-// describe says which files the call uses, and how.
-func (a attempt) describe(tid int) (uses []use) {
+// describe fills in the uses. Its error counts only if the kernel has got as far as the files.
+func (a *attempt) describe(tid int) error {
 	for _, i := range a.paths {
-		path, dir := a.path(tid, i), int32(unix.AT_FDCWD)
-		if a.at {
-			dir = int32(a.args[i-1])
-		}
-		if path == "" && a.action != executes { // that may be given a descriptor alone
+		path, err := a.path(tid, i)
+		if err != nil {
+			return err
+		} else if path == "" && a.action != executes { // that may be given a descriptor alone
 			continue
 		}
-		switch f := locate(tid, dir, path); a.action {
-		case opens:
-			uses = f.opened(a.args[i+1])
-		case opensHow:
-			uses = f.opened(tracee.MemoryOf(tid).Word(a.args[i+1]))
-		case creates:
-			uses = f.opened(unix.O_WRONLY | unix.O_CREAT)
-		case changes, connects:
-			uses = f.opened(unix.O_WRONLY)
-		case executes:
-			// The kernel also opens a script's interpreter, and a program's loader.
-			for ; f.real != "" && len(uses) < 3; f = locate(tid, unix.AT_FDCWD, executable.Inspect(f.real).Loader) {
-				uses = append(uses, f.use(denial.Read, f.real, unix.X_OK))
-			}
-		default:
-			uses = append(uses, f.entry(a.action == makesDir))
+		f, err := locate(tid, a.dir(i), path)
+		if err != nil {
+			return err
+		}
+		if err := a.describeFile(tid, f); err != nil {
+			return err
 		}
 	}
-	if a.action == links && len(uses) > 0 {
-		uses[0].mode = unix.F_OK
+	if a.action == links && len(a.uses) > 0 {
+		a.uses[0].mode = unix.F_OK
 	}
-	return uses
+	return nil
 }
 
-// readsSystemLibrary reports whether the call's result is of no interest. Most of an
-// interpreter's calls are such, and not stopping at their end halves their cost.
-func (a attempt) readsSystemLibrary(tid int) bool {
-	if a.paths == nil || a.action != opens || a.args[a.paths[0]+1]&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) != unix.O_RDONLY {
-		return false
+func (a *attempt) describeFile(tid int, f file) error {
+	switch a.action {
+	case opens:
+		return a.opened(f, a.flags())
+	case opensHow:
+		memory := tracee.MemoryOf(tid)
+		flags := memory.Word(a.flags())
+		return cmp.Or(memory.Err, a.opened(f, flags))
+	case creates:
+		return a.opened(f, unix.O_WRONLY|unix.O_CREAT)
+	case changes, connects:
+		return a.opened(f, unix.O_WRONLY)
+	case executes:
+		return a.executed(tid, f)
 	}
-	path, system := readPath(tid, a.args[a.paths[0]]), []string{"/usr/lib", "/lib", "/usr/share"}
-	if !paths.Covers(system, "", path) || strings.Contains(path, "..") {
-		return false
-	}
-	target := realPath(path)
-	return target == "" || paths.Covers(system, "", target)
+	return a.entry(f)
 }
 
-func (a attempt) path(tid, argument int) string {
-	if a.action != binds && a.action != connects {
-		return readPath(tid, a.args[argument])
+// flags returns the argument that follows an open's path.
+func (a *attempt) flags() uint64 { return a.args[a.paths[0]+1] }
+
+// dir returns the descriptor at which the path in an argument starts.
+func (a *attempt) dir(argument int) int32 {
+	if a.at {
+		return int32(a.args[argument-1])
 	}
-	address := tracee.MemoryOf(tid).Fill(make([]byte, max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix))), a.args[argument])
-	if binary.NativeEndian.Uint16(address) != unix.AF_UNIX {
-		return ""
-	}
-	return unix.ByteSliceToString(address[2:])
+	return unix.AT_FDCWD
 }
 
-// unreadable stands for a path in a process that has closed its memory to tracers.
-const unreadable = "/(a path that the process hides)"
+// errHidden is said of a process that has closed its memory to tracers, as ssh-agent does.
+var errHidden = errors.New("it hides its memory")
 
-func readPath(tid int, at uint64) string {
+func (a *attempt) path(tid, argument int) (path string, err error) {
 	memory := tracee.MemoryOf(tid)
-	path := memory.Text(at)
-	if errors.Is(memory.Err, unix.EPERM) {
-		return unreadable
-	}
-	return path
-}
-
-// file is a path that a thread has named.
-type file struct {
-	asked    string // absolute
-	relative bool
-	view     string // by which the tracer finds it
-	real     string // "" if it does not exist
-}
-
-func locate(tid int, dir int32, path string) (f file) {
-	f.asked, f.view = filepath.Clean(path), tracee.View(tid, path)
-	switch {
-	case path == "" && dir == unix.AT_FDCWD:
-		return file{}
-	case path == unreadable:
-		return file{asked: path, real: path}
-	case !filepath.IsAbs(path):
-		start := tracee.Dir(tid) + "/cwd"
-		if dir != unix.AT_FDCWD {
-			start = fmt.Sprint(tracee.Dir(tid), "/fd/", dir)
+	if a.action != binds && a.action != connects {
+		path = memory.Text(a.args[argument])
+	} else {
+		address := make([]byte, max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix)))
+		if binary.NativeEndian.Uint16(memory.Fill(address, a.args[argument])) == unix.AF_UNIX {
+			path = unix.ByteSliceToString(address[2:])
 		}
-		name, _ := os.Readlink(start)
-		f.asked, f.view, f.relative = filepath.Join(name, path), strings.TrimSuffix(start+"/"+path, "/"), dir == unix.AT_FDCWD
 	}
-	f.real = realPath(f.view)
-	return f
+	if errors.Is(memory.Err, unix.EPERM) {
+		return "", errHidden
+	}
+	return path, memory.Err
 }
 
-// realPath has the kernel resolve a path, which may lead through the links in /proc.
-func realPath(path string) string {
-	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
+func (a *attempt) add(f file, kind denial.Kind, mode uint32) *use {
+	u := use{Use: denial.Use{Kind: kind, What: f.real, Asked: f.asked, Relative: f.relative, Needs: f.real}, mode: mode}
+	if f.presence == there {
+		u.of = f.view
 	}
-	defer func() { _ = unix.Close(fd) }()
-	resolved, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
-	if !filepath.IsAbs(resolved) || strings.HasSuffix(resolved, " (deleted)") {
-		return "/dev/null" // Landlock does not restrict it
-	}
-	return resolved
+	a.uses = append(a.uses, u)
+	return &a.uses[len(a.uses)-1]
 }
 
-func (f file) use(kind denial.Kind, needs string, mode uint32) use {
-	return use{Use: denial.Use{Kind: kind, What: cmp.Or(f.real, f.asked), Asked: f.asked, Relative: f.relative, Needs: needs}, of: needs, mode: mode}
-}
-
-func (f file) opened(flags uint64) []use {
+func (a *attempt) opened(f file, flags uint64) error {
 	switch {
-	case flags&unix.O_PATH != 0, f.real == "" && flags&unix.O_CREAT == 0:
-		return nil
-	case f.real == "":
-		return []use{f.entry(false)}
-	case flags&(unix.O_ACCMODE|unix.O_TRUNC) == unix.O_RDONLY:
-		return []use{f.use(denial.Read, f.real, unix.R_OK)}
+	case flags&unix.O_PATH != 0:
+	case f.presence == missing && flags&unix.O_CREAT != 0:
+		return a.entry(f)
+	case f.presence == missing:
+		return f.notFound()
+	case readsOnly(flags &^ unix.O_CREAT):
+		a.add(f, denial.Read, unix.R_OK)
+	default:
+		a.add(f, denial.Write, unix.W_OK)
 	}
-	return []use{f.use(denial.Write, f.real, unix.W_OK)}
+	return nil
 }
 
-// entry is the use of making, removing or renaming the file, which changes its directory.
-func (f file) entry(makesDir bool) use {
-	dir, name := filepath.Split(strings.TrimRight(f.view, "/"))
-	dir = realPath(dir)
-	f.real = filepath.Join(dir, name)
-	u := f.use(denial.Write, dir, unix.W_OK|unix.X_OK)
-	u.Key = "create"
-	if makesDir && !slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm"}, dir) { // there, names are random
-		u.Needs = f.real
+func readsOnly(flags uint64) bool {
+	return flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY
+}
+
+// executed adds a program, and the interpreter or loader that the kernel opens for it.
+func (a *attempt) executed(tid int, f file) (err error) {
+	if f.presence == missing {
+		return f.notFound()
 	}
-	return u
+	for f.presence != missing && len(a.uses) < maxExecuted {
+		a.add(f, denial.Read, unix.X_OK)
+		program := executable.Inspect(f.view)
+		if program.Format == "" && program.Denied == nil && program.Mode.IsRegular() && !isExecuteOnly(f.view) {
+			return fmt.Errorf("%s can't be opened", f.real)
+		} else if program.Loader == "" {
+			break
+		}
+		if f, err = locate(tid, unix.AT_FDCWD, program.Loader); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isExecuteOnly(path string) bool {
+	return errors.Is(unix.Access(path, unix.R_OK), os.ErrPermission)
+}
+
+// entry adds the use of making, removing or renaming the file, which changes its directory.
+func (a *attempt) entry(f file) (err error) {
+	var dir, name string
+	f.view, name = filepath.Split(strings.TrimRight(f.view, "/"))
+	if dir, f.presence, err = resolve(f.view); err != nil {
+		return err
+	} else if f.presence == missing {
+		return f.notFound()
+	}
+	f.real = filepath.Join(dir, name)
+	u := a.add(f, denial.Write, unix.W_OK|unix.X_OK)
+	u.Key = "create"
+	if a.action != makesDir || slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm"}, dir) { // there, names are random
+		u.Needs = dir
+	}
+	return nil
 }

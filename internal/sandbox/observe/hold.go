@@ -32,7 +32,7 @@ func (t *Tracer) wait(status *unix.WaitStatus) (tid int, err error) {
 		if tid, err := unix.Wait4(-1, status, unix.WALL|unix.WNOHANG, nil); tid != 0 {
 			return tid, err
 		}
-		time.Sleep(time.Millisecond)
+		time.Sleep(releasePoll)
 	}
 	return unix.Wait4(-1, status, unix.WALL, nil)
 }

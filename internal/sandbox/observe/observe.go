@@ -1,21 +1,22 @@
 // Package observe traces a plugin and all that it starts, and tells which files they
-// use and which variables their scripts name. It only looks: Landlock enforces.
+// use and which variables they would read. It only looks: Landlock enforces. Start with Tracer.
 //
 // A seccomp filter stops a process at each call that takes a path, and the tracer reads
 // the result as the call returns. Seccomp's own notification would be cheaper,
 // but a signal then interrupts calls that never fail bare.
+//
+// Where the tracer fails to see what a call did, it reports a use of the kind Unknown.
 package observe
 
 import (
+	"cmp"
 	"errors"
 	"os"
-	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
-	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -25,24 +26,26 @@ type Tracer struct {
 	// Used is given the uses of one call, while the process stands still and before it has the result.
 	// If it returns a channel, the thread is held until that is closed, while the others go on.
 	Used func(tid int, call ...denial.Use) (release <-chan struct{})
-	// All asks for the calls that succeed too.
+	// All asks for the calls that succeed too, but for reads below Readable.
 	All bool
-	// Variables are the names to look for in command lines and scripts.
+	// Readable has the real paths of Landlock's rules. With one path of a ruleset, it must have all that lie below.
+	Readable []string
+	// Variables are the names to look for in command lines, scripts and the table of programs.
 	Variables []string
 	// RootEnded is called when the first process has ended.
 	RootEnded func()
 	// Signalled, if set, is called when a thread has stopped to take a signal.
 	Signalled func(tid int)
 
-	root     int
-	pending  map[int]attempt // the calls that have been entered, by thread
-	held     map[int]heldThread
-	searched map[int]bool // see looksForModules
+	root    int
+	threads map[int]*thread
+	held    map[int]heldThread
+	proved  map[string]proof // by path
 }
 
 // Seize starts tracing the first thread of a process.
 func (t *Tracer) Seize(pid int) unix.Errno {
-	t.root, t.pending, t.held, t.searched = pid, map[int]attempt{}, map[int]heldThread{}, map[int]bool{}
+	t.root, t.threads, t.held, t.proved = pid, map[int]*thread{}, map[int]heldThread{}, map[string]proof{}
 	return tracee.Do(unix.PTRACE_SEIZE, pid, tracee.Follow|unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESECCOMP)
 }
 
@@ -59,8 +62,7 @@ func (t *Tracer) Run() error {
 		case status.Stopped():
 			t.atStop(tid, status)
 		default:
-			delete(t.pending, tid)
-			delete(t.searched, tid)
+			delete(t.threads, tid)
 			delete(t.held, tid)
 			if tid == t.root {
 				t.root = 0
@@ -74,25 +76,14 @@ func (t *Tracer) Run() error {
 // death then comes as an event of its own.
 func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 	resume, deliver := unix.PTRACE_CONT, unix.Signal(0)
+	var err error
 	switch sig, event := status.StopSignal(), int(status>>16); {
 	case event == unix.PTRACE_EVENT_SECCOMP:
-		resume = t.entered(tid)
+		resume, err = t.entered(t.thread(tid))
 	case sig == tracee.SyscallStop:
-		if info, ok := readSyscallInfo(tid); ok {
-			t.returned(tid, t.pending[tid], int(info.number))
-		}
+		err = t.left(t.thread(tid))
 	case event == unix.PTRACE_EVENT_EXEC:
-		former, _ := unix.PtraceGetEventMsg(tid) // a thread that executes takes its process's id
-		t.returned(tid, t.pending[int(former)], 0)
-		delete(t.pending, int(former))
-		t.findVariables(tid, commandLine(tid))
-		globs := variables.OfProgram(proc.Read(tracee.Dir(tid) + "/comm"))
-		for _, glob := range globs {
-			t.report(tid, denial.Use{Kind: denial.Variable, What: glob})
-		}
-		for _, name := range variables.Matching(globs, t.Variables) {
-			t.findVariables(tid, "$"+name)
-		}
+		err = t.executed(tid)
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:
 		resume = unix.PTRACE_LISTEN // job control: it stays stopped until SIGCONT
 	case event == 0:
@@ -101,52 +92,136 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 			t.Signalled(tid)
 		}
 	}
+	if err != nil {
+		t.reportFailure(tid, err, true)
+	}
 	if _, isHeld := t.held[tid]; !isHeld {
 		_ = tracee.Do(resume, tid, uintptr(deliver))
 	}
 }
 
 // entered returns how to resume the thread.
-func (t *Tracer) entered(tid int) (resume int) {
-	var a attempt
-	if info, ok := readSyscallInfo(tid); ok && int(info.row) < len(calls) {
-		a = attempt{call: calls[info.row], args: info.args}
+func (t *Tracer) entered(th *thread) (resume int, err error) {
+	a := &th.attempt
+	*a = attempt{}
+	info, err := readSyscallInfo(th.id)
+	if err != nil || int(info.row) >= len(calls) { // a filter of the plugin's own has stopped it
+		return unix.PTRACE_CONT, err
 	}
-	if a.readsSystemLibrary(tid) {
-		return unix.PTRACE_CONT
+	a.call, a.args = calls[info.row], info.args
+	if a.action == opens && a.flags()&unix.O_ACCMODE != unix.O_WRONLY {
+		path, pathErr := a.path(th.id, a.paths[0])
+		var isScript bool
+		if pathErr == nil && len(t.Variables) > 0 {
+			isScript, pathErr = th.mayBeScript(path)
+		}
+		switch {
+		case errors.Is(pathErr, errHidden): // that matters only if the call is refused
+		case pathErr != nil:
+			a.err = pathErr
+		case a.flags()&unix.O_PATH != 0:
+			return unix.PTRACE_CONT, nil
+		case isScript:
+			a.script = path
+		case readsOnly(a.flags()) && t.isNoDenial(th.id, a, path):
+			return unix.PTRACE_CONT, nil
+		}
 	}
 	if t.All {
-		a.uses = a.describe(tid) // afterwards, a file is made or gone
+		a.err = cmp.Or(a.err, a.describe(th.id)) // afterwards, a file is made or gone
 	}
-	t.pending[tid] = a
-	return unix.PTRACE_SYSCALL
+	return unix.PTRACE_SYSCALL, nil
 }
 
-func (t *Tracer) returned(tid int, a attempt, result int) {
-	refused := result == -int(unix.EACCES)
-	if refused && !t.All {
-		a.uses = a.describe(tid)
+// left is called at the end of a call.
+func (t *Tracer) left(th *thread) error {
+	info, err := readSyscallInfo(th.id)
+	switch result, a := int(info.number), &th.attempt; {
+	case err != nil:
+		return err
+	case result == -int(unix.EACCES):
+		return t.refused(th)
+	case result < 0:
+		return nil
+	case a.proof.path != "":
+		t.proved[a.proof.path] = a.proof
 	}
-	if result < 0 && (!refused || slices.ContainsFunc(a.uses, use.failsBare)) {
-		return
+	return t.succeeded(th, int(info.number))
+}
+
+func (t *Tracer) executed(tid int) error {
+	former, err := unix.PtraceGetEventMsg(tid) // a thread that executes takes its process's id
+	if err != nil {
+		return err
 	}
-	if len(a.uses) == 1 && !a.uses[0].Relative && a.action == opens && a.args[a.paths[0]+1]&unix.O_DIRECTORY != 0 {
-		if isHarmless := t.looksForModules(tid, a.uses[0].What); isHarmless {
+	th := &thread{id: tid, attempt: t.thread(int(former)).attempt}
+	delete(t.threads, int(former))
+	t.threads[tid] = th
+	return cmp.Or(t.succeeded(th, 0), t.searchStart(th))
+}
+
+func (t *Tracer) refused(th *thread) error {
+	a := &th.attempt
+	if !t.All {
+		a.err = a.describe(th.id)
+	}
+	if a.err != nil {
+		return a.err
+	}
+	failsBare, err := a.failsBare()
+	if !failsBare && err == nil {
+		t.reportUses(th, true)
+	}
+	return err
+}
+
+func (t *Tracer) succeeded(th *thread, result int) error {
+	switch a := &th.attempt; {
+	case a.err != nil && t.All:
+		t.reportFailure(th.id, a.err, false)
+	case a.err != nil:
+		return a.err // it may have opened a script
+	case t.All:
+		t.reportUses(th, false)
+	}
+	if th.attempt.script == "" {
+		return nil
+	}
+	return t.searchScript(th, th.attempt.script, result)
+}
+
+func (t *Tracer) reportUses(th *thread, refused bool) {
+	a := &th.attempt
+	if len(a.uses) == 1 && !a.uses[0].Relative && a.action == opens && a.flags()&unix.O_DIRECTORY != 0 {
+		if isHarmless := th.looksForModules(a.uses[0].What); isHarmless {
 			return
 		}
 	}
 	var uses []denial.Use
 	for _, u := range a.uses {
-		u.Refused = refused
-		uses = append(uses, u.Use)
+		if u.of != "" {
+			u.Refused = refused
+			uses = append(uses, u.Use)
+		}
 	}
-	t.report(tid, uses...)
-	if !refused && a.paths != nil && a.action == opens && len(t.Variables) > 0 {
-		t.findVariables(tid, script(tid, readPath(tid, a.args[a.paths[0]]), result))
+	t.report(th.id, uses...)
+}
+
+// reportFailure says that the tracer has failed to see what a thread does, unless the thread has been killed.
+func (t *Tracer) reportFailure(tid int, err error, refused bool) {
+	if _, gone := unix.PtraceGetEventMsg(tid); errors.Is(gone, unix.ESRCH) {
+		return
 	}
+	name, _ := t.thread(tid).read("comm")
+	u := Unknown("tracing "+cmp.Or(strings.TrimSpace(name), "a process")+" failed", err)
+	u.Refused = refused
+	t.report(tid, u)
 }
 
 // Unknown is the use that says that shim has failed to see something.
 func Unknown(what string, err error) denial.Use {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		err = errno // without a process's id, so that it is listed once
+	}
 	return denial.Use{Kind: denial.Unknown, What: what + ": " + err.Error(), Refused: true}
 }

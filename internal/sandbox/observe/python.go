@@ -1,38 +1,40 @@
 package observe
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // looksForModules reports whether a thread's listing of dir is Python's search for modules
 // beside its script, and would find none. That changes nothing, so a rule need not
 // open the directory for it. Python searches once, and by an absolute path. Any other listing is
-// the script's own.
-func (t *Tracer) looksForModules(tid int, dir string) bool {
-	program, _ := os.Readlink(tracee.Dir(tid) + "/exe")
-	if t.searched[tid] || !strings.HasPrefix(filepath.Base(program), "python") {
+// the script's own, and so is one that the tracer fails to look into.
+func (th *thread) looksForModules(dir string) bool {
+	p, err := th.program()
+	if err != nil || th.hasSearched || p.interpreter != "python" {
 		return false
 	}
-	args := strings.Split(commandLine(tid), "\x00")[1:]
-	first := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") || arg == "-c" })
-	cwd := tracee.Dir(tid) + "/cwd"
-	script, searched := "", realPath(cwd)
-	if first >= 0 && args[first] != "-c" {
-		script = realPath(paths.From(cwd, args[first]))
+	first := slices.IndexFunc(p.args, func(arg string) bool { return !strings.HasPrefix(arg, "-") || arg == "-c" })
+	cwd, script := startOf(th.id, unix.AT_FDCWD), ""
+	searched, _, _ := resolve(cwd)
+	if first >= 0 && p.args[first] != "-c" {
+		script, _, _ = resolve(paths.From(cwd, p.args[first]))
 		searched = filepath.Dir(script)
 	}
 	if dir != searched {
 		return false
 	}
-	t.searched[tid] = true
-	modules, _ := fs.Glob(os.DirFS(dir), "*.py")
-	packages, _ := fs.Glob(os.DirFS(dir), "*/__init__.py")
-	return len(packages) == 0 && !slices.ContainsFunc(modules, func(name string) bool { return filepath.Join(dir, name) != script })
+	th.hasSearched = true
+	entries, err := os.ReadDir(dir)
+	return err == nil && !slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		path := filepath.Join(dir, entry.Name())
+		isNoPackage := isOneOf(unix.Access(path+"/__init__.py", unix.F_OK), unix.ENOENT, unix.ENOTDIR, unix.EACCES)
+		return filepath.Ext(path) == ".py" && path != script || !isNoPackage
+	})
 }

@@ -9,57 +9,98 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
-	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
-// No tracer can see getenv. But a script that reads a variable has to name it.
-// Binaries are not searched, since many hold names that they never read.
+// No tracer can see getenv. But a script that reads a variable has to name it, and package variables knows
+// what common programs read.
 
 var (
-	interpreters = []string{"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh", "busybox", "python", "node", "nodejs", "perl", "ruby", "php", "awk", "gawk", "mawk", "jq", "pwsh"}
-	endings      = []string{".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".php", ".awk", ".jq", ".ps1"}
+	interpreters = []string{
+		"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh", "busybox", "python", "node", "nodejs", "perl", "ruby", "php",
+		"awk", "gawk", "mawk", "jq", "pwsh",
+	}
+	endings = []string{
+		".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".php", ".awk", ".jq", ".ps1",
+	}
 	// Libraries name many variables that a given run does not read.
 	libraries = []string{"/lib/python", "/site-packages/", "/node_modules/", "/usr/lib/", "/usr/share/", "/lib/ruby/"}
 )
 
-const maxScript = 4 << 20
-
-func commandLine(tid int) string {
-	text, _ := os.ReadFile(tracee.Dir(tid) + "/cmdline")
-	return string(text)
+// searchStart reports the variables of a program that has just been executed, before its first instruction.
+func (t *Tracer) searchStart(th *thread) error {
+	if !t.All && len(t.Variables) == 0 {
+		return nil
+	}
+	line, err := th.read("cmdline")
+	if err != nil {
+		return err
+	}
+	name, err := th.read("comm")
+	if err != nil {
+		return err
+	}
+	globs := variables.OfProgram(strings.TrimSuffix(name, "\n"))
+	for _, glob := range globs {
+		t.report(th.id, denial.Use{Kind: denial.Variable, What: glob}) // for an audit
+	}
+	names := named(line, t.Variables)
+	for _, name := range variables.Matching(globs, t.Variables) {
+		if !slices.Contains(names, name) && !strings.HasSuffix(name, "*") {
+			names = append(names, name)
+		}
+	}
+	return t.reportVariables(th, names)
 }
 
-// script returns the text of the file that a thread has opened as fd, if the thread
-// is an interpreter and the file one of its scripts. That is a file with a script's
-// ending, or one on the command line that has no ending or starts with #!.
-func script(tid int, path string, fd int) string {
+// mayBeScript reports whether the thread is an interpreter, and path has a script's ending or is on its command line.
+func (th *thread) mayBeScript(path string) (bool, error) {
 	if slices.ContainsFunc(libraries, func(dir string) bool { return strings.Contains(path, dir) }) {
-		return ""
+		return false, nil
 	}
-	hasEnding := slices.Contains(endings, filepath.Ext(path))
+	p, err := th.program()
+	if err != nil || p.interpreter == "" {
+		return false, err
+	}
 	isNamed := func(arg string) bool { return filepath.Base(arg) == filepath.Base(path) }
-	program, _ := os.Readlink(tracee.Dir(tid) + "/exe")
-	if !slices.Contains(interpreters, strings.TrimRight(filepath.Base(program), "0123456789.")) ||
-		!hasEnding && !slices.ContainsFunc(strings.Split(commandLine(tid), "\x00")[1:], isNamed) {
-		return ""
-	}
-	text, _ := paths.ReadStart(fmt.Sprint(tracee.Dir(tid), "/fd/", fd), maxScript)
-	if !hasEnding && filepath.Ext(path) != "" && !bytes.HasPrefix(text, []byte("#!")) {
-		return ""
-	}
-	return string(text)
+	return slices.Contains(endings, filepath.Ext(path)) || slices.ContainsFunc(p.args, isNamed), nil
 }
 
-// findVariables reports the withheld variables that text names.
-func (t *Tracer) findVariables(tid int, text string) {
-	for _, name := range named(text, t.Variables) {
-		// A script may have set it for its children. In an audit nothing is withheld.
-		isSet := slices.ContainsFunc(proc.Environment(tid), func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-		t.report(tid, denial.Use{Kind: denial.Variable, What: name, Refused: !isSet})
+// searchScript reports the variables of a file that the thread has opened as fd. With another ending than a
+// script's, the file has to start with #!.
+func (t *Tracer) searchScript(th *thread, path string, fd int) error {
+	opened := fmt.Sprint(tracee.Dir(th.id), "/fd/", fd)
+	if info, err := os.Stat(opened); err != nil || !info.Mode().IsRegular() {
+		return err
 	}
+	text, err := paths.ReadStart(opened, maxScript)
+	ending := filepath.Ext(path)
+	if err != nil || ending != "" && !slices.Contains(endings, ending) && !bytes.HasPrefix(text, []byte("#!")) {
+		return err
+	}
+	return t.reportVariables(th, named(string(text), t.Variables))
+}
+
+// reportVariables reports variables that the thread would read.
+func (t *Tracer) reportVariables(th *thread, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	env, err := th.read("environ")
+	if err != nil {
+		return err
+	}
+	var uses []denial.Use
+	for _, name := range names {
+		// A script may have set it for its children. In an audit nothing is withheld.
+		isSet := strings.Contains("\x00"+env, "\x00"+name+"=")
+		uses = append(uses, denial.Use{Kind: denial.Variable, What: name, Refused: !isSet})
+	}
+	t.report(th.id, uses...)
+	return nil
 }
 
 // named returns the wanted names that text has as $NAME, ${NAME, env.NAME, or whole in quotes.

@@ -1,12 +1,15 @@
 package supervisor
 
 import (
+	"os"
 	"slices"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // This file connects the supervisor to package observe.
@@ -15,7 +18,7 @@ import (
 func newTracer(w *denial.Plugin, log *denialLog) *observe.Tracer {
 	tracer := &observe.Tracer{
 		Used: log.record, All: w.Auditor != "", Variables: wanted(w), RootEnded: log.pluginEnded,
-		Signalled: restartGatedCall,
+		Signalled: restartGatedCall, Readable: readable(w),
 	}
 	if tracer.All {
 		w.Withheld = append(w.Withheld, variables.OfPrograms()...) // or the audit would take them for kept
@@ -54,4 +57,18 @@ func wanted(w *denial.Plugin) []string {
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// readable returns the paths at which reading may be allowed, and need not be reported.
+func readable(w *denial.Plugin) []string {
+	all := slices.Concat(confine.RealBase(), w.Certificates, []string{w.File, w.OwnDir, os.DevNull})
+	if w.Auditor != "" {
+		return all
+	}
+	for _, l := range w.Layers {
+		for _, path := range slices.Concat(l.Read, l.Write) {
+			all = append(all, paths.InDir(w.Dir, path))
+		}
+	}
+	return all
 }

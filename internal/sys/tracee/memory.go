@@ -51,7 +51,8 @@ func Write(tid int, at uint64, data []byte) error {
 
 // transfer copies data in one call, or else word by word, as a seccomp profile may allow only ptrace.
 func transfer(tid int, at uint64, data []byte,
-	whole func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), byWords func(int, uintptr, []byte) (int, error),
+	whole func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error),
+	byWords func(int, uintptr, []byte) (int, error),
 ) error {
 	local := unix.Iovec{Base: &data[0]}
 	local.SetLen(len(data))

@@ -14,7 +14,8 @@ import (
 )
 
 // Follow holds the options with which a tracer keeps sight of all that a process starts.
-const Follow = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK
+const Follow = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACECLONE |
+	unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK
 
 // SyscallStop is the signal that a thread shows when it enters or leaves a system call.
 const SyscallStop = unix.SIGTRAP | 0x80
@@ -27,7 +28,8 @@ func Do(request, tid int, data uintptr) syscall.Errno {
 
 // Exchange makes a ptrace request that reads or fills data.
 func Exchange[T any](request, tid int, address uintptr, data *T) syscall.Errno {
-	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), address, uintptr(unsafe.Pointer(data)), 0, 0)
+	_, _, errno := unix.RawSyscall6(
+		unix.SYS_PTRACE, uintptr(request), uintptr(tid), address, uintptr(unsafe.Pointer(data)), 0, 0)
 	return errno
 }
 
@@ -37,8 +39,11 @@ func Dir(tid int) string { return "/proc/" + strconv.Itoa(tid) }
 // View returns the name by which this process finds what a thread calls path.
 func View(tid int, path string) string {
 	switch {
+	case strings.HasPrefix(path, "/dev/fd/"):
+		return Dir(tid) + strings.TrimPrefix(path, "/dev")
 	case IsOwnPath(path):
-		return Dir(tid) + strings.TrimPrefix(strings.TrimPrefix(path, "/proc/self"), "/dev")
+		_, rest, _ := strings.Cut(path, "self")
+		return Dir(tid) + rest
 	case filepath.IsAbs(path):
 		return Dir(tid) + "/root" + path
 	}
@@ -47,5 +52,6 @@ func View(tid int, path string) string {
 
 // IsOwnPath reports whether path means something else to each process.
 func IsOwnPath(path string) bool {
-	return strings.HasPrefix(path, "/proc/self/") || strings.HasPrefix(path, "/dev/fd/")
+	return strings.HasPrefix(path, "/proc/self/") || strings.HasPrefix(path, "/proc/thread-self/") ||
+		strings.HasPrefix(path, "/dev/fd/")
 }
