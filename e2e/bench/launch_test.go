@@ -35,7 +35,7 @@ func toHandshake(b *harness.Box, argv ...string) float64 {
 func BenchmarkLaunch(t *testing.B) {
 	b := harness.New(t, 40)
 	b.Setenv("PAIR_COOKIE=pair")
-	policy := b.Write("policy.toml", benchPolicy+"env = [\"PAIR_COOKIE\"]\n")
+	policy := b.Write("policy.toml", benchPolicy+stopKey+"env = [\"PAIR_COOKIE\"]\n")
 	for _, plugin := range [][2]string{
 		{"a Go program that only listens", harness.Fake(t)},
 		{"a trivial go-plugin plugin", harness.Build(t, "plugin", "e2e/fixtures/pair", "./plugin")},
@@ -81,12 +81,16 @@ func BenchmarkFootprint(t *testing.B) {
 	b.Setenv("TF_LOG=trace", "TF_LOG_PATH=trace.log")
 	host := b.Command(b.Shim(nil, tf, "apply", "-auto-approve")...)
 	require.NoError(t, host.Start())
-	harness.Eventually(t, "the provisioner never starts", func() bool { _, err := os.Stat(b.Path("started")); return err == nil })
+	harness.Eventually(t, "the provisioner never starts", func() bool {
+		_, err := os.Stat(b.Path("started"))
+		return err == nil
+	})
 	fmt.Println("\nAfter 300 resources with TF_LOG=trace and 5,000 variables")
 	for _, pid := range b.Survivors() {
 		if name := harness.Proc(pid, "Name"); strings.HasPrefix(name, "shim") {
 			args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-			fmt.Printf("  %-12s %-20s peak %.1f MiB, %s threads\n", name, strings.Split(string(args), "\x00")[1], float64(harness.ProcInt(pid, "VmHWM"))/1024, harness.Proc(pid, "Threads"))
+			fmt.Printf("  %-12s %-20s peak %.1f MiB, %s threads\n", name, strings.Split(string(args), "\x00")[1],
+				float64(harness.ProcInt(pid, "VmHWM"))/1024, harness.Proc(pid, "Threads"))
 		}
 	}
 	b.Write("go", "")

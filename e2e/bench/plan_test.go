@@ -13,7 +13,12 @@ import (
 )
 
 func localFiles(count int, body string) string {
-	return fmt.Sprintf("resource \"local_file\" \"f\" {\n count = %d\n filename = \"out/${count.index}.txt\"\n content = \"x\"\n%s}\n", count, body)
+	return fmt.Sprintf(`resource "local_file" "f" {
+  count    = %d
+  filename = "out/${count.index}.txt"
+  content  = "x"
+%s}
+`, count, body)
 }
 
 // race is a command, timed bare, under each build of shim and in other ways.
@@ -37,7 +42,7 @@ func newRace(b *harness.Box, want string, command ...string) *race {
 
 // addPolicy adds each build under benchPolicy.
 func (r *race) addPolicy() *race {
-	policy := r.Write("policy.toml", benchPolicy)
+	policy := r.Write("policy.toml", benchPolicy+stopKey)
 	for _, build := range builds(r.T) {
 		r.add(withPolicy(build.name), build.path, "run", "--policy", policy, "--")
 	}
@@ -49,7 +54,8 @@ func (r *race) add(name string, prefix ...string) *race {
 	return r
 }
 
-func (r *race) run(title string, rounds int) samples {
+// time returns the seconds that each contestant took in each round.
+func (r *race) time(rounds int) samples {
 	wall := samples{}
 	interleave(rounds, r.names, func(name string) {
 		r.reset()
@@ -58,6 +64,11 @@ func (r *race) run(title string, rounds int) samples {
 		wall.add(name, time.Since(start).Seconds())
 		require.Contains(r.T, out, r.want)
 	})
+	return wall
+}
+
+func (r *race) run(title string, rounds int) samples {
+	wall := r.time(rounds)
 	wall.print(title+", s", r.names, thisBuild)
 	if slices.Contains(r.names, withPolicy(thisBuild)) {
 		wall.print("The same policy on each build, s", policyNames(r.T), withPolicy(thisBuild))
@@ -73,7 +84,8 @@ func planRace(t *testing.B, host string, count int) *race {
 
 // quiet is what anyone can export to get the same logging as under shim.
 var quiet = []string{
-	"env", "TF_LOG_SDK=off", "TF_LOG_SDK_PROTO=off", "TF_LOG_SDK_FRAMEWORK=off", "TF_LOG_SDK_HELPER_SCHEMA=off", "TF_LOG_SDK_MUX=off", "TF_LOG_PROVIDER_LOCAL=off",
+	"env", "TF_LOG_SDK=off", "TF_LOG_SDK_PROTO=off", "TF_LOG_SDK_FRAMEWORK=off",
+	"TF_LOG_SDK_HELPER_SCHEMA=off", "TF_LOG_SDK_MUX=off", "TF_LOG_PROVIDER_LOCAL=off",
 }
 
 const benchPolicy = "version = 1\n[[plugin]]\nmatch = \"*\"\nwrite = [\"out\"]\n"
@@ -100,7 +112,8 @@ func BenchmarkPlanNested(t *testing.B) {
     }
   }
 }`)
-	r := newRace(b, "1 to add", tf, "plan").add("bare, variables exported", append(slices.Clone(quiet), "TF_LOG_PROVIDER_SDK=off")...)
+	r := newRace(b, "1 to add", tf, "plan")
+	r.add("bare, variables exported", append(slices.Clone(quiet), "TF_LOG_PROVIDER_SDK=off")...)
 	r.run("One framework resource with 1,000 nested blocks", *rounds)
 }
 
@@ -123,7 +136,10 @@ func BenchmarkPlanTraced(t *testing.B) {
 // The resources are Terraform's own, so that no provider's logging is saved.
 func BenchmarkProvisioners(t *testing.B) {
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
-	b.Init(tf, "resource \"terraform_data\" \"d\" {\n count = 200\n provisioner \"local-exec\" { command = \"true\" }\n}\n")
+	b.Init(tf, `resource "terraform_data" "d" {
+  count = 200
+  provisioner "local-exec" { command = "true" }
+}`)
 	r := newRace(b, "200 added", tf, "apply", "-auto-approve")
 	r.reset = func() { _ = os.Remove(b.Path("terraform.tfstate")) }
 	r.run("200 local-exec provisioners", *rounds)

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"sync"
 	"testing"
 	"text/tabwriter"
 
@@ -19,7 +21,8 @@ import (
 
 var (
 	rounds    = flag.Int("rounds", 41, "how often each contestant is measured")
-	otherShim = flag.String("other-shim", os.Getenv("OTHER_SHIM"), "the absolute `path` of one more shim binary for the plans and launches")
+	otherShim = flag.String("other-shim", os.Getenv("OTHER_SHIM"),
+		"the absolute `path` of one more shim binary for the plans and launches")
 )
 
 // build is a shim binary that takes part.
@@ -54,12 +57,21 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // samples are the measurements of one quantity, by contestant.
 type samples map[string][]float64
 
+// order shuffles the contestants. Its seed is new in each run, so that no order favours one of them run after run.
+var order = sync.OnceValue(func() *rand.Rand {
+	seed, err := strconv.ParseUint(os.Getenv("SEED"), 10, 64)
+	if err != nil {
+		seed = uint64(rand.Uint32())
+	}
+	fmt.Printf("\nThe order of the turns is that of SEED=%d\n", seed)
+	return rand.New(rand.NewPCG(seed, 0))
+})
+
 // interleave measures each contestant n times, in a new order each round, so
 // that a busy moment of the machine falls on all alike.
 func interleave(n int, names []string, measure func(name string)) {
-	rng := rand.New(rand.NewPCG(1, 1))
 	for range n {
-		for _, i := range rng.Perm(len(names)) {
+		for _, i := range order().Perm(len(names)) {
 			measure(names[i])
 		}
 	}
@@ -90,5 +102,6 @@ func (s samples) print(title string, names []string, subject string) {
 }
 
 func spread(format string, values []float64) string {
-	return fmt.Sprintf(format+"\t"+format+"–"+format, quantile(values, 0.5), quantile(values, 0.25), quantile(values, 0.75))
+	return fmt.Sprintf(format+"\t"+format+"–"+format,
+		quantile(values, 0.5), quantile(values, 0.25), quantile(values, 0.75))
 }
