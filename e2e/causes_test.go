@@ -30,30 +30,44 @@ func patched(t testing.TB, old, replacement string) string {
 	return strings.Replace(program, old, replacement, 1)
 }
 
+func builtFor(goos, goarch string) func(*harness.Box) string {
+	return func(b *harness.Box) string { return foreign(b, goos, goarch) }
+}
+
 func literal(content string) func(*harness.Box) string {
 	return func(*harness.Box) string { return content }
 }
 
 // brokenProviders are named by what shim has to say of them, cause and remedy.
 var brokenProviders = map[string]func(*harness.Box) string{
-	`was built for linux_s390x, and this machine is linux_.*; install its linux_`:  func(b *harness.Box) string { return foreign(b, "linux", "s390x") },
-	`is a macOS program.*; install its linux_`:                                     func(b *harness.Box) string { return foreign(b, "darwin", "arm64") },
-	`is a Windows program.*; install its linux_`:                                   func(b *harness.Box) string { return foreign(b, "windows", "amd64") },
-	`needs the ELF loader /\S+/ld-other-\S+, which does not exist here; .*gcompat`: func(b *harness.Box) string { return patched(b.T, "/ld-linux-", "/ld-other-") },
-	`needs the shared library libq.so.6, which is missing; install that`:           func(b *harness.Box) string { return patched(b.T, "libc.so.6", "libq.so.6") },
-	`truncated or damaged ELF file.*; delete it`:                                   func(b *harness.Box) string { return readFile(b.T, realProvider(b.T))[:100_000] },
+	`was built for linux_s390x, and this machine is linux_.*; install its linux_`: builtFor("linux", "s390x"),
+	`is a macOS program.*; install its linux_`:                                    builtFor("darwin", "arm64"),
+	`is a Windows program.*; install its linux_`:                                  builtFor("windows", "amd64"),
+	`needs the ELF loader /\S+/ld-other-\S+, which does not exist here; .*gcompat`: func(b *harness.Box) string {
+		return patched(b.T, "/ld-linux-", "/ld-other-")
+	},
+	`needs the shared library libq.so.6, which is missing; install that`: func(b *harness.Box) string {
+		return patched(b.T, "libc.so.6", "libq.so.6")
+	},
+	`truncated or damaged ELF file.*; delete it`: func(b *harness.Box) string {
+		return readFile(b.T, realProvider(b.T))[:100_000]
+	},
 	`exited with status 2 before its handshake, saying: panic: strconv.Atoi`: func(b *harness.Box) string {
 		return "#!/bin/sh\nexec " + harness.Fake(b.T) + " panic"
 	},
 	`is an HTML page.*; delete it and install it again`: literal("\n<!DOCTYPE html>\n<title>403 Forbidden</title>"),
 	`is an empty file`: literal(""),
-	`needs the interpreter /no/python, which does not exist here; install`:    literal("#! /no/python -u\n"),
-	`has Windows \(CRLF\) line endings.*; convert it`:                         literal("#!/bin/sh\r\n"),
-	`exited with status 3 before its handshake, saying: no ¦ licence; .*LOG`:  literal("#!/bin/sh\necho 'no | licence' >&2; exit 3"),
-	`was killed by SIGSEGV before its handshake, and printed nothing`:         literal("#!/bin/sh\nulimit -c 0; kill -SEGV $$"),
-	`three-field handshake, so it is too old.*; install a newer`:              literal("#!/bin/sh\necho '2|unix|/tmp/plugin1'; exec sleep 100"),
-	`closed its stdout without printing a handshake`:                          literal("#!/bin/sh\nexec sleep 100 >&-"),
-	`speaks plugin protocol 4, and the host offers only 5 and 6.* use releas`: literal("#!/bin/sh\necho '1|4|unix|/missing|grpc'; exec sleep 100"),
+	`needs the interpreter /no/python, which does not exist here; install`: literal("#! /no/python -u\n"),
+	`has Windows \(CRLF\) line endings.*; convert it`:                      literal("#!/bin/sh\r\n"),
+	`closed its stdout without printing a handshake`:                       literal("#!/bin/sh\nexec sleep 100 >&-"),
+	`exited with status 3 before its handshake, saying: no ¦ licence; .*LOG`: literal(
+		"#!/bin/sh\necho 'no | licence' >&2; exit 3"),
+	`was killed by SIGSEGV before its handshake, and printed nothing`: literal(
+		"#!/bin/sh\nulimit -c 0; kill -SEGV $$"),
+	`three-field handshake, so it is too old.*; install a newer`: literal(
+		"#!/bin/sh\necho '2|unix|/tmp/plugin1'; exec sleep 100"),
+	`speaks plugin protocol 4, and the host offers only 5 and 6.* use releas`: literal(
+		"#!/bin/sh\necho '1|4|unix|/missing|grpc'; exec sleep 100"),
 }
 
 func requireCause(b *harness.Box, cause string, argv ...string) {
@@ -88,7 +102,10 @@ func TestASoundProviderThatCantBeExecutedIsNamed(t *testing.T) {
 	tf, provider := withProvider(b, readFile(t, realProvider(t)))
 	for _, mode := range [][]string{nil, flags("--offline=*")} {
 		plan := b.Shim(mode, tf, "plan", "-no-color")
-		noexec := []string{harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount --bind mirror mirror && mount -o remount,bind,noexec mirror && exec "$@"`, "sh"}
+		noexec := []string{
+			harness.Need(t, "unshare"), "-rm", "sh", "-c",
+			`mount --bind mirror mirror && mount -o remount,bind,noexec mirror && exec "$@"`, "sh",
+		}
 		requireCause(b, `is on a file system mounted noexec; remount`, slices.Concat(noexec, plan)...)
 		requireCause(b, `is open for writing in another process \(text file busy\); let that finish`,
 			slices.Concat([]string{"sh", "-c", `exec "$@" 9>>"$0"`, provider}, plan)...)
@@ -104,7 +121,8 @@ func TestTheFullStderrStillReachesTheHost(t *testing.T) {
 	plugin := b.Script("plugin", "seq 100000 >&2; printf 'no newline' >&2; exit 1")
 	r := b.Run(harness.Shim(t), plugin)
 	require.True(t, b.Run(plugin).Stderr == r.Stderr)
-	require.Regexp(t, `^shim: plugin exited with status 1 before its handshake, saying: 1 … no newline; [^|\n]*\n$`, r.Stdout)
+	require.Regexp(t, `^shim: plugin exited with status 1 before its handshake, saying: 1 … no newline; [^|\n]*\n$`,
+		r.Stdout)
 }
 
 func TestASilentProviderIsNamedBeforeTheHostGivesUp(t *testing.T) {
@@ -114,7 +132,8 @@ func TestASilentProviderIsNamedBeforeTheHostGivesUp(t *testing.T) {
 	host := b.Start(b.Shim(nil, tf, "plan", "-no-color")...)
 	require.Contains(t, doctor(b, 1).Plugins[0].Detail, "no handshake after 10 s")
 	require.Equal(t, 1, host.Status())
-	require.Regexp(t, `(?s)^shim: \S+ has printed no handshake after 55 s .*: it is waiting, having run for .* last said: waiting for a token\nshim: hint: .*timeout\s+while`, host.Errors.String())
+	require.Regexp(t, `(?s)^shim: \S+ has printed no handshake after 55 s .*: it is waiting, having run for .* `+
+		`last said: waiting for a token\nshim: hint: .*timeout\s+while`, host.Errors.String())
 }
 
 // doomed initialises a provider that runs prelude first, and then waits in
@@ -139,7 +158,8 @@ func TestADeathInMidRunIsReportedBesideIntactJSON(t *testing.T) {
 	// The host words it by what it notices first, the closed socket or the exit.
 	require.Regexp(t, "Plugin did not respond|Request cancelled", line)
 	require.Equal(t, 1, host.Status())
-	require.Regexp(t, `^shim: terraform-provider-local_v2.3.0 was killed by SIGKILL while in use\nshim: hint: .*\n$`, host.Errors.String())
+	require.Regexp(t, `^shim: terraform-provider-local_v2.3.0 was killed by SIGKILL while in use\nshim: hint: .*\n$`,
+		host.Errors.String())
 }
 
 // A host may kill the wrapper as soon as a connection ends.
@@ -157,7 +177,8 @@ func TestAStackTraceIsPassedOnBeforeTheConnectionEnds(t *testing.T) {
 	require.NoError(t, err)
 	_ = wrapper.Process.Kill() // it may have ended already
 	wrapper.Status()
-	require.Regexp(t, `(?s)^SIGQUIT: quit\n.*main\.plugin\(.*\n(gs|fault) +0x\w+\n$`, wrapper.Errors.String(), "from its first line to the last register")
+	require.Regexp(t, `(?s)^SIGQUIT: quit\n.*main\.plugin\(.*\n(gs|fault) +0x\w+\n$`, wrapper.Errors.String(),
+		"from its first line to the last register")
 }
 
 // memoryCgroup makes a small cgroup below the test's own.
@@ -186,17 +207,21 @@ func TestTheOutOfMemoryKillerIsNamed(t *testing.T) {
 	host := b.Start(append([]string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, memoryCgroup(t)}, plan...)...)
 	b.Run("sh", "-c", "head -c 4G /dev/zero >input")
 	require.Equal(t, 1, host.Status())
-	require.Regexp(t, `^shim: \S+ was killed by the out-of-memory killer .*\nshim: hint: raise the memory limit: only 1 copy of hashicorp/local was running`, host.Errors.String())
+	require.Regexp(t, `^shim: \S+ was killed by the out-of-memory killer .*\n`+
+		`shim: hint: raise the memory limit: only 1 copy of hashicorp/local was running`, host.Errors.String())
 }
 
 // This test is not parallel, for the same reason. Each alias is chosen by the kernel in turn.
 func TestAliasesThatRunOutOfMemoryAreCountedAndNamedOnce(t *testing.T) {
 	b, tf := harness.New(t, 150), harness.NewTerraform(t)
-	const hog = `echo 1000 >/proc/$PPID/oom_score_adj; : >$PPID.ready; until [ "$(ls *.ready | wc -l)" = 3 ]; do sleep 0.05; done; head -c 4G /dev/zero >/proc/$$/fd/1`
+	const hog = `echo 1000 >/proc/$PPID/oom_score_adj; : >$PPID.ready; until [ "$(ls *.ready | wc -l)" = 3 ]; ` +
+		`do sleep 0.05; done; head -c 4G /dev/zero >/proc/$$/fd/1`
 	b.InitWith(tf, aliases(3, hog), "external")
-	r := b.Run(append([]string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, memoryCgroup(t)}, b.Shim(nil, tf, "plan")...)...)
+	r := b.Run(append([]string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, memoryCgroup(t)},
+		b.Shim(nil, tf, "plan")...)...)
 	require.Equal(t, 1, strings.Count(r.Stderr, "out-of-memory killer"), r.Stderr)
-	require.Contains(t, r.Stderr, "use fewer provider aliases, each of which is a process: 3 copies of hashicorp/external were running")
+	require.Contains(t, r.Stderr,
+		"use fewer provider aliases, each of which is a process: 3 copies of hashicorp/external were running")
 	require.NotContains(t, r.Stderr, "parallelism")
 }
 
@@ -206,10 +231,12 @@ func TestAProviderThatNeverAnswersIsNamedOnce(t *testing.T) {
 	mute := b.Script("mute", "echo waiting for a lock >&2; exec "+harness.Fake(t)+" -mute")
 	healthy, _, _ := holdHost(b, nil, harness.Fake(t)) // it has answered, and is silent from then on
 	host := b.Start(fakeHost(b, nil, mute)...)
-	for deadline := time.Now().Add(2 * time.Minute); !strings.Contains(host.Errors.String(), "hint") && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(2 * time.Minute); !strings.Contains(host.Errors.String(), "hint") &&
+		time.Now().Before(deadline); {
 		time.Sleep(100 * time.Millisecond)
 	}
-	require.Regexp(t, `^waiting for a lock\nshim: mute printed its handshake, but has not answered its host after 15 s: it is waiting, .* last said: waiting for a lock\nshim: hint: .*\n$`, host.Errors.String())
+	require.Regexp(t, `^waiting for a lock\nshim: mute printed its handshake, but has not answered its host `+
+		`after 15 s: it is waiting, .* last said: waiting for a lock\nshim: hint: .*\n$`, host.Errors.String())
 	require.Empty(t, healthy.Errors.String())
 }
 
@@ -270,15 +297,18 @@ func TestACopyOfTerraformInAProvidersPlaceIsQuoted(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	tf, _ := withProvider(b, readFile(t, harness.Tool(t, "terraform=0.11.14")+"/bin/terraform"))
-	requireCause(b, `exited with status 127 before its handshake, saying: Usage: terraform`, b.Shim(nil, tf, "plan", "-no-color")...)
+	requireCause(b, `exited with status 127 before its handshake, saying: Usage: terraform`,
+		b.Shim(nil, tf, "plan", "-no-color")...)
 }
 
 func TestDoctorWarnsOfZombies(t *testing.T) {
 	t.Parallel()
 	b, shim := harness.New(t, 40), harness.Shim(t)
-	job := b.Script("job", shim+` run --follow true; until grep -qs '(shim) Z 1' /proc/[0-9]*/stat; do sleep 0.05; done; `+shim+" doctor")
+	job := b.Script("job", shim+
+		` run --follow true; until grep -qs '(shim) Z 1' /proc/[0-9]*/stat; do sleep 0.05; done; `+shim+" doctor")
 	r := b.Must(harness.Need(t, "unshare"), "-rpf", "--mount-proc", harness.Fake(t), "init", job)
-	require.Regexp(t, `warn +zombies +process 1 collects no orphans.*\n +hint: .*--init, or shareProcessNamespace`, r.Stdout)
+	require.Regexp(t, `warn +zombies +process 1 collects no orphans.*\n +hint: .*--init, or shareProcessNamespace`,
+		r.Stdout)
 }
 
 func TestAllIsSilentWhenAllIsWell(t *testing.T) {

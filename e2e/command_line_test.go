@@ -68,7 +68,8 @@ func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
 func TestFlagsBeatVariablesAndBothForgiveTyping(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
-	b.Setenv("SHIM_TRANSPORT= Direct\r\n", "SHIM_SHARED_TMP=Yes ", "SHIM_LOG=OFF", "SHIM_DIR="+b.Mkdir("d")+"/\r", "SHIM_OFFLINE= , ")
+	b.Setenv("SHIM_TRANSPORT= Direct\r\n", "SHIM_SHARED_TMP=Yes ", "SHIM_LOG=OFF", "SHIM_DIR="+b.Mkdir("d")+"/\r",
+		"SHIM_OFFLINE= , ")
 	_, plugin := b.Wrap(nil)
 	require.Equal(t, harness.Plugin{Address: plugin.Socket, Pid: plugin.Pid, Tmp: b.Tmp, Socket: plugin.Socket}, plugin)
 
@@ -121,7 +122,8 @@ func TestTheBinaryIsSmallStaticAndSelfSufficient(t *testing.T) {
 
 	// No shell, library, HOME, /proc or network; a renamed copy.
 	b := harness.NewAs(t, harness.Unprivileged(), 150)
-	r := b.Must(harness.Need(t, "bwrap"), "--unshare-all", "--clearenv", "--dev", "/dev", "--ro-bind", shim, "/renamed", "--ro-bind", fake, "/fake",
+	r := b.Must(harness.Need(t, "bwrap"), "--unshare-all", "--clearenv", "--dev", "/dev",
+		"--ro-bind", shim, "/renamed", "--ro-bind", fake, "/fake",
 		"--bind", b.Tmp, b.Tmp, "--setenv", "TMPDIR", b.Tmp, "/renamed", "run", "--host", "fake", "/fake", "host", "/fake")
 	require.Regexp(t, `(?s)\|@plugin-shim-.*\nok\n$`, r.Stdout)
 }

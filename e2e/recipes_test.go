@@ -13,15 +13,18 @@ import (
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
-const recipePolicy = "version = 1\ndenials = \"stop\"\n[[plugin]]\nmatch = \"hashicorp/external\"\nignore = [\"SECRET\"]\n"
+const recipePolicy = "version = 1\ndenials = \"stop\"\n[[plugin]]\nmatch = \"hashicorp/external\"\n" +
+	"ignore = [\"SECRET\"]\n"
 
 // In recipeConfig, a provider adds a line to a temp file during the plan. During the
 // apply, a provisioner writes down what the provider saw of a secret, who traces
 // the provisioner, and the lines of the file whose path the plan saved.
-var recipeConfig = probe("seen", `printf "[$SECRET]"`) + probe("file", `echo planned >>"$TMPDIR/file"; printf %s "$TMPDIR/file"`) +
+var recipeConfig = probe("seen", `printf "[$SECRET]"`) +
+	probe("file", `echo planned >>"$TMPDIR/file"; printf %s "$TMPDIR/file"`) +
 	`resource "terraform_data" "note" {
   provisioner "local-exec" {
-    command = "echo '${base64decode(data.external.seen.result.out)}' $(grep TracerPid /proc/self/status) $(cat ${base64decode(data.external.file.result.out)}) >>~/notes"
+    command = "echo '${base64decode(data.external.seen.result.out)}' $(grep TracerPid /proc/self/status) ` +
+	`$(cat ${base64decode(data.external.file.result.out)}) >>~/notes"
   }
 }`
 
@@ -37,7 +40,8 @@ var longName = strings.Repeat("x", 100)
 func newRunner(t *testing.T, programs ...string) *harness.Box {
 	t.Parallel()
 	b := harness.NewAs(t, harness.Unprivileged(), 150)
-	mirror := b.Write(b.Root+"/terraformrc", fmt.Sprintf("provider_installation {\n filesystem_mirror { path = %q }\n}\n", harness.Provider(t, "external")))
+	mirror := b.Write(b.Root+"/terraformrc",
+		fmt.Sprintf("provider_installation {\n filesystem_mirror { path = %q }\n}\n", harness.Provider(t, "external")))
 	path := b.Mkdir(b.Root+"/bin") + ":" + filepath.Dir(harness.Shim(t)) + ":/usr/bin:/bin"
 	for _, program := range programs {
 		path += ":" + filepath.Dir(program)
@@ -119,7 +123,8 @@ func TestTheGitHubActionsRecipe(t *testing.T) {
 
 	const destroy = "shim run -- terraform plan -destroy -detailed-exitcode"
 	job := checkOut(b, longName+"/first")
-	require.Regexp(t, `hashicorp/external +[1-9]\d* +0 `, requireClean(t, runGitHubJob(job, workflow, recipePolicy)).Stderr)
+	require.Regexp(t, `hashicorp/external +[1-9]\d* +0 `,
+		requireClean(t, runGitHubJob(job, workflow, recipePolicy)).Stderr)
 	require.Equal(t, 2, job.Run("sh", "-c", destroy).Status)
 
 	for _, step := range workflow.Jobs["terraform"].Steps {
@@ -180,7 +185,8 @@ func runAtlantisStage(project harness.Box, steps []yaml.Node, commentArgs ...str
 			terraform("init", "-input=false")
 		case "plan":
 			terraform("workspace", "new", "staging")
-			terraform(slices.Concat([]string{"plan", "-input=false", "-refresh", "-out", "staging.tfplan"}, commentArgs, []string{"-var-file", "env/staging.tfvars"})...)
+			terraform(slices.Concat([]string{"plan", "-input=false", "-refresh", "-out", "staging.tfplan"}, commentArgs,
+				[]string{"-var-file", "env/staging.tfvars"})...)
 		case "apply":
 			terraform("apply", "-input=false", "staging.tfplan")
 		case "import":
@@ -249,8 +255,10 @@ func TestTheAtlantisRecipe(t *testing.T) {
 			workflow := yamlRecipe[atlantisConfig](t, "## Atlantis").Workflows["default"]
 			var projects []*harness.Box
 			for _, dir := range []string{"network", "database"} {
-				project := checkOut(b, dir, "BASE_REPO_OWNER=acme", "BASE_REPO_NAME="+longName, "REPO_REL_DIR="+dir, "PROJECT_NAME=", "WORKSPACE=staging")
-				project.Write("more.tf", "variable \"file\" {}\nvariable \"comment\" {}\noutput \"both\" { value = \"${var.file}+${var.comment}\" }\n")
+				project := checkOut(b, dir, "BASE_REPO_OWNER=acme", "BASE_REPO_NAME="+longName, "REPO_REL_DIR="+dir,
+					"PROJECT_NAME=", "WORKSPACE=staging")
+				project.Write("more.tf",
+					"variable \"file\" {}\nvariable \"comment\" {}\noutput \"both\" { value = \"${var.file}+${var.comment}\" }\n")
 				project.Write("env/staging.tfvars", `file = "tfvars"`)
 				require.Contains(t, runAtlantisStage(*project, workflow["plan"].Steps, "-var", "comment=args"), "tfvars+args")
 				projects = append(projects, project)
@@ -261,7 +269,8 @@ func TestTheAtlantisRecipe(t *testing.T) {
 			require.Equal(t, goodNote+goodNote, notes(b))
 
 			projects[0].Write("import.tf", `resource "terraform_data" "old" {}`)
-			require.Contains(t, runAtlantisStage(*projects[0], workflow["import"].Steps, "-var", "comment=args", "terraform_data.old", "id"), "Import successful")
+			require.Contains(t, runAtlantisStage(*projects[0], workflow["import"].Steps, "-var", "comment=args",
+				"terraform_data.old", "id"), "Import successful")
 			b.RequireCleanTmp()
 		})
 	}

@@ -18,11 +18,13 @@ func TestTheQuotedWordsAreTheCause(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
 	for want, script := range map[string]string{
-		"[ERROR] the licence file is missing;": `printf '[ERROR] the licence file is missing\n[DEBUG] closing\n[DEBUG] bye\n' >&2; exit 1`,
+		"[ERROR] the licence file is missing;": `printf '[ERROR] the licence file is missing\n[DEBUG] closing\n` +
+			`[DEBUG] bye\n' >&2; exit 1`,
 		"flag provided but not defined: -nope": harness.Fake(t) + " -nope",
 		"Error: no token":                      harness.Need(t, "node") + ` -e 'throw new Error("no token")'`,
 		"no token at -e line 1":                `perl -e 'die "no token"'`,
-		"SIGABRT: abort":                       `mkfifo up; ` + harness.Fake(t) + ` >up & read -r line <up; kill -ABRT $!; wait $!`,
+		"SIGABRT: abort": `mkfifo up; ` + harness.Fake(t) +
+			` >up & read -r line <up; kill -ABRT $!; wait $!`,
 	} {
 		got := b.Run(harness.Shim(t), b.Script("plugin", script)).Stdout
 		require.Contains(t, got, want)
@@ -30,18 +32,31 @@ func TestTheQuotedWordsAreTheCause(t *testing.T) {
 	}
 }
 
+func TestDoctorsJSONCarriesAPluginsWordsWithoutControllingTheTerminal(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	const words = "a\u009b2Jb\u202ec"
+	plugin := b.Script("plugin", "echo '"+words+"' >&2; exit 1")
+	require.NotRegexp(t, "[\u009b\u202e]", b.Run(harness.Shim(t), "doctor", "--json", plugin).Stdout)
+	require.Contains(t, doctor(b, 1, plugin).Plugins[0].Detail, words)
+}
+
 func TestASlowStartSaysWhatThePluginWasDoing(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
 	cpu := matches(`\d+`, harness.Proc(os.Getpid(), "Cpus_allowed_list"))[0] // a container may not have CPU 0
-	// A stopped process gets SIGHUP if the shell that started its group exits. In a session of its own there is no such shell.
+	// A stopped process gets SIGHUP if the shell that started its group exits.
+	// In a session of its own there is no such shell.
 	plugins := decode(b, 1, []string{
 		harness.Need(t, "setsid"), "--wait", harness.Shim(t), "doctor", "--json",
 		b.Script("waits", "exec sleep 100"), b.Script("stops", "kill -STOP $$"),
-		b.Script("spins", "while :; do :; done"), b.Script("yields", `exec taskset -c `+cpu+` sh -c 'nice -n 19 sh -c "while :; do :; done" & while :; do :; done'`),
+		b.Script("spins", "while :; do :; done"),
+		b.Script("yields", `exec taskset -c `+cpu+` sh -c 'nice -n 19 sh -c "while :; do :; done" & while :; do :; done'`),
 	}).Plugins
 	// On a busy machine, a plugin that spins is starved too.
-	for i, want := range []string{"is waiting, having run for 0.0 s", "is stopped", "is (running|starved of CPU), having run for", "is starved of CPU"} {
+	for i, want := range []string{
+		"is waiting, having run for 0.0 s", "is stopped", "is (running|starved of CPU), having run for", "is starved of CPU",
+	} {
 		require.Regexp(t, want, plugins[i].Detail)
 		require.Equal(t, exists("/proc/pressure/cpu")(), strings.Contains(plugins[i].Detail, "% for memory"))
 	}
@@ -53,7 +68,8 @@ func TestFIPSOnlyModeIsNamed(t *testing.T) {
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
 	b.InitWith(tf, harness.LocalFile, "local")
 	b.Setenv("GODEBUG=fips140=only")
-	require.Regexp(t, `^shim: \S+ refused its host's TLS handshake .*fips140=only.*\nshim: hint: set GODEBUG=fips140=only,tlsmlkem=0\n`, b.Run(b.Shim(nil, tf, "validate")...).Stderr)
+	require.Regexp(t, `^shim: \S+ refused its host's TLS handshake .*fips140=only.*\n`+
+		`shim: hint: set GODEBUG=fips140=only,tlsmlkem=0\n`, b.Run(b.Shim(nil, tf, "validate")...).Stderr)
 	require.Contains(t, doctor(b, 0).environment("GODEBUG").Remedy, "tlsmlkem=0")
 	b.Setenv("GODEBUG=fips140=only,tlsmlkem=0")
 	require.Empty(t, b.Must(b.Shim(nil, tf, "validate")...).Stderr)
@@ -69,12 +85,16 @@ func withPackerPlugin(b *harness.Box, content string) string {
 
 func TestAPackerPluginThatCantDescribeItselfIsNamed(t *testing.T) {
 	t.Parallel()
-	for says, content := range map[string]string{"needs the ELF loader": patched(t, "/ld-linux-", "/ld-other-"), "needs the shared library libq": patched(t, "libc.so.6", "libq.so.6")} {
+	for says, content := range map[string]string{
+		"needs the ELF loader":          patched(t, "/ld-linux-", "/ld-other-"),
+		"needs the shared library libq": patched(t, "libc.so.6", "libq.so.6"),
+	} {
 		b := harness.New(t, 40)
 		packer := withPackerPlugin(b, content)
 		bare, r := b.Run(packer, "plugins", "installed"), b.Run(b.Shim(nil, packer, "plugins", "installed")...)
 		require.Equal(t, harness.Result{Stdout: bare.Stdout, Stderr: r.Stderr, Status: bare.Status}, r)
-		require.Regexp(t, `^shim: warning: Packer will call this plugin not installed: \S*packer-plugin-tool\S+ `+says+".*\nshim: hint: .*\n$", r.Stderr)
+		require.Regexp(t, `^shim: warning: Packer will call this plugin not installed: \S*packer-plugin-tool\S+ `+says+
+			".*\nshim: hint: .*\n$", r.Stderr)
 	}
 }
 
@@ -85,7 +105,9 @@ func TestABusyFileIsWaitedFor(t *testing.T) {
 	writer := b.Start("sh", "-c", `exec 9>>"$0"; echo; read -r done`, plugin)
 	writer.Line()
 	wrapper := b.Start(harness.Need(t, "strace"), "-f", "-e", "trace=execve", harness.Shim(t), plugin)
-	harness.Eventually(t, "the file is never busy", func() bool { return strings.Contains(wrapper.Errors.String(), "ETXTBSY") })
+	harness.Eventually(t, "the file is never busy", func() bool {
+		return strings.Contains(wrapper.Errors.String(), "ETXTBSY")
+	})
 	release(writer)
 	require.NoError(t, syscall.Kill(wrapper.Plugin().Pid, syscall.SIGKILL))
 }
@@ -95,23 +117,32 @@ func TestAFailureBehindAWrapperNamesTheProvider(t *testing.T) {
 	b := harness.New(t, 150)
 	tf, provider := withProvider(b, "#!/bin/sh\necho no licence >&2; exit 3")
 	for _, script := range []string{"echo log in first >&2; exit 1", "echo log in first"} {
-		requireCause(b, `\(started through gate\) exited with status \d before its handshake, saying: log in first`, b.Shim(flags("--wrapper", b.Script("gate", script)), tf, "plan", "-no-color")...)
+		requireCause(b, `\(started through gate\) exited with status \d before its handshake, saying: log in first`,
+			b.Shim(flags("--wrapper", b.Script("gate", script)), tf, "plan", "-no-color")...)
 	}
 	for _, sandbox := range []string{"prlimit --nofile=500", harness.Need(t, "bwrap") + " --dev-bind / /"} {
-		for _, wrapper := range []string{sandbox, harness.Shim(t) + " wrap -- " + sandbox, b.Script("script", "exec "+harness.Shim(t)+" wrap -- "+sandbox+` "$@"`)} {
-			requireCause(b, `exited with status 3 before its handshake, saying: no licence`, b.Shim(flags("--wrapper", wrapper), tf, "plan", "-no-color")...)
+		for _, wrapper := range []string{
+			sandbox, harness.Shim(t) + " wrap -- " + sandbox,
+			b.Script("script", "exec "+harness.Shim(t)+" wrap -- "+sandbox+` "$@"`),
+		} {
+			requireCause(b, `exited with status 3 before its handshake, saying: no licence`,
+				b.Shim(flags("--wrapper", wrapper), tf, "plan", "-no-color")...)
 		}
 	}
-	require.Contains(t, b.Run(harness.Shim(t), "wrap", "prlimit", provider).Stdout, "terraform-provider-local_v2.3.0 (started through prlimit) exited with status 3")
+	require.Contains(t, b.Run(harness.Shim(t), "wrap", "prlimit", provider).Stdout,
+		"terraform-provider-local_v2.3.0 (started through prlimit) exited with status 3")
 	b.Write(provider, patched(t, "/ld-linux-", "/ld-other-"))
-	require.Contains(t, b.Run(harness.Shim(t), "wrap", "prlimit", provider).Stdout, "terraform-provider-local_v2.3.0 needs the ELF loader")
+	require.Contains(t, b.Run(harness.Shim(t), "wrap", "prlimit", provider).Stdout,
+		"terraform-provider-local_v2.3.0 needs the ELF loader")
 }
 
 func TestAProcWithoutTheMountPointIsNamed(t *testing.T) {
 	t.Parallel()
 	harness.NeedRoot(t)
 	b := harness.New(t, 40)
-	box := []string{harness.Need(t, "unshare"), "-m", "sh", "-c", `mount -t proc -o subset=pid proc /proc && exec "$@"`, "sh"}
+	box := []string{
+		harness.Need(t, "unshare"), "-m", "sh", "-c", `mount -t proc -o subset=pid proc /proc && exec "$@"`, "sh",
+	}
 	r := b.Run(slices.Concat(box, []string{harness.Shim(t), "wrap", "--tmpfs", "true"})...)
 	require.Contains(t, r.Stderr, "ProcSubset=all")
 	require.NotContains(t, r.Stderr, "namespaces are refused")
@@ -124,8 +155,10 @@ func TestDoctorTriesTheOverrideThatWouldRun(t *testing.T) {
 	b.Script(b.Root+"/dev/terraform-provider-local", "echo half built >&2; exit 1")
 	b.Setenv("TF_CLI_CONFIG_FILE=", "DEV="+b.Root+"/dev")
 	for file, content := range map[string]string{
-		".terraformrc":             "# mine\r\nprovider_installation {\r\n dev_overrides {\r\n  \"HashiCorp/local\" = \"$DEV/\"\r\n  \"acme/unused\" = \"/none\"\r\n }\r\n direct {}\r\n}\r\n",
-		".terraform.d/a.tfrc.json": `{"provider_installation": {"dev_overrides": {"registry.terraform.io/hashicorp/local": "${DEV}"}}}`,
+		".terraformrc": "# mine\r\nprovider_installation {\r\n dev_overrides {\r\n" +
+			"  \"HashiCorp/local\" = \"$DEV/\"\r\n  \"acme/unused\" = \"/none\"\r\n }\r\n direct {}\r\n}\r\n",
+		".terraform.d/a.tfrc.json": `{"provider_installation": {"dev_overrides": ` +
+			`{"registry.terraform.io/hashicorp/local": "${DEV}"}}}`,
 	} {
 		path := b.Write(b.Root+"/home/"+file, content)
 		plugins := doctor(b, 1).Plugins
@@ -153,7 +186,8 @@ func TestDoctorFindsTerragruntsProvidersAndACaches(t *testing.T) {
 	b.Write("live/prod/b/terragrunt.hcl", "")
 	b.Write("live/prod/b/main.tf", harness.LocalFile)
 	b.Setenv("TF_PLUGIN_CACHE_DIR=" + b.Mkdir("cache"))
-	b.Must(forTerragrunt(b, harness.NewTerraform(t), "local", "random"), "run", "--all", "--working-dir=live", "--parallelism=1", "apply")
+	b.Must(forTerragrunt(b, harness.NewTerraform(t), "local", "random"), "run", "--all", "--working-dir=live",
+		"--parallelism=1", "apply")
 	found := func(dir string, args ...string) (sources []string) {
 		in := *b
 		in.Dir = b.Path(dir)
@@ -175,14 +209,18 @@ func TestDoctorFindsTerragruntsProvidersAndACaches(t *testing.T) {
 	require.Len(t, found(".", "packer"), 1)
 
 	b.Must("cp", "-RL", "cache/registry.terraform.io/hashicorp", "cache/registry.terraform.io/acme")
-	require.Regexp(t, `ok +acme/local .*\n.*\n +offline\n +ok +acme/random .*\n.*\n +ok +hashicorp/local .*\n.*\n +ok`, b.Must(harness.Shim(t), "doctor", "cache", "--offline=acme/local").Stdout)
+	require.Regexp(t, `ok +acme/local .*\n.*\n +offline\n +ok +acme/random .*\n.*\n +ok +hashicorp/local .*\n.*\n +ok`,
+		b.Must(harness.Shim(t), "doctor", "cache", "--offline=acme/local").Stdout)
 }
 
 func TestDoctorsAdviceOnTmpdirFitsTheMachine(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	require.Contains(t, doctor(b, 0).environment("TMPDIR").Remedy, "shim run")
-	noexec := []string{harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount -t tmpfs -o noexec tmp "$TMPDIR" && exec "$@"`, "sh", harness.Shim(t), "doctor", "--json"}
+	noexec := []string{
+		harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount -t tmpfs -o noexec tmp "$TMPDIR" && exec "$@"`, "sh",
+		harness.Shim(t), "doctor", "--json",
+	}
 	require.Contains(t, decode(b, 0, noexec).environment("TMPDIR").Detail, "noexec")
 	missing := decode(b, 0, []string{"env", "TMPDIR=" + b.Path("new"), harness.Shim(t), "doctor", "--json"})
 	require.Contains(t, missing.environment("TMPDIR").Detail, b.Path("new")+" does not exist")

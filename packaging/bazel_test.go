@@ -36,7 +36,8 @@ func offlineBazel(b *harness.Box, home string) string {
 		"cpu": "x86_64 x86_32 arm arm64 aarch64 ppc ppc64le s390x mips64 riscv64",
 	} {
 		b.Write(stubs+"platforms/"+setting+"/BUILD", public+fmt.Sprintf(
-			"constraint_setting(name = %[1]q)\n[constraint_value(name = v, constraint_setting = %[1]q) for v in %[2]q.split(' ')]",
+			"constraint_setting(name = %[1]q)\n"+
+				"[constraint_value(name = v, constraint_setting = %[1]q) for v in %[2]q.split(' ')]",
 			setting, values))
 	}
 	b.Write(stubs+"platforms/host/constraints.bzl",
@@ -83,7 +84,8 @@ func TestBazelExample(t *testing.T) {
 	b.Write("policy.toml", strings.Replace(b.Read("policy.toml"), "create", "read", 1))
 
 	r = b.Run(bazel("test", "--keep_going", "--test_output=summary", "//:bare_test", "//:bare_hello", "//:policy_test")...)
-	assert.Regexp(t, `hashicorp/local was stopped, as its policy denied writing \S+/out`, harness.Result{Stdout: b.Read("bazel-testlogs/policy_test/test.log")}.Text())
+	assert.Regexp(t, `hashicorp/local was stopped, as its policy denied writing \S+/out`,
+		harness.Result{Stdout: b.Read("bazel-testlogs/policy_test/test.log")}.Text())
 	assert.NotZero(t, r.Status)
 	assert.Regexp(t, `//:bare_test +FAILED`, r.Stdout)
 	assert.Contains(t, harness.Result{Stdout: b.Read("bazel-testlogs/bare_test/test.log")}.Text(), unrecognized)

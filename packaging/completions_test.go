@@ -61,7 +61,9 @@ func TestCompletionsInRealShells(t *testing.T) {
 			b := harness.New(t, 20)
 			b.Setenv("TERM=xterm", "PATH="+b.Path("bin")+":/usr/bin:/bin")
 			b.Script("bin/somehost", "")
-			argv := []string{harness.Need(t, shell), b.Write("complete", script), harness.Root() + "/packaging/completions/shim." + shell}
+			argv := []string{
+				harness.Need(t, shell), b.Write("complete", script), harness.Root() + "/packaging/completions/shim." + shell,
+			}
 			offered := func(line string) []string {
 				words := strings.Fields(b.Must(append(argv, line)...).Stdout)
 				slices.Sort(words)

@@ -67,7 +67,8 @@ func TestDebContents(t *testing.T) {
 		assert.Equal(t, "DEBIAN\nusr\n", b.Must("ls", "root").Stdout)
 		assert.Subset(t, []string{"control", "md5sums", "conffiles"}, harness.Tree(b.Path("root/DEBIAN")), "no scripts")
 		assert.Equal(t, "Package: plugin-shim\nVersion: "+version(t)+"-1\nArchitecture: "+arch+"\n",
-			b.Must(dpkgDeb, "--field", deb, "Package", "Version", "Architecture", "Provides", "Replaces", "Conflicts", "Depends").Stdout)
+			b.Must(dpkgDeb, "--field", deb, "Package", "Version", "Architecture", "Provides", "Replaces", "Conflicts",
+				"Depends").Stdout)
 	})
 }
 

@@ -148,7 +148,8 @@ func apply(t *testing.T, b *harness.Box, command string) {
 // readme runs the README's first commands, and doctor, in a project with the shim in bin.
 func readme(t *testing.T, b *harness.Box, bin string) {
 	t.Helper()
-	commands := harness.CodeBlock(t, "README.md", "# plugin-shim", "sh") + harness.CodeBlock(t, "README.md", "without root:", "sh")
+	commands := harness.CodeBlock(t, "README.md", "# plugin-shim", "sh") +
+		harness.CodeBlock(t, "README.md", "without root:", "sh")
 	r := b.Must("sh", "-ec", "PATH="+bin+":$PATH\n"+commands+"\nshim doctor")
 	require.Equal(t, 3, strings.Count(r.Stdout, "No changes"), r.Text())
 	require.Contains(t, b.Read("policy.toml"), `match = "hashicorp/local"`)

@@ -71,7 +71,8 @@ func TestGoFetchesFromAGitURL(t *testing.T) {
 	b.Must("git", "clone", "--quiet", "--bare", repository(t), "origin.git")
 	b.Must("git", "-C", "origin.git", "tag", "v1.2.3")
 	b.Setenv(
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+b.Path("origin.git")+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module,
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+b.Path("origin.git")+".insteadOf",
+		"GIT_CONFIG_VALUE_0=https://"+module,
 		"GOPRIVATE="+module, "GOSUMDB=off",
 		// The made-up v1.2.3 must not enter the real module cache.
 		"GOMODCACHE="+b.Path("modules"), "GOPROXY=file://"+goEnv("GOMODCACHE")+"/cache/download,"+goEnv("GOPROXY"),

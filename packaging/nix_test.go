@@ -52,7 +52,8 @@ func standIn(t *testing.T) *harness.Box {
 // policyIn writes a policy for hashicorp/local. The test's store is not at
 // /nix/store, which every plugin may read.
 func policyIn(b *harness.Box, name, rule string) string {
-	return b.Write(name, fmt.Sprintf("version = 1\n[[plugin]]\nmatch = \"hashicorp/local\"\nread = [%q]\n%s\n", b.Root+"/store", rule))
+	return b.Write(name, fmt.Sprintf("version = 1\n[[plugin]]\nmatch = \"hashicorp/local\"\nread = [%q]\n%s\n",
+		b.Root+"/store", rule))
 }
 
 func TestNixBuild(t *testing.T) {
@@ -84,7 +85,8 @@ func TestNixBuild(t *testing.T) {
 			const watched = "denials = \"stop\"\nconnect = []\n"
 			r := build("confined", watched+`write = ["."]`)
 			require.Zero(t, r.Status, r.Stderr)
-			require.Regexp(t, `hashicorp/local was stopped, as its policy denied writing \S+/hello.txt`, build("confined", watched).Text())
+			require.Regexp(t, `hashicorp/local was stopped, as its policy denied writing \S+/hello.txt`,
+				build("confined", watched).Text())
 		})
 	}
 }
@@ -107,7 +109,9 @@ func TestTheNixExampleBuildsAsPrinted(t *testing.T) {
 	b.Must("ln", "-s", harness.Root(), "plugin-shim")
 	b.Write("main.tf", harness.LocalFile)
 	policyIn(b, "policy.toml", "")
-	build := []string{"nix-build", "--option", "sandbox", "true", "--option", "sandbox-build-dir", "/" + strings.Repeat("b", longTmp)}
+	build := []string{
+		"nix-build", "--option", "sandbox", "true", "--option", "sandbox-build-dir", "/" + strings.Repeat("b", longTmp),
+	}
 	assert.Contains(t, b.Must(append(build, b.Write("default.nix", example))...).Stderr, "1 to add")
 
 	b.Must("rm", "policy.toml")
@@ -130,7 +134,8 @@ func evalRecipe(t *testing.T, b *harness.Box) (r recipe) {
 	b.Setenv("GOCACHE=" + strings.TrimSpace(b.Must("go", "env", "GOCACHE").Stdout)) // privateNix moves XDG_CACHE_HOME
 	privateNix(t, b)
 	b.Must("git", "clone", "--quiet", repository(t), "clone")
-	out := b.Must("nix", "eval", "--json", "--no-write-lock-file", "git+file://"+b.Path("clone")+"?dir=packaging/nix#default",
+	out := b.Must("nix", "eval", "--json", "--no-write-lock-file",
+		"git+file://"+b.Path("clone")+"?dir=packaging/nix#default",
 		"--override-input", "nixpkgs", "path:"+b.Path("clone/packaging/testdata/nixpkgs"))
 	require.NoError(t, json.Unmarshal([]byte(out.Stdout), &r))
 	return r

@@ -14,6 +14,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
@@ -54,13 +55,25 @@ func Main(asked Visit) (healthy bool, err error) {
 	}
 	r.Healthy = !slices.ContainsFunc(r.checks(), func(c Check) bool { return c.Status == Fail })
 	if asked.JSON {
-		encoder := json.NewEncoder(os.Stdout)
-		encoder.SetIndent("", "  ")
-		return r.Healthy, encoder.Encode(r)
+		return r.Healthy, printJSON(r)
 	}
 	colour := isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	_, err = os.Stdout.WriteString(r.Text(colour))
 	return r.Healthy, err
+}
+
+// printJSON also escapes the characters that JSON allows as they are, but that could control a terminal.
+func printJSON(r Report) error {
+	text, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	var out strings.Builder
+	for line := range strings.SplitSeq(string(text), "\n") {
+		out.WriteString(finding.Printable(line) + "\n")
+	}
+	_, err = os.Stdout.WriteString(out.String())
+	return err
 }
 
 // maxTrials is how many plugins run at once.

@@ -14,7 +14,8 @@ import (
 const (
 	terraformLock = `provider "registry.terraform.io/hashicorp/local" { version = "2.0.0" }`
 	tofuLock      = `provider "registry.opentofu.org/hashicorp/local" { version = "2.0.0" }`
-	localProvider = ".terraform/providers/registry.terraform.io/hashicorp/local/2.0.0/" + platform + "/terraform-provider-local"
+	localProvider = ".terraform/providers/registry.terraform.io/hashicorp/local/2.0.0/" + platform +
+		"/terraform-provider-local"
 )
 
 // inTree makes the files in a new directory, which becomes the working one and HOME.
@@ -72,20 +73,23 @@ func TestTheLockFileSaysWhichProvidersToTry(t *testing.T) {
 
 func TestOverridesAreReadInBothSyntaxes(t *testing.T) {
 	both := []override{{"a/b", "/x"}, {"c/d", "/y"}}
-	for text, want := range map[string][]override{
-		"provider_installation {\n dev_overrides {\n \"A/b\" = \"/x/\"\n \"c/d\" = \"/y\"\n }\n direct {}\n}":            both,
-		"provider_installation {\n dev_overrides { \"a/b\" = \"/x\" }\n dev_overrides { \"c/d\" = \"/y\" }\n}":           both,
-		`{"provider_installation": {"dev_overrides": {"a/b": "/x", "c/d": "/y"}}}`:                                       both,
-		`{"provider_installation": {"dev_overrides": {"a/b": "/x", "c/d": "/y"}, "direct": {}}}`:                         both,
-		`{"provider_installation": [{"dev_overrides": [{"a/b": "/x", "c/d": "/y"}], "direct": [{"exclude": ["a/b"]}]}]}`: both,
-		"provider_installation {\n direct {}\n}\ncredentials \"example.com\" { token = \"made-up\" }":                    nil,
-		"": nil,
-	} {
+	check := func(text string, want []override) {
 		inTree(t, map[string]string{".terraformrc": text})
 		got, err := devOverrides("")
 		assert.NoError(t, err, text)
 		assert.Equal(t, want, got, text)
 	}
+	for _, text := range []string{
+		"provider_installation {\n dev_overrides {\n \"A/b\" = \"/x/\"\n \"c/d\" = \"/y\"\n }\n direct {}\n}",
+		"provider_installation {\n dev_overrides { \"a/b\" = \"/x\" }\n dev_overrides { \"c/d\" = \"/y\" }\n}",
+		`{"provider_installation": {"dev_overrides": {"a/b": "/x", "c/d": "/y"}}}`,
+		`{"provider_installation": {"dev_overrides": {"a/b": "/x", "c/d": "/y"}, "direct": {}}}`,
+		`{"provider_installation": [{"dev_overrides": [{"a/b": "/x", "c/d": "/y"}], "direct": [{"exclude": ["a/b"]}]}]}`,
+	} {
+		check(text, both)
+	}
+	check("provider_installation {\n direct {}\n}\ncredentials \"example.com\" { token = \"made-up\" }", nil)
+	check("", nil)
 	inTree(t, map[string]string{".terraformrc": "provider_installation {"})
 	_, err := devOverrides("")
 	require.ErrorContains(t, err, ".terraformrc can't be parsed")

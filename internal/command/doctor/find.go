@@ -107,7 +107,7 @@ func unitProviders(unit string) (plugins []Plugin) {
 	dirs := findDirs(filepath.Join(unit, ".terragrunt-cache"), cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"), anyDepth)
 	if len(dirs) == 0 && len(glob(unit, ".terraform")) == 0 {
 		// Terragrunt runs init by itself, and the file may only be included by others.
-		return []Plugin{{Path: unit, Check: Check{Name: unit, Status: Warn, Detail: "Terragrunt has installed no providers here yet", Remedy: "run terragrunt init"}}}
+		return noProviders(unit, "Terragrunt has installed no providers here yet", "run terragrunt init")
 	} else if len(dirs) == 0 {
 		dirs = []string{unit}
 	}
@@ -144,7 +144,13 @@ func findDirs(top, marker string, maxDepth int) (found []string) {
 }
 
 func pluginAt(path string) Plugin {
-	return Plugin{Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: hosts.Identify(path).Source()}
+	return Plugin{
+		Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: hosts.Identify(path).Source(),
+	}
+}
+
+func noProviders(dir, detail, remedy string) []Plugin {
+	return []Plugin{{Path: dir, Check: Check{Name: dir, Status: Warn, Detail: detail, Remedy: remedy}}}
 }
 
 func missing(name, path, detail string) Plugin {
@@ -192,7 +198,7 @@ func providers(dir string) (plugins []Plugin) {
 		plugins = append(plugins, pluginAt(file))
 	}
 	if len(plugins) == 0 {
-		return []Plugin{{Path: dir, Check: Check{Name: dir, Status: Warn, Detail: "has no providers installed", Remedy: "if it uses any, " + runInit}}}
+		return noProviders(dir, "has no providers installed", "if it uses any, "+runInit)
 	}
 	for i := range plugins {
 		plugins[i].dir = dir

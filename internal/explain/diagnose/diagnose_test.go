@@ -97,7 +97,8 @@ func TestWithoutEvidenceOnlyFactsAreGiven(t *testing.T) {
 	require.EqualError(t, executable.CantStart(sound, unix.ENOMEM), "/p could not be started: cannot allocate memory")
 	require.EqualError(t, executable.CantStart(sound, unix.ENOENT), "/p could not be started: no such file or directory")
 	require.NotContains(t, Killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGKILL)}).Error(), "memory")
-	require.NotContains(t, Killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGBUS), OOMKills: 1}).Error(), "memory")
+	require.NotContains(t, Killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGBUS), OOMKills: 1}).Error(),
+		"memory")
 	require.Nil(t, WrongVersion("p", "5", ""))
 	require.Nil(t, WrongVersion("p", "05", "6, 5"))
 }
@@ -135,9 +136,11 @@ func TestAQuotationGivesThePluginsFileWithoutItsDirectory(t *testing.T) {
 
 func TestASilentPluginsStateFollowsTheEvidence(t *testing.T) {
 	for want, a := range map[string]Work{
-		"is running, having run for 50.0 s":           {Known: true, CPU: 50 * time.Second, Runnable: time.Second},
-		"is starved of CPU":                           {Known: true, CPU: 2 * time.Second, Runnable: 50 * time.Second},
-		"is starved of memory":                        {Known: true, InKernel: true, Pressure: Pressure{Of: "the cgroup", Memory: 60}},
+		"is running, having run for 50.0 s": {Known: true, CPU: 50 * time.Second, Runnable: time.Second},
+		"is starved of CPU":                 {Known: true, CPU: 2 * time.Second, Runnable: 50 * time.Second},
+		"is starved of memory": {
+			Known: true, InKernel: true, Pressure: Pressure{Of: "the cgroup", Memory: 60},
+		},
 		"is waiting for a disk":                       {Known: true, InKernel: true},
 		"the machine is 3% for CPU and 0% for memory": {Known: true, Pressure: Pressure{Of: "the machine", CPU: 3}},
 		"60 s); check what it is waiting for":         {},
@@ -147,6 +150,9 @@ func TestASilentPluginsStateFollowsTheEvidence(t *testing.T) {
 }
 
 func TestTheTaskLimitIsNamed(t *testing.T) {
-	exit := Exit{Status: 2 << 8, LastWords: "runtime: failed to create new OS thread (have 3 already; errno=11)", Tasks: limits.TaskLimits{User: 120, Cgroup: 64}}
+	exit := Exit{
+		Status: 2 << 8, LastWords: "runtime: failed to create new OS thread (have 3 already; errno=11)",
+		Tasks: limits.TaskLimits{User: 120, Cgroup: 64},
+	}
 	require.ErrorContains(t, EndedEarly(exit), "ulimit -u is 120, and the cgroup's pids.max is 64")
 }

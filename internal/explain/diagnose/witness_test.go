@@ -32,7 +32,8 @@ func TestAnExitInMidRunIsExplainedByItsLastTellingLine(t *testing.T) {
 		return <-told
 	}
 	noise := strings.Repeat("[ERROR] an earlier error\n", 1000)
-	require.ErrorContains(t, crash(1, noise, `{"@level":"info","@mess`, `age":"no vm manager"}`+"\n", "[DEBUG] closing\n"), "plugin exited with status 1 while in use, saying: no vm manager;")
+	err := crash(1, noise, `{"@level":"info","@mess`, `age":"no vm manager"}`+"\n", "[DEBUG] closing\n")
+	require.ErrorContains(t, err, "plugin exited with status 1 while in use, saying: no vm manager;")
 	require.ErrorContains(t, crash(3), "plugin exited with status 3 while in use;")
 	require.NoError(t, crash(130), "the host reports Ctrl-C")
 }

@@ -100,7 +100,9 @@ func TestADirectoryAndItsAliasAreRestored(t *testing.T) {
 func TestAnyNameKeepsDataInTheAssignedDirectory(t *testing.T) {
 	usePlaces(t, scratch(t))
 	rng := rand.New(rand.NewPCG(2, 2))
-	pieces := []string{"a", "|", "\n", " ", "\xff", "é", "@", "$(x)", "*", "/" + strings.Repeat("long", rng.IntN(60)+1) + "/", "0123456789"}
+	pieces := []string{
+		"a", "|", "\n", " ", "\xff", "é", "@", "$(x)", "*", "/" + strings.Repeat("long", rng.IntN(60)+1) + "/", "0123456789",
+	}
 	for range 200 {
 		dir := scratch(t) + "/d"
 		for range rng.IntN(12) {
@@ -189,10 +191,13 @@ func TestOnlyOldDanglingAliasesArePruned(t *testing.T) {
 	place := scratch(t)
 	dir := mkdir(t, filepath.Dir(aliasPath(place, "")))
 	old := unix.NsecToTimespec(time.Now().Add(-2 * pruneAge).UnixNano())
-	for name, target := range map[string]string{"old-dangling": "/missing", "old-valid": place, "new-dangling": "/missing"} {
+	for name, target := range map[string]string{
+		"old-dangling": "/missing", "old-valid": place, "new-dangling": "/missing",
+	} {
 		require.NoError(t, os.Symlink(target, dir+"/"+name))
 		if strings.HasPrefix(name, "old") {
-			require.NoError(t, unix.UtimesNanoAt(unix.AT_FDCWD, dir+"/"+name, []unix.Timespec{old, old}, unix.AT_SYMLINK_NOFOLLOW))
+			require.NoError(t, unix.UtimesNanoAt(unix.AT_FDCWD, dir+"/"+name, []unix.Timespec{old, old},
+				unix.AT_SYMLINK_NOFOLLOW))
 		}
 	}
 	require.NoError(t, link(dir+"/fresh", place))
@@ -205,19 +210,21 @@ func TestSweepTakesOnlyDeadSocketsAndEmptyDirectories(t *testing.T) {
 	live, err := Make(tmpdir(base), "p")
 	require.NoError(t, err)
 	parent := filepath.Dir(live.Path)
+	const killed, useful, linked = "killedkilledkill", "usefulusefulusef", "linkedlinkedlink" // as long as shim's own
 	for _, path := range []string{
 		live.Path + "/plugin1", outside + "/plugin1", parent + "/proof1~",
-		mkdir(t, parent+"/killed") + "/plugin1", mkdir(t, parent+"/useful") + "/packer-plugin2", parent + "/useful/agent.sock",
+		mkdir(t, parent+"/"+killed) + "/plugin1", mkdir(t, parent+"/"+useful) + "/packer-plugin2",
+		parent + "/" + useful + "/agent.sock",
 	} {
 		bind(t, path)
 	}
-	require.NoError(t, os.WriteFile(parent+"/useful/plugin3", nil, 0o600))
-	require.NoError(t, os.Symlink(outside+"/plugin1", parent+"/useful/plugin4"))
-	require.NoError(t, os.Symlink(outside, parent+"/linked"))
+	require.NoError(t, os.WriteFile(parent+"/"+useful+"/plugin3", nil, 0o600))
+	require.NoError(t, os.Symlink(outside+"/plugin1", parent+"/"+useful+"/plugin4"))
+	require.NoError(t, os.Symlink(outside, parent+"/"+linked))
 
 	Sweep(base, "")
-	require.ElementsMatch(t, []string{live.Name, "useful", "linked"}, list(t, parent))
-	require.ElementsMatch(t, []string{"agent.sock", "plugin3", "plugin4"}, list(t, parent+"/useful"))
+	require.ElementsMatch(t, []string{live.Name, useful, linked}, list(t, parent))
+	require.ElementsMatch(t, []string{"agent.sock", "plugin3", "plugin4"}, list(t, parent+"/"+useful))
 	require.Equal(t, []string{"plugin1"}, list(t, live.Path))
 	require.Equal(t, []string{"plugin1"}, list(t, outside))
 	live.Release()
