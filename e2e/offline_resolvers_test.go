@@ -27,9 +27,14 @@ func TestAnOfflinePluginCantReachAResolversSocket(t *testing.T) {
 		t.Cleanup(func() { _ = server.Close() })
 		script += "try connect unix /" + socket + "\n"
 	}
-	for keys, isOpen := range map[string]bool{"": true, "offline = true": version < confine.ClosesSockets} {
-		flags := []string{"--host", "fake", "--policy", b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = '*'\n"+keys)}
-		b.Must(append([]string{"unshare", "--mount", "--net", "sh", "-c", `mount --no-mtab --bind run /run && exec "$@"`, "sh"},
+	for keys, isOpen := range map[string]bool{
+		"": true, `connect = ["*"]`: true, `connect = ["a.test"]`: false, "offline = true": false,
+		"offline = true\ndenials = 'off'": version < confine.ClosesSockets,
+	} {
+		policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = '*'\n"+keys)
+		flags := []string{"--host", "fake", "--policy", policy}
+		const mount = `mount --no-mtab --bind run /run && exec "$@"`
+		b.Must(append([]string{"unshare", "--mount", "--net", "sh", "-c", mount, "sh"},
 			b.Shim(flags, harness.Fake(t), "host", "-log", "log", harness.Fake(t), "script", script)...)...)
 		if isOpen {
 			require.Contains(t, b.Read("log"), "<nil>\n<nil>\n")

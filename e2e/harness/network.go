@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -24,7 +25,7 @@ import (
 // The addresses that loopback has in a test's own network, besides the usual ones.
 const (
 	ServerIP   = "192.0.2.1"
-	ResolverIP = "192.0.2.2" // the name server, where nothing listens
+	ResolverIP = "192.0.2.2" // the name server, where nothing listens without StartDNS
 	ServerIPv6 = "2001:db8::1"
 )
 
@@ -53,8 +54,8 @@ const (
 //	}
 //
 // Inside, the test has the same user, and only the names in networkFiles resolve.
-// Anyone may listen below port 1024, except in a container whose /proc/sys is
-// read-only. Build and Tool still work: the process outside does that for it.
+// Anyone may listen below port 1024. In a container whose /proc/sys is read-only, the
+// test keeps the capability for that. Build and Tool still work: the process outside does that for it.
 func InOwnNetwork(t testing.TB) bool {
 	t.Helper()
 	if outside != nil {
@@ -92,6 +93,21 @@ func InOwnNetwork(t testing.TB) bool {
 func RequireOwnNetwork(t testing.TB) {
 	t.Helper()
 	require.NotNil(t, outside, "this test has to start with harness.InOwnNetwork")
+}
+
+// DropPackets makes an IPv4 address of the test's own network ignore new connections, as a full backlog does.
+func DropPackets(t testing.TB, address string) {
+	t.Helper()
+	RequireOwnNetwork(t)
+	to := netip.MustParseAddrPort(address)
+	at := &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	server, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = unix.Close(server) })
+	require.NoError(t, errors.Join(unix.Bind(server, at), unix.Listen(server, 0)))
+	first, err := net.Dial("tcp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = first.Close() })
 }
 
 // runAndServe runs the test's process and stages the programs that it asks for.
@@ -161,7 +177,7 @@ func newNamespaces() *syscall.SysProcAttr {
 		attr.Cloneflags |= unix.CLONE_NEWUSER
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
-		attr.AmbientCaps = []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN}
+		attr.AmbientCaps = []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN, unix.CAP_NET_BIND_SERVICE}
 	}
 	return attr
 }
@@ -190,8 +206,12 @@ func enterNetwork(files string) error {
 		return err
 	}
 	if os.Geteuid() != 0 {
-		var none [2]unix.CapUserData
-		if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+		var kept [2]unix.CapUserData
+		if err != nil {
+			const listen = 1 << unix.CAP_NET_BIND_SERVICE
+			kept[0] = unix.CapUserData{Effective: listen, Permitted: listen, Inheritable: listen}
+		}
+		if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &kept[0]); err != nil {
 			return err
 		}
 	}
@@ -219,7 +239,8 @@ func replaceNetworkFiles(files string) error {
 const loopbackIndex = 1 // in every network namespace
 
 func raiseLoopback() error {
-	err := changeNetwork(unix.RTM_SETLINK, unix.IfInfomsg{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP}, nil)
+	up := unix.IfInfomsg{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP}
+	err := changeNetwork(unix.RTM_SETLINK, up, nil)
 	for _, text := range []string{ServerIP, ResolverIP, ServerIPv6} {
 		ip := netip.MustParseAddr(text)
 		address := unix.IfAddrmsg{Family: unix.AF_INET, Prefixlen: uint8(ip.BitLen()), Index: loopbackIndex}
@@ -240,7 +261,8 @@ func changeNetwork[T unix.IfInfomsg | unix.IfAddrmsg](kind uint16, subject T, at
 	}
 	defer func() { _ = unix.Close(fd) }()
 	body := append(encode(subject), attributes...)
-	header := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + len(body)), Type: kind, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK}
+	const flags = unix.NLM_F_REQUEST | unix.NLM_F_ACK
+	header := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + len(body)), Type: kind, Flags: flags}
 	if _, err := unix.Write(fd, append(encode(header), body...)); err != nil {
 		return err
 	}

@@ -25,9 +25,10 @@ func mockSocket(b *harness.Box, path string) string {
 
 func TestAPluginCantRedirectTheReport(t *testing.T) {
 	t.Parallel()
+	const planted = " is a link that a plugin could have made"
 	for name, c := range map[string]struct{ plant, refusal string }{
-		"a link":                  {"ln -sf ~/notes out/sub/r.json", "r.json is a link that a plugin could have made"},
-		"a link to its directory": {"mv out/sub out/old && ln -s ~ out/sub", "sub is a link that a plugin could have made"},
+		"a link":                  {"ln -sf ~/notes out/sub/r.json", "r.json" + planted},
+		"a link to its directory": {"mv out/sub out/old && ln -s ~ out/sub", "sub" + planted},
 		"a named pipe":            {"rm out/sub/r.json && mkfifo out/sub/r.json", "is not a file of its own"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -52,7 +53,8 @@ func TestFromRefusesALinkToANeighbour(t *testing.T) {
 	named := install(b, "hashicorp/x")
 	l := launch{Path: named, Policy: rule(`from = ".terraform"`)}
 	for neighbour, admitted := range map[string]bool{
-		"hashicorp/external": false, "acme/x": false, "terraform-provider-external": false, "terraform-provider-x_v1.0.0": true,
+		"hashicorp/external": false, "acme/x": false,
+		"terraform-provider-external": false, "terraform-provider-x_v1.0.0": true,
 	} {
 		target := install(b, neighbour)
 		if !strings.Contains(neighbour, "/") {
@@ -72,7 +74,7 @@ func TestOneRunCantWidenTheNext(t *testing.T) {
 		b := newBox(t)
 		b.Write(b.Root+"/home/.ssh/key", "made-up-secret")
 		out := b.Mkdir(b.Root + "/out")
-		l := launch{Policy: rule(fmt.Sprintf("write = [%q]", out), fmt.Sprintf("%s = [%q]", key, out+"/cache"))}
+		l := launch{Policy: rule(listing, fmt.Sprintf("write = [%q]", out), fmt.Sprintf("%s = [%q]", key, out+"/cache"))}
 		l.Script = fmt.Sprintf("cat ~/.ssh/key; rm -rf %[1]s/cache; ln -s ~/.ssh %[1]s/cache", out)
 		require.Contains(t, output(b, l), "Permission denied")
 
@@ -92,13 +94,17 @@ func TestRunAndDoctorWarnOfARuleThatCanUndoThePolicy(t *testing.T) {
 	require.NotContains(t, run(b, launch{Policy: rule(`create = ["out"]`)}).Stderr, "lets a plugin change")
 }
 
-// Before version 9, Landlock can't close a socket file.
+// Before version 9, Landlock can't close a socket file, so that takes a supervisor.
 func TestRunAndDoctorWarnOfAnOpenSocketThatLeadsOut(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
-	sockets := []string{mockSocket(b, b.Root+"/s/docker"), mockSocket(b, b.Root+"/s/podman/podman.sock"), mockSocket(b, b.Root+"/s/agent")}
+	sockets := []string{
+		mockSocket(b, b.Root+"/s/docker"), mockSocket(b, b.Root+"/s/podman/podman.sock"), mockSocket(b, b.Root+"/s/agent"),
+	}
 	b.Setenv("DOCKER_HOST=unix://"+sockets[0], "XDG_RUNTIME_DIR="+b.Root+"/s", "SSH_AUTH_SOCK="+sockets[2])
-	for keys, isOpen := range map[string]bool{"": landlockVersion(t) < 9, `write = ["../s"]`: true, "connect = []": false} {
+	for keys, isOpen := range map[string]bool{
+		listing: false, `denials = "off"`: landlockVersion(t) < 9, `write = ["../s"]`: true, listing + "\nconnect = []": false,
+	} {
 		o := run(b, launch{Policy: rule(keys), Script: "try connect unix " + sockets[0]})
 		require.Equal(t, isOpen, o.Output == "<nil>\n", "%s: %s", keys, o.Output)
 		doctor := b.Run(harness.Shim(t), "doctor", "--policy", b.Root+"/policy.toml").Stdout
@@ -129,11 +135,12 @@ func TestOnlyAVariableThatTheHostAddedIsTakenForItsCookie(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
 	b.Setenv("ZZ_TOKEN=made-up-secret")
-	policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = '*'\n")
+	policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = '*'\n"+listing)
 	plugin := b.Script("plugin", `echo "<$ZZ_TOKEN$COOKIE>"`)
 	for last, want := range map[string]string{"ZZ_TOKEN=made-up-secret": "<>", "COOKIE=added": "<added>"} {
 		// The shell is the host, and env puts the variables in go-plugin's order.
-		host := fmt.Sprintf("env -i %s PLUGIN_MIN_PORT=1 PLUGIN_MAX_PORT=2 %s wrap --policy %s %s; :", last, harness.Shim(t), policy, plugin)
+		host := fmt.Sprintf("env -i %s PLUGIN_MIN_PORT=1 PLUGIN_MAX_PORT=2 %s wrap --policy %s %s; :",
+			last, harness.Shim(t), policy, plugin)
 		require.Contains(t, b.Run("sh", "-c", host).Text(), want)
 	}
 }

@@ -6,13 +6,14 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
 // This file decides what a plugin's network needs: a gate, and which proxy variables.
 
-// needsGate reports whether the plugin's connections have to pass the supervisor.
+// needsGate reports whether the plugin needs a supervisor for its connections, even if its denials are off.
 func needsGate(w *denial.Plugin) bool { return len(w.Lists()) > 0 }
 
 // hasNetwork reports whether the plugin may reach any address.
@@ -26,7 +27,7 @@ func (d *Decision) arrangeProxy(unfiltered []string) {
 	switch {
 	case d.Offline:
 	case len(w.Lists()) > 0 || w.Auditor != "":
-		d.useOwnProxy(unfiltered)
+		d.passProxyOn(unfiltered)
 	case namesProxy(unfiltered):
 		for _, entry := range environ.Keep(unfiltered, variables.IsProxy) {
 			if key, value, _ := strings.Cut(entry, "="); value != "" {
@@ -44,19 +45,38 @@ func namesProxy(env []string) bool {
 	})
 }
 
-// useOwnProxy points the plugin at shim's proxy, which gets the plugin's original proxy settings.
-func (d *Decision) useOwnProxy(unfiltered []string) {
+// passProxyOn gives the plugin the user's proxy variables without their passwords, and the gate those with them.
+func (d *Decision) passProxyOn(unfiltered []string) {
 	w := d.Supervised
-	w.ProxyEnv = environ.Keep(unfiltered, variables.IsProxy)
+	settings := environ.Keep(unfiltered, variables.IsProxy)
 	for _, rule := range slices.Backward(d.Rules) {
-		for _, set := range environ.Keep(rule.Set, variables.IsProxy) {
-			w.ProxyEnv = append(environ.Keep(w.ProxyEnv, func(key string) bool { return !strings.EqualFold(key, environ.Key(set)) }), set)
+		for _, set := range environ.Keep(rule.Set, variables.IsProxy) { // it replaces both letter cases
+			isOther := func(key string) bool { return !strings.EqualFold(key, environ.Key(set)) }
+			settings = append(environ.Keep(settings, isOther), set)
 		}
 	}
-	const url = "=http://" + destination.ProxyAddress
+	kept := d.Env
 	d.Env = environ.Keep(d.Env, func(key string) bool { return !variables.IsProxy(key) })
-	d.Env = environ.With(d.Env, "HTTP_PROXY"+url, "HTTPS_PROXY"+url, "http_proxy"+url, "https_proxy"+url, "NODE_USE_ENV_PROXY=1")
-	for i := range w.Layers {
-		w.Layers[i].Withheld = slices.DeleteFunc(w.Layers[i].Withheld, variables.IsProxy)
+	for _, entry := range settings {
+		key, value, _ := strings.Cut(entry, "=")
+		shown, canHide := proxy.WithoutPassword(value)
+		switch {
+		case len(w.Layers) == 0 && canHide: // an audit changes nothing, so the gate has no password to add
+			d.Env, entry = append(d.Env, entry), key+"="+shown
+		case canHide:
+			d.Env = append(d.Env, key+"="+shown)
+		case slices.Contains(kept, entry):
+			d.Env = append(d.Env, entry)
+		case !hasNetwork(w):
+			continue
+		default:
+			const note = "it holds a password, which shim can hide only for an http:// proxy"
+			w.AtStart = append(w.AtStart, denial.Use{Kind: denial.Variable, What: key, Refused: true, Note: note})
+			continue
+		}
+		w.ProxyEnv = append(w.ProxyEnv, entry)
+		for i := range w.Layers {
+			w.Layers[i].Withheld = slices.DeleteFunc(w.Layers[i].Withheld, func(name string) bool { return name == key })
+		}
 	}
 }

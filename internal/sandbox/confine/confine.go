@@ -78,7 +78,7 @@ func Gaps(version int) (gaps []string) {
 	}{
 		{3, "truncate any file that its user can"},
 		{6, "signal other processes, and connect to abstract sockets"},
-		{ClosesSockets, "connect to any socket file, such as an SSH agent's or Docker's, unless its rule has connect"},
+		{ClosesSockets, `connect to any socket file, such as Docker's, if its rule has denials = "off" and no connect`},
 	} {
 		if version < gap.closedIn {
 			gaps = append(gaps, gap.what)
@@ -116,7 +116,7 @@ func newRuleset(a Access, signalsScoped bool) (int, error) {
 		rights  uint64
 		resolve uint64
 	}{
-		{baseReadable, read, 0}, {baseDevices, write, 0}, {resolvers, ll.AccessFSResolveUnix, 0},
+		{readableBase(), read, 0}, {baseDevices, write, 0}, {resolvers, ll.AccessFSResolveUnix, 0},
 		{programs, ll.AccessFSExecute | ll.AccessFSReadFile, 0}, {a.Sockets, ll.AccessFSResolveUnix, 0},
 		{a.Read, read, unix.RESOLVE_NO_SYMLINKS}, {a.Write, write, unix.RESOLVE_NO_SYMLINKS},
 	} {
@@ -173,7 +173,8 @@ func SignalScope() int {
 		return -1
 	}
 	// Every ruleset forbids moving files between directories, unless it allows it.
-	fd, _, err := landlock.Config{HandledAccessFS: ll.AccessFSRefer, Scoped: ll.ScopeSignal}.NewRulesetFD(landlock.PathAccess(ll.AccessFSRefer, "/"))
+	cfg := landlock.Config{HandledAccessFS: ll.AccessFSRefer, Scoped: ll.ScopeSignal}
+	fd, _, err := cfg.NewRulesetFD(landlock.PathAccess(ll.AccessFSRefer, "/"))
 	if err != nil {
 		return -1
 	}

@@ -3,82 +3,114 @@ package confine
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
-// GateMode says what the gate's filter leaves to a plugin.
-type GateMode int
-
-const (
-	GateListed   GateMode = iota // no UDP. Also for a plugin that is offline.
-	GateAnywhere                 // every list has "*"
-	GateObserve                  // nothing is refused
-)
+// GateMode says which calls the gate's filter sends to the gate, and which it refuses.
+type GateMode struct {
+	// Enforces closes the ways round the gate to a socket file. Without it the gate only observes, for an audit.
+	Enforces bool
+	// Lists also closes the ways round the gate to an address, for a rule that has connect.
+	Lists bool
+	// Names shows the gate the calls with which resolvers ask their questions.
+	Names bool
+}
 
 // InstallGate installs the gate's filter on the calling thread, which must be under
 // Limits. It returns the close-on-exec descriptor for gate.Serve. Once that
-// is closed, every connect fails.
+// is closed, no socket can be made or connected.
 func InstallGate(mode GateMode) (listener int, err error) {
-	const listen = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-	listener, err = install(listen|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, gateFilter(mode))
-	if errors.Is(err, unix.EINVAL) { // before Linux 5.19
-		listener, err = install(listen, gateFilter(mode))
-	}
+	listener, err = install(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, eachABI(func(i int, a abi) []unix.SockFilter {
+		if i == 0 {
+			return mode.nativeCalls()
+		}
+		return mode.foreignCalls(a)
+	}))
 	if errors.Is(err, unix.EBUSY) {
 		err = fmt.Errorf("a process can have only one seccomp listener, and this one has one already, "+
-			"as happens below a plugin with connect and on some WSL2 set-ups: %w", err)
+			"as happens below another confined plugin and on some WSL2 set-ups; "+
+			`only a rule with denials = "off" and without connect needs none: %w`, err)
 	}
 	return listener, err
 }
 
-func gateFilter(mode GateMode) []unix.SockFilter {
-	notify := verdict(unix.SECCOMP_RET_USER_NOTIF)
-	native := func(block ...[]unix.SockFilter) []unix.SockFilter {
-		return when(load(archAt), abis[runtime.GOARCH][0].arch, slices.Concat(steps(load(numberAt)), slices.Concat(block...), steps(accept))...)
-	}
-	// Without "*", bind and sendto go to the gate if their address has the size of an internet
-	// one. That is how it sees UDP that is used without connect.
-	withAddress := func(sizeArgument uint32) []unix.SockFilter {
-		if mode == GateAnywhere {
-			return steps(accept)
+var notify = verdict(unix.SECCOMP_RET_USER_NOTIF)
+
+// foreignCalls is the filter for a 32-bit program, whose calls the gate can't read.
+func (mode GateMode) foreignCalls(a abi) (filter []unix.SockFilter) {
+	if mode.Lists {
+		return steps(verdict(unix.SECCOMP_RET_KILL_PROCESS))
+	} else if mode.Enforces {
+		for _, number := range slices.Concat(a.socket, a.socketcall, []uint32{a.connect, ioUringSetup}) {
+			filter = append(filter, ifEqual(number, fail(unix.ENOSYS))...)
 		}
-		return slices.Concat(when(argument(sizeArgument), unix.SizeofSockaddrInet4, notify), ifEqual(unix.SizeofSockaddrInet6, notify), steps(accept))
 	}
-	watched := append(ifEqual(unix.SYS_CONNECT, notify), ifEqual(unix.SYS_BIND, withAddress(2)...)...)
-	if mode == GateObserve {
-		return append(native(watched, ifEqual(unix.SYS_SENDTO, withAddress(5)...)), accept)
+	return filter
+}
+
+// nativeCalls starts with the call's number loaded. Each of its blocks ends in a verdict.
+func (mode GateMode) nativeCalls() []unix.SockFilter {
+	filter := slices.Concat(ifEqual(unix.SYS_CONNECT, notify), ifEqual(unix.SYS_LISTEN, notify),
+		ifEqual(unix.SYS_SOCKET, mode.socket()...))
+	send := steps(accept)
+	if mode.Names {
+		send = append(when(argument(5), 0, accept), notify) // if it has an address
+		filter = slices.Concat(filter, ifEqual(unix.SYS_GETSOCKNAME, notify),
+			ifEqual(unix.SYS_RECVFROM, append(when(argument(4), 0, accept), notify)...), // if it asks for the sender
+			ifEqual(unix.SYS_RECVMSG, append(when(argument(2), 0, notify), accept)...))  // without flags, as musl calls it
 	}
-	udp := notify // the gate answers with a socket that can't send
-	if mode == GateAnywhere {
-		udp = accept
+	if mode.Lists {
+		send = noFastOpen(3, send...)
+		filter = slices.Concat(filter, ifEqual(unix.SYS_SETSOCKOPT, noSourceRoute()...),
+			ifEqual(unix.SYS_SENDMSG, noFastOpen(2, accept)...), ifEqual(unix.SYS_SENDMMSG, noFastOpen(3, accept)...))
 	}
-	unsupported := fail(unix.EPROTONOSUPPORT)
-	local := when(argument(0), unix.AF_UNIX, slices.Concat(
-		ofType(unix.SOCK_STREAM, accept), ofType(unix.SOCK_SEQPACKET, accept), steps(unsupported))...)
-	internet := slices.Concat(
-		ofType(unix.SOCK_STREAM, ofProtocol(unix.IPPROTO_TCP, accept)...),
-		ofType(unix.SOCK_DGRAM, ofProtocol(unix.IPPROTO_UDP, udp)...), steps(unsupported))
-	socket := slices.Concat(local, when(argument(0), unix.AF_INET, internet...), when(argument(0), unix.AF_INET6, internet...),
-		when(argument(0), unix.AF_NETLINK, ofProtocol(unix.NETLINK_ROUTE, accept)...), steps(unsupported))
-	// A source route would send a connection's packets to another address first.
-	noSourceRoute := slices.Concat(
-		when(argument(1), unix.SOL_IP, when(argument(2), unix.IP_OPTIONS, fail(unix.ENOPROTOOPT))...),
-		when(argument(1), unix.SOL_IPV6, when(argument(2), unix.IPV6_RTHDR, fail(unix.ENOPROTOOPT))...), steps(accept))
+	filter = append(filter, ifEqual(unix.SYS_SENDTO, send...)...)
+	if !mode.Enforces {
+		return filter
+	}
 	absent := fail(unix.ENOSYS)
-	return append(native(watched, ifEqual(unix.SYS_SOCKET, socket...),
-		ifEqual(unix.SYS_SOCKETPAIR, append(local, unsupported)...), ifEqual(unix.SYS_SETSOCKOPT, noSourceRoute...),
-		ifEqual(unix.SYS_SENDTO, noFastOpen(3, withAddress(5)...)...),
-		ifEqual(unix.SYS_SENDMSG, noFastOpen(2, accept)...), ifEqual(unix.SYS_SENDMMSG, noFastOpen(3, accept)...),
-		ifEqual(unix.SYS_IO_URING_SETUP, absent), ifEqual(unix.SYS_IO_URING_ENTER, absent), when(keepBits(x32Bit), x32Bit, absent)),
-		verdict(unix.SECCOMP_RET_KILL_PROCESS)) // a 32-bit program
+	return slices.Concat(filter, ifEqual(unix.SYS_SOCKETPAIR, append(unixSocket(accept), unsupported)...),
+		ifEqual(unix.SYS_IO_URING_SETUP, absent), ifEqual(unix.SYS_IO_URING_ENTER, absent),
+		when(keepBits(x32Bit), x32Bit, absent))
+}
+
+var unsupported = fail(unix.EPROTONOSUPPORT)
+
+// socket leaves to the gate the sockets that it may have to connect.
+func (mode GateMode) socket() (filter []unix.SockFilter) {
+	stream, datagram, other := steps(notify), steps(notify), accept
+	if mode.Lists {
+		stream, datagram, other = ofProtocol(unix.IPPROTO_TCP, notify), ofProtocol(unix.IPPROTO_UDP, notify), unsupported
+	}
+	if mode.Enforces {
+		filter = unixSocket(notify)
+	}
+	internet := slices.Concat(ofType(unix.SOCK_STREAM, stream...), ofType(unix.SOCK_DGRAM, datagram...), steps(other))
+	return slices.Concat(filter,
+		when(argument(0), unix.AF_INET, internet...), when(argument(0), unix.AF_INET6, internet...),
+		when(argument(0), unix.AF_NETLINK, ofProtocol(unix.NETLINK_ROUTE, accept)...), steps(other))
+}
+
+// unixSocket refuses a datagram socket, which can send to any socket file without connect.
+func unixSocket(then unix.SockFilter) []unix.SockFilter {
+	return when(argument(0), unix.AF_UNIX,
+		slices.Concat(ofType(unix.SOCK_STREAM, then), ofType(unix.SOCK_SEQPACKET, then), steps(unsupported))...)
+}
+
+// noSourceRoute refuses the options that would send a connection's packets to another address first.
+func noSourceRoute() []unix.SockFilter {
+	refuse := fail(unix.ENOPROTOOPT)
+	ipv6 := append(when(argument(2), unix.IPV6_RTHDR, refuse), ifEqual(unix.IPV6_2292PKTOPTIONS, refuse)...)
+	return slices.Concat(when(argument(1), unix.SOL_IP, when(argument(2), unix.IP_OPTIONS, refuse)...),
+		when(argument(1), unix.SOL_IPV6, ipv6...), steps(accept))
 }
 
 // noFastOpen refuses the flag with which sending also connects.
 func noFastOpen(flagsArgument uint32, otherwise ...unix.SockFilter) []unix.SockFilter {
-	return slices.Concat(steps(argument(flagsArgument)), when(keepBits(unix.MSG_FASTOPEN), unix.MSG_FASTOPEN, fail(unix.EOPNOTSUPP)), otherwise)
+	refusal := when(keepBits(unix.MSG_FASTOPEN), unix.MSG_FASTOPEN, fail(unix.EOPNOTSUPP))
+	return slices.Concat(steps(argument(flagsArgument)), refusal, otherwise)
 }
 
 func ofType(kind uint32, then ...unix.SockFilter) []unix.SockFilter {

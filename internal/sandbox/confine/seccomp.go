@@ -2,6 +2,7 @@ package confine
 
 import (
 	"errors"
+	"math"
 	"os"
 	"runtime"
 	"slices"
@@ -17,16 +18,17 @@ type abi struct {
 	socket     []uint32 // calls whose first argument is an address family
 	socketcall []uint32 // the old call whose arguments a filter can't see
 	keyring    []uint32 // add_key, request_key and keyctl
+	connect    uint32
 }
 
 var abis = map[string][]abi{
 	"amd64": {
-		{unix.AUDIT_ARCH_X86_64, []uint32{41, 53}, nil, []uint32{248, 249, 250}},
-		{unix.AUDIT_ARCH_I386, []uint32{359, 360}, []uint32{102}, []uint32{286, 287, 288}},
+		{unix.AUDIT_ARCH_X86_64, []uint32{41, 53}, nil, []uint32{248, 249, 250}, 42},
+		{unix.AUDIT_ARCH_I386, []uint32{359, 360}, []uint32{102}, []uint32{286, 287, 288}, 362},
 	},
 	"arm64": {
-		{unix.AUDIT_ARCH_AARCH64, []uint32{198, 199}, nil, []uint32{217, 218, 219}},
-		{unix.AUDIT_ARCH_ARM, []uint32{281, 288}, nil, []uint32{309, 310, 311}},
+		{unix.AUDIT_ARCH_AARCH64, []uint32{198, 199}, nil, []uint32{217, 218, 219}, 203},
+		{unix.AUDIT_ARCH_ARM, []uint32{281, 288}, nil, []uint32{309, 310, 311}, 283},
 	},
 }
 
@@ -42,7 +44,8 @@ const (
 // does not decide is allowed.
 func eachABI(block func(index int, a abi) []unix.SockFilter) (filter []unix.SockFilter) {
 	for i, a := range abis[runtime.GOARCH] {
-		filter = append(filter, when(load(archAt), a.arch, slices.Concat(steps(load(numberAt)), block(i, a), steps(accept))...)...)
+		calls := slices.Concat(steps(load(numberAt)), block(i, a), steps(accept))
+		filter = append(filter, when(load(archAt), a.arch, calls...)...)
 	}
 	return append(filter, fail(unix.ENOSYS))
 }
@@ -114,7 +117,13 @@ func load(offset uint32) unix.SockFilter {
 
 // ifEqual runs then if the loaded word is value, and skips it otherwise.
 func ifEqual(value uint32, then ...unix.SockFilter) []unix.SockFilter {
-	return append([]unix.SockFilter{{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jf: uint8(len(then))}}, then...)
+	test := unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value}
+	if len(then) <= math.MaxUint8 {
+		test.Jf = uint8(len(then))
+		return append(steps(test), then...)
+	}
+	test.Jt = 1 // a condition's jump has to fit in a byte, so a plain jump follows it
+	return append(steps(test, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(then))}), then...)
 }
 
 // when runs then if the word that first yields is value.

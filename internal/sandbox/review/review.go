@@ -45,12 +45,13 @@ func Policy(p policy.Policy, dir string) (warnings []error) {
 	dir, _ = paths.RealPath(dir)
 	for _, socket := range powerfulSockets() {
 		i := slices.IndexFunc(p.Rules, func(r policy.Rule) bool {
-			isMeant := slices.Contains(r.Write, socket)
-			return !r.Unconfined && !r.HasConnect && !isMeant && (version < confine.ClosesSockets || paths.Covers(r.Write, dir, socket))
+			isOpen := version < confine.ClosesSockets && !r.SeesDenials() || paths.Covers(r.Write, dir, socket)
+			return isOpen && !r.Unconfined && !r.HasConnect && !slices.Contains(r.Write, socket)
 		})
 		if i >= 0 {
 			warnings = append(warnings, &finding.Finding{
-				Cause:  fmt.Sprintf("%s: on this kernel the rule leaves %s open, through which a plugin can get out", p.Where(p.Rules[i].Line), socket),
+				Cause: fmt.Sprintf("%s: the rule leaves %s open, through which a plugin can get out",
+					p.Where(p.Rules[i].Line), socket),
 				Remedy: "give each rule the key connect, which closes every socket that it does not list",
 			})
 		}
@@ -63,11 +64,14 @@ func Policy(p policy.Policy, dir string) (warnings []error) {
 func powerfulSockets() (sockets []string) {
 	runtimeDir := cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), fmt.Sprint("/run/user/", os.Geteuid()))
 	for _, path := range []string{
-		"/var/run/docker.sock", "/run/docker.sock", "/run/podman/podman.sock", "/run/containerd/containerd.sock", runtimeDir + "/docker.sock",
-		runtimeDir + "/podman/podman.sock", os.Getenv("DOCKER_HOST"), os.Getenv("CONTAINER_HOST"), os.Getenv("SSH_AUTH_SOCK"),
+		"/var/run/docker.sock", "/run/docker.sock", "/run/podman/podman.sock", "/run/containerd/containerd.sock",
+		runtimeDir + "/docker.sock", runtimeDir + "/podman/podman.sock",
+		os.Getenv("DOCKER_HOST"), os.Getenv("CONTAINER_HOST"), os.Getenv("SSH_AUTH_SOCK"),
 	} {
 		path, _ = filepath.EvalSymlinks(strings.TrimPrefix(path, "unix://"))
-		if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeSocket != 0 && unix.Access(path, unix.W_OK) == nil && !slices.Contains(sockets, path) {
+		info, err := os.Stat(path)
+		isOpen := err == nil && info.Mode()&os.ModeSocket != 0 && unix.Access(path, unix.W_OK) == nil
+		if isOpen && !slices.Contains(sockets, path) {
 			sockets = append(sockets, path)
 		}
 	}
@@ -106,7 +110,9 @@ func Guarded(c Temp, p policy.Policy, rule policy.Rule, dir string) (things []st
 		}
 	}
 	programs := filepath.SplitList(os.Getenv("PATH"))
+	isProgram := func(path string) bool { return slices.Contains(programs, filepath.Dir(path)) }
 	self, _ := proc.Self()
+	_, noGit := os.Stat(p.Anchors.Repo + "/.git")
 	for _, thing := range []struct {
 		name   string
 		isOpen bool
@@ -116,7 +122,8 @@ func Guarded(c Temp, p policy.Policy, rule policy.Rule, dir string) (things []st
 		{"other plugins' temp files", !c.Tmpfs && canChange(TempDir(c))},
 		{"the configuration", canChange(dir) || overlaps(data+"/modules") || writes(hasConfiguration)},
 		{"the installed providers", slices.ContainsFunc(providers, overlaps)},
-		{"a directory on PATH", slices.ContainsFunc(programs, canChange) || writes(func(path string) bool { return slices.Contains(programs, filepath.Dir(path)) })},
+		{"git's hooks", p.Anchors.Repo != "" && noGit == nil && overlaps(p.Anchors.Repo+"/.git")},
+		{"a directory on PATH", slices.ContainsFunc(programs, canChange) || writes(isProgram)},
 	} {
 		if thing.isOpen {
 			things = append(things, thing.name)

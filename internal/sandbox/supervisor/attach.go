@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -18,10 +17,9 @@ import (
 // Attachment tells the helper how to put itself under the supervisor. On FD the
 // helper sends its pid, reads an answer, and then sends the gate's listener, if there is one.
 type Attachment struct {
-	FD, Pid       int
-	Files         bool // stop at the calls that take a path
-	Gate          *confine.GateMode
-	LeavesWatcher bool
+	FD, Pid int
+	Files   bool // stop at the calls that take a path
+	Gate    *confine.GateMode
 }
 
 // answer says whether the helper is traced. If it is not, it goes on unless there is a Refusal.
@@ -34,15 +32,12 @@ type answer struct {
 func (a Attachment) Attach() error {
 	conn := os.NewFile(uintptr(a.FD), "supervisor")
 	defer func() { _ = conn.Close() }()
-	if a.LeavesWatcher {
-		intercept.TakeOver()
-	}
-	intercept.Permit(a.Pid)
+	_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(a.Pid), 0, 0, 0) // Yama lets only ancestors trace
 	_, _ = fmt.Fprintln(conn, os.Getpid())
 	line, _ := bufio.NewReader(conn).ReadBytes('\n')
 	switch reply, err := wire.Decode[answer](line); {
 	case err != nil:
-		return errors.New("its supervisor ended early; is that a shim binary, and recent enough?")
+		return errors.New("its supervisor ended early")
 	case reply.Refusal != nil:
 		return reply.Refusal
 	case !reply.Traced:

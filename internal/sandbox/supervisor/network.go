@@ -1,49 +1,46 @@
 package supervisor
 
 import (
-	"path/filepath"
-
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/gate"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // This file connects the supervisor to package gate.
 
 // gateMode returns nil if the plugin's connections don't pass a gate.
 func gateMode(w *denial.Plugin) *confine.GateMode {
-	switch lists := w.Lists(); {
-	case len(lists) > 0 && lists.Allows(destination.Anywhere) && !w.Offline:
-		return new(confine.GateAnywhere)
-	case len(lists) > 0:
-		return new(confine.GateListed)
-	case w.Auditor != "" && !w.Offline:
-		return new(confine.GateObserve)
+	lists, audited := w.Lists(), w.Auditor != ""
+	mode := confine.GateMode{Enforces: len(w.Layers) > 0, Lists: len(lists) > 0}
+	// Even under "*", a proxy that is given by its name is known only from the answer for that name.
+	needsNames := !lists.Allows(destination.Anywhere) || len(proxy.Parse(w.ProxyEnv).Names()) > 0
+	mode.Names = !w.Offline && (audited || needsNames)
+	if mode.Lists || mode.Names || mode.Enforces && !landlockClosesSockets(w) {
+		return &mode
 	}
 	return nil
+}
+
+// landlockClosesSockets is false for a plugin that calls its host. Landlock can only open the host's whole TMPDIR to
+// that plugin, where an SSH agent may listen.
+func landlockClosesSockets(w *denial.Plugin) bool {
+	version, _ := confine.Version()
+	return version >= confine.ClosesSockets && w.HostDir == ""
 }
 
 // serveGate answers the plugin's network calls until its last process has ended.
 func serveGate(listener int, w *denial.Plugin, log *denialLog) error {
 	return gate.Serve(listener, gate.Config{
-		Lists: w.Lists(), Offline: w.Offline, OwnDir: w.OwnDir, HostDir: w.HostDir, ProxyEnv: w.ProxyEnv,
-		// The gate connects for the plugin, so it has to do Landlock's work for a rule without connect.
-		MaySocket: func(path string) bool {
-			return filepath.Dir(path) == w.HostDir ||
-				!w.Has(func(l denial.Layer) bool {
-					return !l.HasConnect && !w.Allows(l, denial.Use{Kind: denial.Write, Needs: path})
-				})
-		},
-		Report: func(a gate.Attempt) {
-			use := denial.Use{Kind: denial.Connect, What: a.What, Refused: !a.Allowed}
-			if a.Direct && !filepath.IsAbs(a.What) {
-				use.Note = `a client that ignores the proxy variables needs an address or "*"`
-			}
-			if release := log.record(0, use); release != nil {
-				<-release
-			}
+		Mode: *gateMode(w), Lists: w.Lists(), Offline: w.Offline, Audit: w.Auditor != "", Proxies: proxy.Parse(w.ProxyEnv),
+		OwnDir: w.OwnDir, HostDir: w.HostDir, Processes: proc.Tracees, Signals: &gateSignals, Report: log.record,
+		MayWrite: func(path string) bool {
+			return !w.Has(func(l denial.Layer) bool {
+				return !l.HasConnect && !w.Allows(l, denial.Use{Kind: denial.Write, What: path, Needs: path})
+			})
 		},
 	})
 }

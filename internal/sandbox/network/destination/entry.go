@@ -1,5 +1,5 @@
 // Package destination reads the entries of a policy's connect key, and says what
-// they allow. It does no I/O.
+// they allow. Start with Parse and List. It does no I/O.
 package destination
 
 import (
@@ -11,15 +11,8 @@ import (
 	"strings"
 )
 
-const (
-	// Anywhere is the entry for the whole network.
-	Anywhere = "*"
-	// Hidden stands for the destination of a process whose memory can't be read. No entry allows it.
-	Hidden = "@(an address that the process hides)"
-	// ProxyAddress is where a plugin finds its proxy. Nothing listens there: the
-	// gate leads a connection to this address to the plugin's own proxy.
-	ProxyAddress = "127.83.72.73:3128"
-)
+// Anywhere is the entry for the whole network.
+const Anywhere = "*"
 
 // Parse returns the canonical spelling of one entry.
 func Parse(text string) (string, error) {
@@ -76,7 +69,7 @@ func parseEntry(text string) (e entry, ok bool) {
 	}
 	if !prefix.IsValid() {
 		e.name = host
-		return e, isName(strings.TrimPrefix(host, "*."))
+		return e, IsName(strings.TrimPrefix(host, "*."))
 	}
 	if prefix.Addr().Is4In6() {
 		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
@@ -85,8 +78,9 @@ func parseEntry(text string) (e entry, ok bool) {
 	return e, prefix.IsValid() && prefix == prefix.Masked() // "10.0.0.5/8" could mean either part
 }
 
-// isName refuses what some resolvers take for an address, such as 127.1 and 0x7f000001.
-func isName(name string) bool {
+// IsName reports whether an entry can hold a name, which is in lower case. It refuses what some resolvers take
+// for an address, such as 127.1 and 0x7f000001.
+func IsName(name string) bool {
 	const digits = "0123456789"
 	var last string
 	for last = range strings.SplitSeq(name, ".") {

@@ -10,15 +10,20 @@ import (
 type List []string
 
 // Allows reports whether l allows a destination in its canonical spelling: a name or
-// an address with its port, the real path of a socket file, or Anywhere.
+// an address with its port, the real path of a socket file, or Anywhere. A name without
+// a port stands for looking it up, which an entry with any port allows.
 func (l List) Allows(what string) bool {
 	to, ok := parseEntry(what)
 	if !ok {
 		return slices.Contains(l, what)
 	}
-	return slices.Contains(l, Anywhere) && !Guarded(to.addresses.Addr()) || slices.ContainsFunc(l, func(text string) bool {
+	if slices.Contains(l, Anywhere) && !Guarded(to.addresses.Addr()) {
+		return true
+	}
+	isLookup := to.name != "" && to.port == 0
+	return slices.ContainsFunc(l, func(text string) bool {
 		e, ok := parseEntry(text)
-		return ok && (e.port == 0 || e.port == to.port) && e.covers(to)
+		return ok && (e.port == 0 || e.port == to.port || isLookup) && e.covers(to)
 	})
 }
 
@@ -27,7 +32,7 @@ func (e entry) covers(to entry) bool {
 	if to.name != "" {
 		return e.name == to.name || strings.HasPrefix(e.name, "*.") && strings.HasSuffix(to.name, e.name[1:])
 	}
-	// Many clients don't take localhost to a proxy, so that name also stands for its addresses.
+	// Of all names, only localhost stands for loopback addresses.
 	return e.addresses.Contains(to.addresses.Addr()) || e.name == "localhost" && IsLocalhost(to.addresses.Addr())
 }
 
@@ -42,6 +47,11 @@ type Lists []List
 // Allows reports whether each list allows a destination. Without any list, all is allowed.
 func (ls Lists) Allows(what string) bool {
 	return !slices.ContainsFunc(ls, func(l List) bool { return !l.Allows(what) })
+}
+
+// AllowsAny reports whether each list allows one of the ways to write a destination.
+func (ls Lists) AllowsAny(spellings []string) bool {
+	return !slices.ContainsFunc(ls, func(l List) bool { return !slices.ContainsFunc(spellings, l.Allows) })
 }
 
 // metadata holds the clouds' metadata services that are not link-local.

@@ -4,9 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
-	"os"
-	"sync"
+	"net/netip"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -16,14 +15,15 @@ import (
 
 // call is a system call that waits for an answer. It starts with struct seccomp_notif.
 type call struct {
-	id       uint64
-	tid, _   uint32
-	number   int32
-	_        [3]uint32
-	args     [6]uint64
+	id     uint64
+	tid, _ uint32
+	number int32
+	_      [3]uint32
+	args   [6]uint64
+
 	listener int
-	observed bool         // the call runs as it is, whatever the gate finds
-	forProxy *net.TCPConn // the far end of the caller's new socket, if that leads to the proxy
+	value    int64  // that it returns
+	flags    uint32 // of its answer
 }
 
 func ioctl[T any](listener int, request uintptr, argument *T) (int, error) {
@@ -34,83 +34,142 @@ func ioctl[T any](listener int, request uintptr, argument *T) (int, error) {
 	return int(result), nil
 }
 
-// waiting reports whether the caller still waits, so that its thread id has not been reused.
-func (c *call) waiting() bool {
+// isWaiting reports whether the caller still waits, so that its thread id has not been reused.
+func (c *call) isWaiting() bool {
 	_, err := ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id)
 	return err == nil
 }
 
-func (c *call) answer(value int, errno unix.Errno, flags uint32) {
-	_, _ = ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &struct {
+func (c *call) answer(errno unix.Errno) error {
+	_, err := ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &struct {
 		id    uint64
 		value int64
 		errno int32
 		flags uint32
-	}{c.id, int64(value), -int32(errno), flags})
+	}{c.id, c.value, -int32(errno), c.flags})
+	return err
 }
 
-// giving keeps a burst of calls from taking a thread each: give blocks until the caller has run.
-var giving sync.Mutex
-
-// give copies fd to the caller with the O_NONBLOCK and O_CLOEXEC of flags. In a
-// connect, it takes the place of the caller's socket.
-func (c *call) give(fd, flags int) (int, error) {
-	if err := unix.SetNonblock(fd, flags&unix.O_NONBLOCK != 0); err != nil {
-		return 0, err
-	}
+// give copies fd to the caller, with the O_CLOEXEC of flags, and returns its number there. how holds
+// SECCOMP_ADDFD flags. With SETFD, the copy takes the place of the call's descriptor.
+func (c *call) give(fd int, how uint32, flags int) (int32, error) {
 	request := struct {
 		id                     uint64
 		how, from, to, toFlags uint32
-	}{id: c.id, from: uint32(fd), toFlags: uint32(flags & unix.O_CLOEXEC)}
-	if c.number == unix.SYS_CONNECT {
-		request.how, request.to = unix.SECCOMP_ADDFD_FLAG_SETFD, uint32(c.args[0])
+	}{id: c.id, how: how, from: uint32(fd), toFlags: uint32(flags & unix.O_CLOEXEC)}
+	if how == unix.SECCOMP_ADDFD_FLAG_SETFD {
+		request.to = uint32(c.args[0])
 	}
-	giving.Lock()
-	defer giving.Unlock()
-	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
-}
-
-// proc returns the path of the call's descriptor in a directory of /proc.
-func (c *call) proc(dir string) string {
-	return fmt.Sprintf("/proc/%d/%s/%d", c.tid, dir, int32(c.args[0]))
-}
-
-// protocol returns the kernel's name for the socket's, such as "TCPv6", or "".
-func (c *call) protocol() string {
-	var name [32]byte
-	_, _ = unix.Getxattr(c.proc("fd"), "system.sockprotoname", name[:])
-	return unix.ByteSliceToString(name[:])
-}
-
-// request is a copy of what a connect asks for. Another thread of the caller can
-// change the originals at any time, so only the copy is checked and used.
-type request struct {
-	*call
-	protocol string
-	flags    int // of the descriptor
-	family   uint16
-	address  []byte // what follows the family
-}
-
-func (c *call) read() (*request, error) {
-	r, size := &request{call: c, protocol: c.protocol()}, int(int32(c.args[2]))
-	info, err := os.ReadFile(c.proc("fdinfo"))
-	if os.IsNotExist(err) {
-		return nil, unix.EBADF
-	} else if _, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", new(int64), &r.flags); err != nil {
-		return nil, unix.EACCES
+	number, err := ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &request)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) {
+		err = errNoReply
 	}
-	const maxAddress = 128 // struct sockaddr_storage
-	if r.protocol == "" {
-		return nil, unix.ENOTSOCK
-	} else if size < 2 || size > maxAddress {
+	return int32(number), err
+}
+
+// place is a descriptor of one of the plugin's threads.
+type place struct {
+	tid int
+	fd  int32
+}
+
+func (c *call) place() place { return place{int(c.tid), int32(c.args[0])} }
+
+func (p place) path() string { return tracee.Dir(p.tid) + "/fd/" + strconv.Itoa(int(p.fd)) }
+
+// inode identifies a socket.
+type inode uint32
+
+// errHidden is the failure for a process that is not dumpable.
+var errHidden = errors.New("a program that forbids tracing has tried to connect")
+
+// stat returns the inode and the permission bits of the socket in this place.
+func (p place) stat() (inode, uint32, error) {
+	var st unix.Stat_t
+	switch err := unix.Stat(p.path(), &st); {
+	case errors.Is(err, unix.ENOENT):
+		return 0, 0, unix.EBADF
+	case errors.Is(err, unix.EACCES), errors.Is(err, unix.EPERM):
+		return 0, 0, errHidden
+	case err != nil:
+		return 0, 0, fmt.Errorf("a socket can't be found in /proc (%w)", err)
+	case st.Mode&unix.S_IFMT != unix.S_IFSOCK:
+		return 0, 0, unix.ENOTSOCK
+	}
+	return inode(st.Ino), st.Mode &^ unix.S_IFMT, nil
+}
+
+// read copies bytes from the caller's memory.
+func (c *call) read(at uint64, size int) ([]byte, error) {
+	memory := tracee.MemoryOf(int(c.tid))
+	data := memory.Fill(make([]byte, size), at)
+	switch {
+	case !c.isWaiting():
+		return nil, errNoReply
+	case errors.Is(memory.Err, unix.EFAULT):
+		return nil, unix.EFAULT
+	case memory.Err != nil:
+		return nil, errors.New("the memory of a program that has tried to connect can't be read")
+	}
+	return data, nil
+}
+
+// address is a struct sockaddr of at least two bytes.
+type address []byte
+
+// readAddress copies the address that argument n points to, whose size follows it. Another thread can change the
+// original at any time, so only the copy is checked and used.
+func (c *call) readAddress(n int) (address, error) {
+	size := int(int32(c.args[n+1]))
+	if size < 2 || size > sizeofSockaddrStorage {
 		return nil, unix.EINVAL
 	}
-	memory := tracee.MemoryOf(int(c.tid))
-	address := memory.Fill(make([]byte, size), c.args[1])
-	if memory.Err != nil || !c.waiting() {
-		return nil, errors.Join(memory.Err, unix.EFAULT)
+	return c.read(c.args[n], size)
+}
+
+const sizeofSockaddrStorage = 128
+
+func (a address) family() int { return int(binary.NativeEndian.Uint16(a)) }
+
+// internet returns an IPv4 or IPv6 address with its port.
+func (a address) internet() (to netip.AddrPort, ok bool) {
+	var ip netip.Addr
+	switch {
+	case a.family() == unix.AF_INET && len(a) >= 8:
+		ip = netip.AddrFrom4([4]byte(a[4:]))
+	case a.family() == unix.AF_INET6 && len(a) >= 24:
+		ip = netip.AddrFrom16([16]byte(a[8:])).Unmap()
+	default:
+		return to, false
 	}
-	r.family, r.address = binary.NativeEndian.Uint16(address), address[2:]
-	return r, nil
+	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(a[2:])), true
+}
+
+// internetAddress writes an address for a socket of this family.
+func internetAddress(family int, to netip.AddrPort) address {
+	a := binary.BigEndian.AppendUint16(binary.NativeEndian.AppendUint16(nil, uint16(family)), to.Port())
+	if family == unix.AF_INET {
+		return append(append(a, to.Addr().AsSlice()...), make([]byte, 8)...)
+	}
+	ip := to.Addr().As16()
+	return append(append(append(a, 0, 0, 0, 0), ip[:]...), 0, 0, 0, 0)
+}
+
+func unixAddress(path string) address {
+	return append(binary.NativeEndian.AppendUint16(nil, unix.AF_UNIX), path...)
+}
+
+// use makes a system call, connect or bind, with the address.
+func (a address) use(number uintptr, fd int) error {
+	if _, _, errno := unix.Syscall(number, uintptr(fd), uintptr(unsafe.Pointer(&a[0])), uintptr(len(a))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// addressOf makes a system call, getsockname or getpeername. If that fails, the family is AF_UNSPEC.
+func addressOf(number uintptr, fd int) address {
+	a, size := make(address, sizeofSockaddrStorage), uint32(sizeofSockaddrStorage)
+	_, _, _ = unix.RawSyscall(number, uintptr(fd), uintptr(unsafe.Pointer(&a[0])), uintptr(unsafe.Pointer(&size)))
+	return a[:max(size, 2)]
 }

@@ -5,51 +5,93 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
+// This file decides on connections to unix sockets. The gate is outside the plugin's Landlock domain, so it also has to
+// refuse what Landlock would.
+
 func (g *gate) connectUnix(r *request) error {
-	if r.family != unix.AF_UNIX || len(r.address) == 0 {
+	name := r.to[2:]
+	if r.to.family() != unix.AF_UNIX || len(name) == 0 || len(r.to) > unix.SizeofSockaddrUnix {
 		return unix.EINVAL
-	} else if r.address[0] == 0 {
-		return g.judge("@"+unix.ByteSliceToString(r.address[1:]), r.observed)
+	} else if name[0] == 0 {
+		return g.connectAbstract(r, strings.ReplaceAll(string(name), "\x00", "@"))
 	}
 	// The descriptor pins the file, whatever becomes of its name.
-	file, err := unix.Open(tracee.View(int(r.tid), unix.ByteSliceToString(r.address)), unix.O_PATH|unix.O_CLOEXEC, 0)
+	asked := unix.ByteSliceToString(name)
+	file, err := unix.Open(tracee.View(int(r.tid), asked), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return blame(err)
 	}
 	defer sock.Close(file)
-	pinned := fmt.Sprintf("/proc/self/fd/%d", file)
-	if err := g.judgeFile(r, pinned); err != nil {
+	pinned := "/proc/self/fd/" + strconv.Itoa(file)
+	if err := g.judgeFile(r.tid, pinned, asked); err != nil {
 		return err
 	}
-	return r.replace(unix.AF_UNIX, unix.SOCK_STREAM, func(fd int) error { return r.dial(fd, &unix.SockaddrUnix{Name: pinned}) })
+	return g.dial(r, unixAddress(pinned))
 }
 
-func (g *gate) judgeFile(r *request, pinned string) error {
-	path, _ := os.Readlink(pinned)
-	if info, err := os.Stat(pinned); err != nil || info.Mode().Type() != os.ModeSocket {
+func (g *gate) judgeFile(tid uint32, pinned, asked string) error {
+	path, err := os.Readlink(pinned)
+	if err != nil {
+		return fmt.Errorf("the path of a socket can't be read (%w)", err)
+	} else if err := unix.Access(pinned, unix.W_OK); err != nil && err != unix.EROFS { //nolint:errorlint // an errno
+		return blame(err)
+	} else if info, err := os.Stat(pinned); err != nil {
+		return err
+	} else if info.Mode().Type() != os.ModeSocket {
 		return unix.ECONNREFUSED
-	} else if !paths.SameFile(tracee.View(int(r.tid), path), pinned) {
-		return g.judge(path, r.observed) // it has that path in another mount namespace, such as another plugin's
 	}
-	listed := r.observed || g.Lists.Allows(path) && g.MaySocket(path)
+	// A socket may have the same path in another mount namespace, such as another plugin's.
+	isElsewhere := g.Mode.Enforces && !paths.SameFile(tracee.View(int(tid), path), pinned)
+	isHosts := filepath.Dir(path) == g.HostDir && shortdir.IsPluginSocket(filepath.Base(path))
+	isListed := g.Lists.Allows(path)
 	switch {
-	case paths.Contains(g.OwnDir, path), filepath.Dir(path) == g.HostDir && shortdir.IsPluginSocket(filepath.Base(path)):
+	case !isElsewhere && (isHosts || paths.Contains(g.OwnDir, path)):
 		return nil
-	case !slices.Contains(confine.ResolverSockets, path): // those count as DNS, and the C library tries them unasked
-		return g.judge(path, listed)
-	case listed, g.Lists.Allows(destination.Anywhere) && !g.Offline:
+	case slices.Contains(confine.ResolverSockets, path) && (len(g.Lists) == 0 || !isListed):
+		// The C library tries those unasked, and falls back on DNS, where the gate sees the names.
+		if g.Offline || g.Mode.Names || !g.Lists.Allows(destination.Anywhere) {
+			return unix.EACCES
+		}
 		return nil
+	case !isListed, isElsewhere && len(g.Lists) > 0:
+		return denied{Kind: denial.Connect, What: path}
+	case isElsewhere, !g.MayWrite(path):
+		if !filepath.IsAbs(asked) {
+			asked = path
+		}
+		return denied{Kind: denial.Write, What: path, Needs: path, Asked: asked}
 	}
-	return unix.EACCES
+	g.allow(tid, path)
+	return nil
+}
+
+func (g *gate) connectAbstract(r *request, name string) error {
+	switch isOwn, isUnused, err := g.ownAbstract(r.tid, name); {
+	case err != nil:
+		return err
+	case isOwn, isUnused && !g.Mode.Enforces:
+	case isUnused:
+		return unix.ECONNREFUSED
+	case len(g.Lists) > 0:
+		return denied{Kind: denial.Connect, What: name}
+	case g.Mode.Enforces:
+		return unix.EPERM // as from Landlock, which the tracer does not list either
+	default:
+		g.allow(r.tid, name)
+	}
+	return g.dial(r, r.to)
 }

@@ -1,180 +1,156 @@
-// Package gate answers the connect calls of a plugin under confine.InstallGate's
-// filter. For an allowed destination it connects a socket of its own, and puts that
-// in the plugin's descriptor. The plugin's own connect runs only in an audit.
+// Package gate answers the network calls of a plugin that is under confine.InstallGate's filter. Start with Serve.
+//
+// The gate makes each socket that the plugin asks for, and keeps a copy. At connect it checks its own copy of the
+// address, and connects its copy of the socket. So an allowed connection is the plugin's own socket, connected by the
+// kernel to the real server. A confined plugin's own connect never runs: another thread could change the address or
+// the descriptor after the check.
+//
+// One thread answers all calls, and never waits for a server or a held denial.
 package gate
 
 import (
-	"cmp"
 	"errors"
+	"os"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/names"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
-// Attempt is a destination that a plugin asked for.
-type Attempt struct {
-	What    string // the entry that would allow it. No entry allows an abstract socket, "@name".
-	Allowed bool
-	Direct  bool // not through the proxy
-}
-
 // Config says what a plugin may reach.
 type Config struct {
-	Lists   destination.Lists // without any, the gate only observes
-	Offline bool              // only socket files are left
+	Mode    confine.GateMode  // of the plugin's filter
+	Lists   destination.Lists // without any, it keeps its network
+	Offline bool              // it has a network namespace of its own, or can make only unix sockets
+	Audit   bool              // what is allowed is reported too
+	Proxies proxy.Settings
+
 	// Any socket below OwnDir is open, and so are go-plugin's in HostDir. Both are real paths.
 	OwnDir, HostDir string
-	MaySocket       func(realPath string) bool // it can refuse a listed socket file
-	ProxyEnv        []string                   // the proxy variables that the plugin would have had
-	// Report is called before the plugin gets its answer, from any goroutine.
-	Report func(Attempt)
+	// MayWrite reports whether the rules that have no connect give the plugin a socket file.
+	MayWrite func(realPath string) bool
+
+	Processes func() []int // lists the plugin's
+	Signals   *Signals
+	// Report is called from any goroutine, before the plugin gets its answer. If it returns a channel, the answer
+	// waits until that is closed.
+	Report func(tid int, uses ...denial.Use) (release <-chan struct{})
 }
 
 type gate struct {
 	Config
-	proxy *proxy.Proxy
+	book      *names.Book
+	budget    budget
+	resolvers resolvers
+
+	// Only Serve's thread uses these.
+	copies    map[inode]*socket
+	epoll     int // tells when a connection is made or has failed
+	ownPorts  map[uint16]bool
+	canBorrow bool
+	nextSweep time.Time
+	nextRetry time.Time // the earliest of any waiting connect; zero if there is none
 }
 
-// errProceed lets the plugin's own call run.
-var errProceed = errors.New("the call proceeds")
-
-// Serve answers calls until no process has the filter any more, and closes listener.
+// Serve answers calls until no process has the filter any more, and closes listener. It takes over its thread.
 func Serve(listener int, cfg Config) error {
 	defer sock.Close(listener)
-	p, err := proxy.Start(cfg.Lists, cfg.ProxyEnv, func(what string, allowed bool) { cfg.Report(Attempt{What: what, Allowed: allowed}) })
-	if err != nil {
-		return err
+	// If a signal to this thread interrupted the handing over of a socket, the plugin would get descriptor 0.
+	runtime.LockOSThread()
+	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{asynchronousSignals}}, nil); err != nil {
+		return os.NewSyscallError("sigprocmask", err)
 	}
-	waiter, err := sock.NewWaiter()
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
-		return err
+		return os.NewSyscallError("epoll_create", err)
 	}
-	defer waiter.Close()
+	g := &gate{
+		Config: cfg, book: names.New(cfg.Lists, cfg.Proxies.Names()), epoll: epoll,
+		copies: map[inode]*socket{}, ownPorts: map[uint16]bool{}, canBorrow: cfg.Offline && canBorrow(),
+	}
+	g.budget.limit, g.resolvers.all = descriptorLimit(), map[inode]*resolver{}
+	defer func() {
+		for _, s := range g.copies {
+			g.drop(s)
+		}
+		sock.Close(epoll)
+	}()
+	g.Signals.start()
 	// From Linux 6.6, the caller and the gate can take turns on one processor.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	g := &gate{cfg, p}
+	return g.run(listener)
+}
+
+// asynchronousSignals is the mask of all standard signals but those for a fault of the thread itself.
+const asynchronousSignals = 1<<31 - 1 - (1<<(unix.SIGSEGV-1) | 1<<(unix.SIGBUS-1) | 1<<(unix.SIGFPE-1))
+
+func (g *gate) run(listener int) error {
+	state := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}, {Fd: int32(g.epoll), Events: unix.POLLIN}}
 	for {
-		if err := waiter.Wait(listener, unix.EPOLLIN); err != nil {
-			return err
+		if _, err := unix.Poll(state, g.runTimers()); errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return os.NewSyscallError("poll", err)
 		}
-		state := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		_, _ = unix.Poll(state, 0)
+		if state[1].Revents != 0 {
+			g.finishConnects()
+		}
 		if state[0].Revents&unix.POLLHUP != 0 {
 			return nil
 		} else if state[0].Revents&unix.POLLIN == 0 {
 			continue
 		}
-		c := &call{listener: listener, observed: len(cfg.Lists) == 0}
+		c := &call{listener: listener}
 		_, err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, c)
 		if err == nil {
-			go g.serve(c)
+			g.finish(c, g.serve(c))
 		} else if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) { // ENOENT: the caller has left
-			return err
+			return os.NewSyscallError("ioctl", err)
 		}
 	}
 }
 
-func (g *gate) serve(c *call) {
-	var value int
-	var err error
+// runTimers does what is due, and returns the milliseconds until more is, or -1.
+func (g *gate) runTimers() int {
+	if len(g.copies) == 0 {
+		g.nextSweep = time.Time{}
+		return -1
+	}
+	now := time.Now()
+	if !g.nextRetry.IsZero() && !now.Before(g.nextRetry) {
+		g.retryConnects(now)
+	}
+	if !now.Before(g.nextSweep) {
+		if !g.nextSweep.IsZero() {
+			g.sweep()
+		}
+		g.nextSweep = time.Now().Add(sweepInterval)
+	}
+	next := g.nextSweep
+	if !g.nextRetry.IsZero() && g.nextRetry.Before(next) {
+		next = g.nextRetry
+	}
+	return max(0, int(time.Until(next).Milliseconds())+1)
+}
+
+// serve returns the call's result: nil, an errno, one of the errors in answer.go, or a failure of the gate's own.
+func (g *gate) serve(c *call) error {
 	switch c.number {
 	case unix.SYS_SOCKET:
-		value, err = giveMuteUDP(c)
+		return g.socket(c)
 	case unix.SYS_CONNECT:
-		err = g.connect(c)
-	default:
-		err = g.bindOrSend(c)
+		return g.connect(c)
+	case unix.SYS_LISTEN:
+		return g.listen(c)
+	case unix.SYS_SENDTO:
+		return g.sendTo(c)
 	}
-	errno := unix.ECONNABORTED
-	switch {
-	case c.observed, errors.Is(err, errProceed):
-		c.answer(0, 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
-	case err == nil:
-		c.answer(value, 0, 0)
-	default:
-		errors.As(err, &errno)
-		c.answer(0, errno, 0)
-	}
-	if c.forProxy != nil {
-		g.proxy.Serve(c.forProxy)
-	}
-}
-
-func (g *gate) connect(c *call) error {
-	r, err := c.read()
-	if errors.Is(err, unix.EACCES) || errors.Is(err, unix.EPERM) {
-		return g.judge(destination.Hidden, false)
-	} else if err != nil {
-		return err
-	}
-	switch r.protocol {
-	case "TCP", "TCPv6":
-		return g.connectTCP(r)
-	case "UDP", "UDPv6":
-		return g.connectUDP(r)
-	case "UNIX-STREAM", "UNIX": // the second name is for kernels before 5.15
-		return g.connectUnix(r)
-	}
-	return unix.EOPNOTSUPP
-}
-
-// judge reports an attempt. It returns nil if the gate is to make the connection.
-func (g *gate) judge(what string, allowed bool) error {
-	g.Report(Attempt{What: what, Allowed: allowed, Direct: true})
-	if !allowed {
-		return unix.EACCES
-	}
-	return nil
-}
-
-// judgeNetwork is judge for all but a unix socket.
-func (g *gate) judgeNetwork(what string) error {
-	allowed := g.Lists.Allows(what)
-	if allowed && g.Offline {
-		return unix.ENETUNREACH // no entry would help, so this is not reported
-	}
-	return g.judge(what, allowed)
-}
-
-// replace puts a new socket in the caller's descriptor, once prepare has connected it or begun to.
-func (r *request) replace(family, kind int, prepare func(fd int) error) error {
-	if r.observed {
-		return errProceed
-	}
-	fd, err := unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer sock.Close(fd)
-	result := prepare(fd)
-	if result == nil || errors.Is(result, unix.EINPROGRESS) {
-		_, err = r.give(fd, r.flags)
-	}
-	return cmp.Or(err, result)
-}
-
-// dial connects fd. If the caller's socket blocks, dial waits, without holding a thread.
-func (r *request) dial(fd int, to unix.Sockaddr) error {
-	for {
-		err := unix.Connect(fd, to)
-		switch {
-		case err == nil || r.flags&unix.O_NONBLOCK != 0:
-			return err
-		case errors.Is(err, unix.EAGAIN) && r.waiting():
-			time.Sleep(10 * time.Millisecond) // no event tells of room in a unix socket's backlog
-		case errors.Is(err, unix.EINPROGRESS):
-			waiter, err := sock.NewWaiter()
-			if err != nil {
-				return err
-			}
-			_ = waiter.Wait(fd, unix.EPOLLOUT) // the next connect returns the result
-			waiter.Close()
-		default:
-			return err
-		}
-	}
+	return g.tellAddress(c)
 }

@@ -18,22 +18,23 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 const (
-	listed     = harness.ServerIP + ":1001"
-	unlisted   = harness.ServerIP + ":1002"
+	listed     = harness.ResolverIP + ":1001" // the address has no name
+	unlisted   = harness.ResolverIP + ":1002"
 	nameServer = harness.ResolverIP + ":53"
-	tunnelled  = "HTTP/1.1 200 OK hello"
 )
 
 type plugin struct {
 	t        *testing.T
 	in       io.Writer
 	out      *bufio.Scanner
-	attempts chan Attempt
+	pid      int
+	attempts chan string
 }
 
 // launch starts a plugin under the filter, and returns the filter's listener.
@@ -42,7 +43,8 @@ func launch(t *testing.T, mode confine.GateMode, dir string) (*plugin, int) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
 	theirs := os.NewFile(uintptr(pair[1]), "")
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"helper", fmt.Sprint(mode)}, Dir: dir, Stderr: os.Stderr, ExtraFiles: []*os.File{theirs}}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"helper", fmt.Sprint(mode)}, Dir: dir}
+	cmd.Stderr, cmd.ExtraFiles = os.Stderr, []*os.File{theirs}
 	in, _ := cmd.StdinPipe()
 	out, _ := cmd.StdoutPipe()
 	require.NoError(t, cmd.Start())
@@ -55,20 +57,29 @@ func launch(t *testing.T, mode confine.GateMode, dir string) (*plugin, int) {
 	require.NoError(t, err)
 	fds, err := unix.ParseUnixRights(&messages[0])
 	require.NoError(t, err)
-	return &plugin{t, in, bufio.NewScanner(out), make(chan Attempt, 4096)}, fds[0]
+	return &plugin{t, in, bufio.NewScanner(out), cmd.Process.Pid, make(chan string, 4096)}, fds[0]
 }
 
+// start also reports what is allowed. A Config without lists or MayWrite is an audit's.
 func start(t *testing.T, cfg Config) *plugin {
-	mode := confine.GateListed
-	if len(cfg.Lists) == 0 {
-		mode = confine.GateObserve
-	} else if cfg.Lists.Allows("*") && !cfg.Offline {
-		mode = confine.GateAnywhere
+	isAudit := len(cfg.Lists) == 0 && cfg.MayWrite == nil
+	cfg.Mode = confine.GateMode{Enforces: !isAudit, Lists: len(cfg.Lists) > 0}
+	cfg.Mode.Names = !cfg.Offline && (isAudit || !cfg.Lists.Allows("*"))
+	if cfg.MayWrite == nil {
+		cfg.MayWrite = func(string) bool { return true }
 	}
 	ended := make(chan error, 1)
 	t.Cleanup(func() { assert.NoError(t, <-ended) })
-	p, listener := launch(t, mode, cfg.OwnDir)
-	cfg.Report = func(a Attempt) { p.attempts <- a }
+	p, listener := launch(t, cfg.Mode, cfg.OwnDir)
+	cfg.Audit, cfg.Signals, cfg.Processes = true, new(Signals), func() []int { return []int{p.pid} }
+	hold := cfg.Report
+	cfg.Report = func(tid int, uses ...denial.Use) <-chan struct{} {
+		p.attempts <- fmt.Sprint(uses[0].Kind, " ", uses[0].What, " ", uses[0].Refused)
+		if hold != nil {
+			return hold(tid, uses...)
+		}
+		return nil
+	}
 	go func() { ended <- Serve(listener, cfg) }()
 	return p
 }
@@ -80,18 +91,18 @@ func (p *plugin) try(command string) string {
 }
 
 // expect checks what the plugin gets, and all that is reported.
-func (p *plugin) expect(command, result string, attempts ...Attempt) {
+func (p *plugin) expect(command, result string, attempts ...string) {
 	p.t.Helper()
 	assert.Equal(p.t, result, p.try(command), command)
-	var got []Attempt
+	var got []string
 	for len(p.attempts) > 0 {
 		got = append(got, <-p.attempts)
 	}
 	assert.Equal(p.t, attempts, got, command)
 }
 
-func allowed(what string) Attempt { return Attempt{what, true, true} }
-func refused(what string) Attempt { return Attempt{what, false, true} }
+func allowed(what string) string { return "connect " + what + " false" }
+func refused(what string) string { return "connect " + what + " true" }
 
 // greet runs a server that says hello, and counts its clients.
 func greet(t *testing.T, network, address string) *atomic.Int32 {
@@ -121,18 +132,20 @@ func TestOnlyListedAddressesAreReached(t *testing.T) {
 	}
 	greet(t, "tcp", ":1001")
 	strays := greet(t, "tcp", ":1002")
-	const v6, closed = "[" + harness.ServerIPv6 + "]:1001", harness.ServerIP + ":1003"
+	const v6, closed = "[" + harness.ServerIPv6 + "]:1001", harness.ResolverIP + ":1003"
 	p := start(t, Config{Lists: destination.Lists{{listed, v6, closed}}})
 	p.expect("dial tcp "+listed, "hello", allowed(listed))
-	p.expect("dial tcp "+v6, "hello", allowed(v6))
+	p.expect("dial tcp "+v6, "hello", allowed("v6.example.test:1001"))
 	p.expect("mapped "+listed, "ok", allowed(listed))
 	p.expect("dial tcp "+closed, "ECONNREFUSED", allowed(closed))
-	p.expect("connect "+closed, "ECONNREFUSED false false ECONNREFUSED", allowed(closed), allowed(closed))
-	p.expect("connect "+listed, "ok false false EISCONN", allowed(listed))
-	p.expect(fmt.Sprint("connect ", listed, " ", unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC), "EINPROGRESS true true EISCONN", allowed(listed))
 	p.expect("dial tcp "+unlisted, "EACCES", refused(unlisted))
 	p.expect("mapped "+unlisted, "EACCES", refused(unlisted))
-	assert.Equal(t, "ENOTCONN", p.try("swap "+listed+" "+unlisted))
+	for _, to := range []string{listed, closed} {
+		for _, flags := range []string{"0", fmt.Sprint(unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC)} {
+			assert.Equal(t, tries["connect"](to, flags), p.try("connect "+to+" "+flags), "bare, and through the gate")
+		}
+	}
+	assert.Equal(t, "ok", p.try("swap "+listed+" "+unlisted))
 	assert.Zero(t, strays.Load())
 }
 
@@ -145,11 +158,14 @@ func TestTheWaysRoundConnectAreClosed(t *testing.T) {
 		p := start(t, Config{Lists: destination.Lists{list}})
 		p.expect("fastopen "+unlisted, "ENOTSUP ENOTSUP ENOTSUP")
 		p.expect("ring", "ENOSYS")
-		p.expect("sourceroute", "ENOPROTOOPT ENOPROTOOPT")
+		p.expect("sourceroute", "ENOPROTOOPT ENOPROTOOPT ENOPROTOOPT ")
 		p.expect("datagrampair", "EPROTONOSUPPORT")
-		for _, s := range [][3]int{{unix.AF_UNIX, unix.SOCK_DGRAM}, {unix.AF_UNIX, unix.SOCK_RAW}, {unix.AF_INET, unix.SOCK_RAW, unix.IPPROTO_TCP},
-			{unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_MPTCP}, {unix.AF_INET6, unix.SOCK_STREAM, unix.IPPROTO_SCTP}, {unix.AF_INET, unix.SOCK_DGRAM, unix.IPPROTO_ICMP},
-			{unix.AF_PACKET, unix.SOCK_DGRAM}, {unix.AF_VSOCK, unix.SOCK_STREAM}, {unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK}} {
+		for _, s := range [][3]int{
+			{unix.AF_UNIX, unix.SOCK_DGRAM}, {unix.AF_UNIX, unix.SOCK_RAW}, {unix.AF_INET, unix.SOCK_RAW, unix.IPPROTO_TCP},
+			{unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_MPTCP}, {unix.AF_INET6, unix.SOCK_STREAM, unix.IPPROTO_SCTP},
+			{unix.AF_INET, unix.SOCK_DGRAM, unix.IPPROTO_ICMP}, {unix.AF_PACKET, unix.SOCK_DGRAM},
+			{unix.AF_VSOCK, unix.SOCK_STREAM}, {unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK},
+		} {
 			p.expect(fmt.Sprintf("socket %d,%d,%d", s[0], s[1], s[2]), "EPROTONOSUPPORT")
 		}
 		p.expect(fmt.Sprintf("socket %d,%d,%d", unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE), "ok")
@@ -181,18 +197,11 @@ func TestUDPAndTheWholeNetworkNeedAStar(t *testing.T) {
 	greet(t, "tcp", ":1001")
 	p := start(t, Config{Lists: destination.Lists{{"*"}, {harness.ServerIP}}})
 	p.expect("udp "+harness.ServerIP+":53", "EACCES ok EPIPE", refused("*")) // Go picks a route with such a connect
-	assert.Regexp(t, "^EACCES EACCES E", p.try("udp "+nameServer))
-	assert.Len(t, p.attempts, 2)
 
 	p = start(t, Config{Lists: destination.Lists{{"*"}}})
-	p.expect("udp "+nameServer, "ok ok ok", allowed("*"))
+	p.expect("udp "+nameServer, "ok ok ok")
 	p.expect("dial tcp "+listed, "hello", allowed(listed))
 	p.expect("dial tcp 127.0.0.1:1001", "EACCES", refused("127.0.0.1:1001"))
-
-	p = start(t, Config{Lists: destination.Lists{{"*"}}, Offline: true})
-	p.expect("dial tcp "+listed, "ENETUNREACH")
-	assert.Regexp(t, "^ENETUNREACH ENETUNREACH E", p.try("udp "+nameServer))
-	p.expect("proxy api.example.test:1001", "EACCES", refused(destination.ProxyAddress))
 }
 
 func TestSocketFilesAreJudgedByTheirRealPaths(t *testing.T) {
@@ -207,8 +216,11 @@ func TestSocketFilesAreJudgedByTheirRealPaths(t *testing.T) {
 		greet(t, "unix", name)
 	}
 	require.NoError(t, os.Symlink(dir+"/docker", "own/link"))
-	p := start(t, Config{Lists: destination.Lists{{"*", dir + "/listed", dir + "/vetoed"}}, Offline: true, OwnDir: dir + "/own", HostDir: dir,
-		MaySocket: func(path string) bool { return !strings.HasSuffix(path, "vetoed") }})
+	cfg := Config{
+		Lists: destination.Lists{{"*", dir + "/listed", dir + "/vetoed"}}, OwnDir: dir + "/own", HostDir: dir,
+		MayWrite: func(path string) bool { return !strings.HasSuffix(path, "vetoed") },
+	}
+	p := start(t, cfg)
 	p.expect("dial unix a", "hello")
 	p.expect("dial unix /proc/self/cwd/a", "hello")
 	p.expect("dial unix ../plugin1", "hello")
@@ -217,23 +229,65 @@ func TestSocketFilesAreJudgedByTheirRealPaths(t *testing.T) {
 	p.expect("dial unix /", "ECONNREFUSED")
 	p.expect("dial unix link", "EACCES", refused(dir+"/docker"))
 	p.expect("dial unix ../own-not", "EACCES", refused(dir+"/own-not"))
-	p.expect("dial unix ../vetoed", "EACCES", refused(dir+"/vetoed"))
+	p.expect("dial unix ../vetoed", "EACCES", "write "+dir+"/vetoed true")
 	p.expect("dial unix @abstract", "EACCES", refused("@abstract"))
+	p.expect("dial unix @unused", "ECONNREFUSED")
+
+	cfg.Lists = nil
+	p = start(t, cfg)
+	p.expect("dial unix link", "hello", allowed(dir+"/docker"))
+	p.expect("dial unix ../vetoed", "EACCES", "write "+dir+"/vetoed true")
+	p.expect("dial unix @abstract", "EPERM")
+	p.expect("datagrampair", "EPROTONOSUPPORT")
+	p.expect("ring", "ENOSYS")
 }
 
-func TestEachPluginHasItsOwnProxy(t *testing.T) {
+func TestAHeldDenialDelaysNoOtherCall(t *testing.T) {
 	if harness.InOwnNetwork(t) {
 		return
 	}
 	greet(t, "tcp", listed)
-	const name = "api.example.test:1001"
-	p, other := start(t, Config{Lists: destination.Lists{{name}}}), start(t, Config{Lists: destination.Lists{{}}})
-	p.expect("proxy "+name, tunnelled, Attempt{What: name, Allowed: true})
-	assert.Contains(t, other.try("proxy "+name), "403")
-	assert.Equal(t, Attempt{What: name}, <-other.attempts)
-	assert.Equal(t, "ECONNREFUSED", greeting("tcp", destination.ProxyAddress, ""))
-	p.expect("mapped "+destination.ProxyAddress, "ok")
-	assert.Equal(t, "1000", p.try("many "+name))
+	release := make(chan struct{})
+	defer close(release)
+	p := start(t, Config{Lists: destination.Lists{{listed}}, Report: func(_ int, uses ...denial.Use) <-chan struct{} {
+		if uses[0].Refused {
+			return release
+		}
+		return nil
+	}})
+	p.try("hang " + unlisted)
+	assert.Equal(t, refused(unlisted), <-p.attempts)
+	p.expect("dial tcp "+listed, "hello", allowed(listed))
+}
+
+func TestAPortIsThePluginsOwnOnlyWhileNobodyElseListensThere(t *testing.T) {
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	p := start(t, Config{Lists: destination.Lists{{}}})
+	p.expect("listen 127.0.0.2:1001", "ok")
+	p.expect("dial tcp 127.0.0.1:1001", "ECONNREFUSED")
+	greet(t, "tcp", "127.0.0.1:1001")
+	p.expect("dial tcp 127.0.0.1:1001", "EACCES", refused("127.0.0.1:1001"))
+}
+
+func TestTheGateHoldsABoundedNumberOfSockets(t *testing.T) {
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	p := start(t, Config{Lists: destination.Lists{{}}})
+	open := func() int {
+		entries, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(entries)
+	}
+	p.expect("abandon 0", "ok")
+	before := open()
+	p.expect(fmt.Sprint("abandon ", 2*maxDescriptors), "ok")
+	harness.Eventually(t, "the copies of closed sockets are closed", func() bool { return open() <= before+1 })
+
+	assert.Equal(t, fmt.Sprint(descriptorLimit(), " ENOBUFS"), p.try("hoard"))
+	assert.Regexp(t, "^unknown the plugin has more than .* sockets waiting", <-p.attempts)
 }
 
 func TestAHangingConnectDelaysNoOther(t *testing.T) {
@@ -241,13 +295,9 @@ func TestAHangingConnectDelaysNoOther(t *testing.T) {
 		return
 	}
 	greet(t, "tcp", listed)
-	// A server with a full backlog ignores new clients.
-	const stuck = harness.ServerIP + ":1003"
-	full := newSocket(unix.SOCK_STREAM | unix.SOCK_CLOEXEC)
-	require.NoError(t, unix.Bind(full, inet(stuck)))
-	require.NoError(t, unix.Listen(full, 0))
-	require.NoError(t, unix.Connect(newSocket(unix.SOCK_STREAM|unix.SOCK_CLOEXEC), inet(stuck)))
-	p := start(t, Config{Lists: destination.Lists{{harness.ServerIP}}})
+	const stuck = harness.ResolverIP + ":1003"
+	harness.DropPackets(t, stuck)
+	p := start(t, Config{Lists: destination.Lists{{harness.ResolverIP}}})
 	for range 100 {
 		p.try("hang " + stuck)
 		<-p.attempts
@@ -261,14 +311,15 @@ func TestAnAuditRefusesNothing(t *testing.T) {
 		return
 	}
 	greet(t, "tcp", ":1001")
-	greet(t, "udp", nameServer)
+	greet(t, "udp", listed)
 	greet(t, "unix", "@abstract")
+	harness.StartDNS(t, harness.Zone{"db.test": harness.ServerIP})
 	p := start(t, Config{})
 	p.expect("dial tcp 127.0.0.1:1001", "hello", allowed("127.0.0.1:1001"))
 	p.expect("dial unix @abstract", "hello", allowed("@abstract"))
-	p.expect("udp "+nameServer, "ok ok ok", allowed("*"), allowed("*"))
+	p.expect("udp "+listed, "ok ok ok", allowed("*"))
 	p.expect("datagrampair", "ok")
-	p.expect("proxy api.example.test:1001", tunnelled, Attempt{What: "api.example.test:1001", Allowed: true})
+	p.expect("dial tcp4 db.test:1001", "hello", allowed("db.test"), allowed("db.test:1001"))
 }
 
 func TestWithoutItsGateAPluginHasNoNetwork(t *testing.T) {
@@ -276,7 +327,7 @@ func TestWithoutItsGateAPluginHasNoNetwork(t *testing.T) {
 		return
 	}
 	greet(t, "tcp", listed)
-	p, listener := launch(t, confine.GateListed, "")
+	p, listener := launch(t, confine.GateMode{Enforces: true, Lists: true}, "")
 	sock.Close(listener)
 	p.expect("dial tcp "+listed, "ENOSYS")
 }

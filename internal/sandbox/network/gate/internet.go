@@ -1,184 +1,110 @@
 package gate
 
 import (
-	"context"
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
-	"reflect"
-	"slices"
-	"strings"
-	"time"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
-	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
 )
 
-// target returns the address that r asks for, if its socket can have such a one.
-func (r *request) target() (to netip.AddrPort, ok bool) {
-	var ip netip.Addr
+// This file decides on connections to addresses.
+
+func (g *gate) connectInternet(r *request) error {
+	to, ok := r.to.internet()
 	switch {
-	case r.family == unix.AF_INET && len(r.address) >= 6:
-		ip = netip.AddrFrom4([4]byte(r.address[2:]))
-	case r.family == unix.AF_INET6 && r.domain() == unix.AF_INET6 && len(r.address) >= 22:
-		ip = netip.AddrFrom16([16]byte(r.address[6:])).Unmap()
-	default:
-		return to, false
-	}
-	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(r.address)), true
-}
-
-func (r *request) domain() int {
-	if strings.HasSuffix(r.protocol, "v6") {
-		return unix.AF_INET6
-	}
-	return unix.AF_INET
-}
-
-func (r *request) sockaddr(to netip.AddrPort) unix.Sockaddr {
-	if r.domain() == unix.AF_INET6 {
-		return &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
-	}
-	return &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-}
-
-// connectedMode is the file mode that marks a TCP socket as one that the gate has
-// connected. Some clients call connect again to learn the result.
-const connectedMode = 0o700
-
-func (g *gate) connectTCP(r *request) error {
-	to, ok := r.target()
-	if !ok {
+	case r.to.family() == unix.AF_UNSPEC, !g.Mode.Lists && !g.Mode.Names: // the first asks to disconnect
+		return g.dial(r, r.to)
+	case r.to.family() == unix.AF_UNIX, r.to.family() == unix.AF_INET6 && r.socket.family != unix.AF_INET6:
 		return unix.EAFNOSUPPORT
-	} else if info, err := os.Stat(r.proc("fd")); err == nil && info.Mode().Perm() == connectedMode {
-		r.observed = false
-		return unix.EISCONN
+	case !ok, r.to.family() != r.socket.family && r.socket.kind != unix.SOCK_DGRAM:
+		return unix.EINVAL
+	case g.Offline && (to.Addr().IsLoopback() || r.socket.kind == unix.SOCK_DGRAM):
+		return g.dial(r, r.to) // in its own namespace
 	}
-	connect := func(fd int) error { return r.dial(fd, r.sockaddr(to)) }
-	var err error
+	isServer, err := g.book.IsServer(to)
 	switch {
-	case to.String() == destination.ProxyAddress && !g.Offline:
-		r.observed, connect = false, func(fd int) error { return r.leadToProxy(fd) }
-	case to.Port() == 0, g.isOtherLocalhost(to):
-		err = unix.ECONNREFUSED // as if nothing listened there, so this is not reported
-	default:
-		err = g.judgeNetwork(to.String())
-	}
-	if err != nil {
+	case err != nil:
+		return blame(err)
+	case isServer && g.Mode.Names && r.socket.kind == unix.SOCK_DGRAM:
+		_, err := g.openResolver(r.call, r.socket, r.to)
 		return err
+	case r.socket.kind == unix.SOCK_DGRAM: // without "*" it can't send, but programs connect one to pick a route
+		return g.dial(r, r.to)
+	case isServer && g.Mode.Names && !g.ownPorts[to.Port()]:
+		return g.divert(r, to, g.serveQuestions)
+	case isServer && g.Lists.Allows(destination.Anywhere):
+		return g.dial(r, r.to)
+	case to.Port() == 0:
+		return unix.ECONNREFUSED // nothing can listen there
 	}
-	return r.replace(r.domain(), unix.SOCK_STREAM, func(fd int) error {
-		_ = unix.Fchmod(fd, connectedMode)
-		// The caller's options are lost with its socket. Most clients set this one.
-		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-		return connect(fd)
-	})
+	return g.connectTCP(r, to)
 }
 
-// isOtherLocalhost reports whether to is the unlisted one of localhost's two addresses.
-// A client that is given the name tries both.
-func (g *gate) isOtherLocalhost(to netip.AddrPort) bool {
-	listed := func(host string) bool { return g.Lists.Allows(fmt.Sprint(host, ":", to.Port())) }
-	return destination.IsLocalhost(to.Addr()) && !g.Lists.Allows(to.String()) && (listed("127.0.0.1") || listed("[::1]"))
-}
-
-// leadToProxy connects fd to the proxy, through a listener that lasts for this one
-// connection. Its address is random, or closed connections would use up the ports.
-func (r *request) leadToProxy(fd int) error {
-	config := net.ListenConfig{KeepAlive: -1}
-	config.SetMultipathTCP(false)
-	ip := netip.AddrFrom4([4]byte{127, 83, byte(rand.N(256)), byte(rand.N(256))})
-	l, err := config.Listen(context.Background(), "tcp4", ip.String()+":0")
+func (g *gate) connectTCP(r *request, to netip.AddrPort) error {
+	names, lookedUp, err := g.book.Names(to.Addr())
 	if err != nil {
-		return err
+		return blame(err)
 	}
-	listener := l.(*net.TCPListener)
-	defer func() { _ = listener.Close() }()
-	result := r.dial(fd, r.sockaddr(listener.Addr().(*net.TCPAddr).AddrPort()))
-	if result != nil && !errors.Is(result, unix.EINPROGRESS) {
-		return result
+	proxies := g.Proxies.At(to, names)
+	if readable := proxies.HTTP(); len(readable) > 0 {
+		return g.divert(r, to, func(tid uint32, client, server *net.TCPConn) { g.serveProxy(tid, readable, client, server) })
 	}
-	_ = listener.SetDeadline(time.Now().Add(5 * time.Second)) // a firewall may drop even these packets
-	conn, err := listener.AcceptTCP()
-	if err != nil {
-		return err
+	// Any of the spellings allows it, and the entries are what to report. No name opens a guarded address, but a name
+	// that was looked up needs its own entry as well.
+	spellings, entries := []string{to.String()}, withPort(lookedUp, to.Port())
+	if destination.Guarded(to.Addr()) || len(names) == 0 {
+		entries = append([]string{to.String()}, entries...)
+	} else if spellings = append(withPort(names, to.Port()), spellings...); len(entries) == 0 {
+		entries = spellings[:1]
 	}
-	ours, _ := unix.Getsockname(fd)
-	if !reflect.DeepEqual(ours, r.sockaddr(conn.RemoteAddr().(*net.TCPAddr).AddrPort())) {
-		_ = conn.Close() // another process was quicker
-		return unix.ECONNREFUSED
-	}
-	r.forProxy = conn
-	return result
-}
-
-// connectUDP succeeds even without "*", on a socket that can't send: programs
-// connect a UDP socket just to learn their own address.
-func (g *gate) connectUDP(r *request) error {
-	to, ok := r.target()
-	if !ok && r.family != unix.AF_UNSPEC {
-		return unix.EAFNOSUPPORT
-	} else if isNameServer(to) {
-		if err := g.judgeNetwork(destination.Anywhere); err != nil {
+	allowed := g.Lists.AllowsAny(spellings)
+	if !allowed || g.Audit {
+		isOwn, isUnused, err := g.ownListener(to)
+		switch {
+		case err != nil:
 			return err
+		case isOwn:
+			return g.dial(r, r.to)
+		case isUnused, !allowed && g.isOtherLocalhost(to):
+			return unix.ECONNREFUSED
+		case !allowed:
+			return denied{Kind: denial.Connect, What: entries[0], Note: noteOn(proxies)}
 		}
 	}
-	return r.replace(r.domain(), unix.SOCK_DGRAM, func(fd int) error {
-		if g.Offline || !g.Lists.Allows(destination.Anywhere) {
-			if err := mute(fd); err != nil {
-				return err
-			}
-		}
-		if r.family == unix.AF_UNSPEC { // asks to disconnect
-			return nil
-		}
-		return unix.Connect(fd, r.sockaddr(to))
-	})
+	g.allow(r.tid, entries...)
+	return g.dial(r, r.to)
 }
 
-// bindOrSend refuses UDP without a connect, as musl's resolver uses it, which would
-// otherwise wait for a reply. The socket can't send anyway, so this check need not be proof against threads.
-func (g *gate) bindOrSend(c *call) error {
-	if !strings.HasPrefix(c.protocol(), "UDP") {
-		return errProceed
+func withPort(names []string, port uint16) (entries []string) {
+	for _, name := range names {
+		entries = append(entries, name+":"+strconv.Itoa(int(port)))
 	}
-	return g.judgeNetwork(destination.Anywhere)
+	return entries
 }
 
-// isNameServer can't go by the port alone: Go picks its routes with port 53.
-func isNameServer(to netip.AddrPort) bool {
-	if to.Port() != 53 {
-		return false
+func noteOn(unreadable proxy.Settings) string {
+	if len(unreadable) == 0 {
+		return ""
 	}
-	settings, _ := os.ReadFile("/etc/resolv.conf")
-	return slices.Contains(strings.Fields(string(settings)), to.Addr().String())
+	return "that is the proxy in " + unreadable[0].Variable + ", and listing it opens all that it reaches"
 }
 
-// giveMuteUDP answers a call of socket. After an error, a resolver would not go on
-// to the connect that shows what it wants.
-func giveMuteUDP(c *call) (int, error) {
-	fd, err := unix.Socket(int(int32(c.args[0])), unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer sock.Close(fd)
-	if err := mute(fd); err != nil {
-		return 0, err
-	}
-	return c.give(fd, int(c.args[1]))
+// isOtherLocalhost reports whether to is the unlisted one of localhost's two addresses. A client that is given the
+// name tries both.
+func (g *gate) isOtherLocalhost(to netip.AddrPort) bool {
+	return destination.IsLocalhost(to.Addr()) && g.Lists.AllowsAny(withPort([]string{"127.0.0.1", "[::1]"}, to.Port()))
 }
 
-// mute makes every send on a UDP socket fail with EPIPE, for good. Linux does so
-// even when it returns ENOTCONN.
-func mute(fd int) error {
-	if err := unix.Shutdown(fd, unix.SHUT_WR); !errors.Is(err, unix.ENOTCONN) {
-		return err
+func (g *gate) serveProxy(tid uint32, settings proxy.Settings, client, server *net.TCPConn) {
+	allows := func(to string) bool {
+		allowed := g.Lists.Allows(to)
+		g.reportAndWait(tid, denial.Use{Kind: denial.Connect, What: to, Refused: !allowed})
+		return allowed
 	}
-	return nil
+	settings.Serve(client, server, allows, func(err error) { g.reportAndWait(tid, unknown(err)) })
 }

@@ -20,20 +20,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 )
 
 // The test binary is also the helper that installs the filter, and the plugin.
 func TestMain(m *testing.M) {
 	switch os.Args[0] {
 	case "helper":
-		mode, _ := strconv.Atoi(os.Args[1])
-		listener, err := install(confine.GateMode(mode))
+		var mode confine.GateMode
+		_, _ = fmt.Sscanf(os.Args[1], "{%t %t %t}", &mode.Enforces, &mode.Lists, &mode.Names)
+		listener, err := install(mode)
 		if err == nil {
 			err = unix.Sendmsg(3, []byte{0}, unix.UnixRights(listener), nil, 0)
 		}
 		if err == nil {
-			err = unix.Exec("/proc/self/exe", []string{"plugin"}, nil)
+			// Without a tracer, a signal could have a call reported twice.
+			err = unix.Exec("/proc/self/exe", []string{"plugin"}, []string{"GODEBUG=asyncpreemptoff=1,netdns=go"})
 		}
 		panic(err)
 	case "plugin":
@@ -78,37 +79,36 @@ func newSocket(kind int) int {
 	return fd
 }
 
-func greeting(network, address, request string) string {
+func greeting(network, address string) string {
 	conn, err := net.Dial(network, address)
 	if err != nil {
 		return outcome(err)
 	}
 	defer func() { _ = conn.Close() }()
-	if request != "" {
-		_, _ = io.WriteString(conn, request)
-	}
 	got, _ := io.ReadAll(conn)
 	return strings.Join(strings.Fields(string(got)), " ")
 }
 
 // tries holds what the plugin can be told to do.
 var tries = map[string]func(a, b string) string{
-	"dial": func(network, address string) string { return greeting(network, address, "") },
-	"proxy": func(to, _ string) string {
-		return greeting("tcp", destination.ProxyAddress, "CONNECT "+to+" HTTP/1.1\r\n\r\n")
-	},
-	"many": func(to, _ string) string {
-		var served atomic.Int32
-		var all sync.WaitGroup
-		for range 1000 {
-			all.Go(func() {
-				if strings.HasSuffix(greeting("tcp", destination.ProxyAddress, "CONNECT "+to+" HTTP/1.1\r\n\r\n"), "hello") {
-					served.Add(1)
-				}
-			})
+	"dial": greeting,
+	"abandon": func(count, _ string) string { // makes sockets and closes them unconnected
+		n, _ := strconv.Atoi(count)
+		for range n {
+			_ = unix.Close(newSocket(unix.SOCK_STREAM))
 		}
-		all.Wait()
-		return fmt.Sprint(served.Load())
+		return "ok"
+	},
+	"hoard": func(_, _ string) string {
+		for count := 0; ; count++ {
+			if _, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0); err != nil {
+				return fmt.Sprint(count, " ", outcome(err))
+			}
+		}
+	},
+	"listen": func(address, _ string) string { // and keeps the socket, but stops listening
+		fd := newSocket(unix.SOCK_STREAM)
+		return outcome(errors.Join(unix.Bind(fd, inet(address)), unix.Listen(fd, 1), unix.Shutdown(fd, unix.SHUT_RDWR)))
 	},
 	"connect": func(address, flags string) string {
 		more, _ := strconv.Atoi(flags)
@@ -116,7 +116,10 @@ var tries = map[string]func(a, b string) string{
 		first := unix.Connect(fd, inet(address))
 		status, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 		descriptor, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-		return fmt.Sprint(outcome(first), " ", status&unix.O_NONBLOCK != 0, descriptor != 0, " ", outcome(unix.Connect(fd, inet(address))))
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, -1)
+		second, third := unix.Connect(fd, inet(address)), unix.Connect(fd, inet(address))
+		return fmt.Sprint(outcome(first), " ", status&unix.O_NONBLOCK != 0, descriptor != 0, " ",
+			outcome(second), " ", outcome(third))
 	},
 	"hang": func(address, _ string) string {
 		go func() { _ = unix.Connect(newSocket(unix.SOCK_STREAM), inet(address)) }()
@@ -135,7 +138,8 @@ var tries = map[string]func(a, b string) string{
 	},
 	"fastopen": func(address, _ string) string {
 		_, sendmsg := unix.SendmsgN(newSocket(unix.SOCK_STREAM), []byte{0}, nil, inet(address), unix.MSG_FASTOPEN)
-		_, _, sendmmsg := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(newSocket(unix.SOCK_STREAM)), 0, 0, unix.MSG_FASTOPEN, 0, 0)
+		fd := newSocket(unix.SOCK_STREAM)
+		_, _, sendmmsg := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(fd), 0, 0, unix.MSG_FASTOPEN, 0, 0)
 		sendto := unix.Sendto(newSocket(unix.SOCK_STREAM), []byte{0}, unix.MSG_FASTOPEN, inet(address))
 		return fmt.Sprint(outcome(sendto), " ", outcome(sendmsg), " ", outcome(sendmmsg))
 	},
@@ -151,7 +155,9 @@ var tries = map[string]func(a, b string) string{
 	},
 	"sourceroute": func(_, _ string) string {
 		fd, _ := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
-		return outcome(unix.SetsockoptString(fd, unix.SOL_IP, unix.IP_OPTIONS, "")) + " " + outcome(unix.SetsockoptString(fd, unix.SOL_IPV6, unix.IPV6_RTHDR, ""))
+		set := func(level, option int) string { return outcome(unix.SetsockoptString(fd, level, option, "")) + " " }
+		return set(unix.SOL_IP, unix.IP_OPTIONS) + set(unix.SOL_IPV6, unix.IPV6_RTHDR) +
+			set(unix.SOL_IPV6, unix.IPV6_2292PKTOPTIONS)
 	},
 	"ring": func(_, _ string) string {
 		_, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, uintptr(unsafe.Pointer(new([120]byte))), 0)
@@ -162,7 +168,7 @@ var tries = map[string]func(a, b string) string{
 		return strings.TrimSpace(string(out)) + " " + outcome(err)
 	},
 	"install": func(_, _ string) string {
-		_, err := install(confine.GateListed)
+		_, err := install(confine.GateMode{})
 		return fmt.Sprint(err)
 	},
 	"swap": swap,
@@ -181,18 +187,20 @@ func swap(listed, unlisted string) string {
 	copy(address.ip[:], inet(listed).Addr[:])
 	var stop atomic.Bool
 	var swapper sync.WaitGroup
-	fd, udp, tcp := newSocket(unix.SOCK_STREAM), newSocket(unix.SOCK_DGRAM), newSocket(unix.SOCK_STREAM)
+	fd, udp := newSocket(unix.SOCK_STREAM), newSocket(unix.SOCK_DGRAM)
+	var tcp atomic.Int64
+	tcp.Store(int64(newSocket(unix.SOCK_STREAM)))
 	swapper.Go(func() {
 		for i := 0; !stop.Load(); i++ {
 			address.familyAndPort.Store(raw([]string{listed, unlisted}[i%2]))
-			_ = unix.Dup3([]int{udp, tcp}[i/2%2], fd, 0)
+			_ = unix.Dup3([]int{udp, int(tcp.Load())}[i/2%2], fd, 0)
 		}
 	})
 	for range 1000 {
+		_ = unix.Close(int(tcp.Swap(int64(newSocket(unix.SOCK_STREAM)))))
 		_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&address)), unix.SizeofSockaddrInet4)
 	}
 	stop.Store(true)
 	swapper.Wait()
-	_, err := unix.Getpeername(tcp) // the plugin's own socket
-	return outcome(err)
+	return "ok"
 }

@@ -12,24 +12,54 @@ import (
 // one that never waits without it. The tracer sees each signal first, and asks here whether the call is to run again.
 // The zero value is ready for use.
 type Signals struct {
-	mu      sync.Mutex
-	serving bool
-	threads map[int]threadState
+	mu sync.Mutex
+	// blocked has the threads whose connect has begun and waits for the server, so that a signal ends it.
+	blocked map[int]bool
+	// interrupted has the threads whose next connect may repeat one that the gate has made already.
+	interrupted map[int]bool
 }
 
-type threadState int
+func (s *Signals) start() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.blocked, s.interrupted = map[int]bool{}, map[int]bool{}
+}
 
-const (
-	running   threadState = iota
-	blocked               // its connect has begun and waits for the server, so a signal ends it
-	restarted             // its next connect repeats one that the gate may have made already
-)
+func (s *Signals) setBlocked(c *call, blocked bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if blocked {
+		s.blocked[int(c.tid)] = true
+	} else {
+		delete(s.blocked, int(c.tid))
+	}
+}
+
+// answer gives a repeated connect the result that the first one would have had.
+func (s *Signals) answer(c *call, errno unix.Errno) {
+	if c.number != unix.SYS_CONNECT {
+		_ = c.answer(errno)
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	tid := int(c.tid)
+	if s.interrupted[tid] && errno == unix.EISCONN {
+		errno = 0
+	} else if s.interrupted[tid] && errno == unix.EALREADY {
+		errno = unix.EINPROGRESS
+	}
+	if err := c.answer(errno); err == nil {
+		delete(s.blocked, tid)
+		delete(s.interrupted, tid)
+	}
+}
 
 // Restarts reports whether an interrupted call is to run again.
 func (s *Signals) Restarts(tid, number int, args [6]uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.serving {
+	if s.blocked == nil { // there is no gate
 		return false
 	}
 	switch number {
@@ -41,12 +71,10 @@ func (s *Signals) Restarts(tid, number int, args [6]uint64) bool {
 		flags, _ := descriptorFlags(tid, int32(args[0]))
 		return flags&unix.O_NONBLOCK != 0 || number == unix.SYS_RECVFROM && args[3]&unix.MSG_DONTWAIT != 0
 	case unix.SYS_CONNECT:
-		if s.threads[tid] == blocked {
-			delete(s.threads, tid)
-			return false
-		}
-		s.threads[tid] = restarted
-		return true
+		wasBlocked := s.blocked[tid]
+		delete(s.blocked, tid)
+		s.interrupted[tid] = true
+		return !wasBlocked
 	}
 	return false
 }

@@ -2,155 +2,196 @@ package proxy
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
-	"fmt"
+	"errors"
 	"io"
-	"maps"
-	"math"
 	"net"
-	"net/textproto"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
-	"unicode"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 )
 
-// peer is a connection to a client or a server.
-type peer struct {
-	*bufio.Reader
-	conn  *net.TCPConn
-	limit *io.LimitedReader
+// This file finds where HTTP messages start and end. It accepts only what no proxy could read in another way.
+
+const crlf = "\r\n"
+
+// ErrUnreadable says that a connection was closed for a request whose destination or end is not certain.
+var ErrUnreadable = errors.New("a request to the proxy is malformed, or its head is over 64 KiB")
+
+// head is the first line and the header lines of a message.
+type head struct {
+	text   string // as it was sent, with the empty line
+	words  []string
+	fields map[string][]string // by their names in lower case
 }
 
-func newPeer(conn *net.TCPConn) *peer {
-	limit := &io.LimitedReader{R: conn}
-	return &peer{bufio.NewReader(limit), conn, limit}
-}
-
-func (p *peer) close() { _ = p.conn.Close() }
-
-// flushTo passes on the bytes that were read along with a head.
-func (p *peer) flushTo(other *peer) { _, _ = io.CopyN(other.conn, p.Reader, int64(p.Buffered())) }
-
-// duplicate returns a new descriptor for the socket, or -1.
-func (p *peer) duplicate() int {
-	duplicate := -1
-	if raw, err := p.conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { duplicate, _ = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	}
-	return duplicate
-}
-
-// readHead also lifts the deadline for reading.
-func (p *peer) readHead() (string, textproto.MIMEHeader, error) {
-	p.limit.N = maxHead
-	text := textproto.NewReader(p.Reader)
-	line, lineErr := text.ReadLine()
-	header, err := text.ReadMIMEHeader()
-	p.limit.N = math.MaxInt64
-	return line, header, cmp.Or(lineErr, err, p.conn.SetReadDeadline(time.Time{}))
-}
-
-func writeHead(w io.Writer, line string, header textproto.MIMEHeader) error {
-	head := bytes.NewBufferString(line + "\r\n")
-	for name, values := range header {
-		for _, value := range values {
-			head.WriteString(name + ": " + value + "\r\n")
+// readLine appends a line to text, also when it fails.
+func readLine(r *bufio.Reader, text *strings.Builder) (string, error) {
+	start := text.Len()
+	for err := bufio.ErrBufferFull; err != nil; {
+		var part []byte
+		part, err = r.ReadSlice('\n')
+		text.Write(part)
+		if text.Len() > maxHead {
+			return "", ErrUnreadable
+		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return "", err
 		}
 	}
-	head.WriteString("\r\n")
-	_, err := head.WriteTo(w)
-	return err
+	line, ok := strings.CutSuffix(text.String()[start:], crlf)
+	if !ok || strings.ContainsAny(line, "\r\x00") {
+		return "", ErrUnreadable
+	}
+	return line, nil
 }
 
-// status returns the code in the first line of a response.
-func status(line string) string {
-	_, rest, _ := strings.Cut(line, " ")
-	return rest[:min(3, len(rest))]
+// readFields reads header lines up to the empty one.
+func readFields(r *bufio.Reader, text *strings.Builder) (map[string][]string, error) {
+	fields := map[string][]string{}
+	for {
+		line, err := readLine(r, text)
+		if err != nil || line == "" {
+			return fields, err
+		}
+		name, value, ok := strings.Cut(line, ":")
+		if !ok || !isPrintable(name) {
+			return fields, ErrUnreadable
+		}
+		name = strings.ToLower(name)
+		fields[name] = append(fields[name], strings.Trim(value, " \t"))
+	}
 }
 
-type request struct {
-	method, version string
-	url             *url.URL
-	header          textproto.MIMEHeader
-	to              string   // the host and port, spelled as an entry
-	via             *url.URL // the next proxy, if any
-	length          uint64   // of the body, unless that is chunked
-	chunked         bool
+// isPrintable reports whether text is one word of ASCII.
+func isPrintable(text string) bool {
+	return text != "" && !strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' })
 }
 
-// readRequest refuses a request that the next proxy could read in another way.
-func readRequest(client *peer) (*request, error) {
-	_ = client.conn.SetReadDeadline(time.Now().Add(patience))
-	line, header, err := client.readHead()
-	words := strings.Split(line, " ")
-	if err != nil || len(words) != 3 || strings.ContainsFunc(line, unicode.IsControl) {
-		return nil, errMalformed
+// readHead returns the text that it has read, also when it fails.
+func readHead(r *bufio.Reader) (h head, err error) {
+	var text strings.Builder
+	line, err := readLine(r, &text)
+	if err == nil {
+		h.fields, err = readFields(r, &text)
 	}
-	r := &request{method: words[0], version: words[2], header: header}
-	if r.method == "CONNECT" {
-		words[1] = "http://" + words[1]
-	}
-	r.url, err = url.ParseRequestURI(words[1])
-	if err != nil || r.url.Scheme != "http" || strings.EqualFold(r.method, "CONNECT") && r.method != "CONNECT" {
-		return nil, errMalformed
-	}
-	r.to, err = destination.Parse(net.JoinHostPort(r.url.Hostname(), cmp.Or(r.url.Port(), "80")))
-	if err != nil || strings.ContainsAny(r.to, "*/") {
-		return nil, errMalformed
-	}
-	length, encoding := strings.Join(header["Content-Length"], ","), strings.Join(header["Transfer-Encoding"], ",")
-	r.chunked = strings.EqualFold(encoding, "chunked") && length == "" && r.version == "HTTP/1.1"
-	r.length, err = strconv.ParseUint(cmp.Or(length, "0"), 10, 63)
-	hasSpace := func(name string) bool { return strings.Contains(name, " ") }
-	if err != nil || encoding != "" && !r.chunked || slices.ContainsFunc(slices.Collect(maps.Keys(header)), hasSpace) {
-		return nil, errMalformed
-	}
-	return r, nil
+	h.text, h.words = text.String(), strings.Split(line, " ")
+	return h, err
 }
 
-// send writes a plain request with its body, and not a byte beyond.
-func (r *request) send(server io.Writer, client *peer) error {
-	r.header.Set("Host", r.url.Host)
-	r.header.Set("Connection", "close")
-	r.header.Del("Proxy-Connection")
-	r.header.Del("Proxy-Authorization")
-	target := r.url.RequestURI()
-	if r.via != nil {
-		target = "http://" + strings.TrimSuffix(r.to, ":80") + target
-		authorize(r.header, r.via)
+// The lengths of a body that are no number.
+const (
+	chunked  = -1
+	notGiven = -2
+)
+
+func (h head) bodyLength() (int64, error) {
+	lengths, encodings := h.fields["content-length"], h.fields["transfer-encoding"]
+	switch {
+	case len(lengths)+len(encodings) == 0:
+		return notGiven, nil
+	case len(lengths)+len(encodings) > 1:
+	case len(lengths) == 1:
+		if length, err := strconv.ParseUint(lengths[0], 10, 63); err == nil {
+			return int64(length), nil
+		}
+	case isPrintable(encodings[0]) && strings.EqualFold(encodings[0], "chunked"):
+		return chunked, nil
 	}
-	if err := writeHead(server, r.method+" "+target+" "+r.version, r.header); err != nil {
-		return err
-	} else if !r.chunked {
-		_, err = io.CopyN(server, client.Reader, int64(r.length))
-		return err
+	return notGiven, ErrUnreadable
+}
+
+// copyBody passes on a body, and not a byte beyond.
+func copyBody(w io.Writer, r *bufio.Reader, length int64) error {
+	if length != chunked {
+		return copyExactly(w, r, length)
 	}
 	for {
-		line, _, _ := client.ReadLine()
-		digits, _, _ := strings.Cut(string(line), ";")
-		size, err := strconv.ParseUint(digits, 16, 63)
-		if err != nil {
+		var text strings.Builder
+		line, err := readLine(r, &text)
+		digits, extension, _ := strings.Cut(line, ";")
+		size, sizeErr := strconv.ParseUint(strings.TrimRight(digits, " "), 16, 63)
+		if err == nil && (sizeErr != nil || strings.Count(extension, `"`)%2 != 0 || strings.Contains(extension, `\`)) {
+			err = ErrUnreadable
+		} else if err == nil && size == 0 {
+			_, err = readFields(r, &text)
+		}
+		if err == nil {
+			_, err = io.WriteString(w, text.String())
+		}
+		if err != nil || size == 0 {
 			return err
-		} else if size == 0 {
-			_, err := textproto.NewReader(bufio.NewReader(io.LimitReader(client.Reader, maxHead))).ReadMIMEHeader()
-			if err == nil {
-				_, err = io.WriteString(server, "0\r\n\r\n") // without the trailers
-			}
+		} else if err := copyExactly(w, r, int64(size)); err != nil {
+			return err
+		} else if end, err := r.Peek(len(crlf)); string(end) != crlf {
+			return cmp.Or(err, ErrUnreadable)
+		} else if err := copyExactly(w, r, int64(len(crlf))); err != nil {
 			return err
 		}
-		_, _ = fmt.Fprintf(server, "%x\r\n", size)
-		if _, err := io.CopyN(server, client.Reader, int64(size)); err != nil {
-			return err
-		}
-		_, _ = client.Discard(len("\r\n"))
-		_, _ = io.WriteString(server, "\r\n")
 	}
+}
+
+// copyExactly uses no buffer but r's. io.Copy would splice, through pipes of 1 MiB that use up the user's quota.
+func copyExactly(w io.Writer, r *bufio.Reader, length int64) error {
+	for length > 0 {
+		if _, err := r.Peek(1); err != nil {
+			return err
+		}
+		data, _ := r.Peek(int(min(length, int64(r.Buffered()))))
+		if _, err := w.Write(data); err != nil {
+			return err
+		}
+		_, _ = r.Discard(len(data))
+		length -= int64(len(data))
+	}
+	return nil
+}
+
+// request is a head whose destination and end are certain.
+type request struct {
+	head
+	method string
+	to     string // the host and port, spelled as an entry
+	length int64
+}
+
+func readRequest(r *bufio.Reader) (request, error) {
+	h, err := readHead(r)
+	if err != nil {
+		return request{}, err
+	} else if len(h.words) != 3 || !isPrintable(h.words[0]) || h.words[2] != "HTTP/1.1" && h.words[2] != "HTTP/1.0" {
+		return request{}, ErrUnreadable
+	}
+	q := request{head: h, method: h.words[0]}
+	q.to = destinationOf(q.method, h.words[1])
+	q.length, err = h.bodyLength()
+	isConnect := strings.EqualFold(q.method, "CONNECT")
+	if err != nil || q.to == "" || q.length == chunked && (isConnect || h.words[2] != "HTTP/1.1") ||
+		isConnect && (q.length > 0 || q.method != "CONNECT") {
+		return request{}, ErrUnreadable
+	}
+	return q, nil
+}
+
+// destinationOf returns "" if a request's target names no host, or could be read as naming another.
+func destinationOf(method, target string) string {
+	scheme, authority := "", target
+	if method != "CONNECT" {
+		scheme, authority, _ = strings.Cut(target, "://")
+		if end := strings.IndexAny(authority, "/?"); end >= 0 {
+			authority = authority[:end]
+		}
+	}
+	fallback, isKnown := defaultPort(strings.ToLower(scheme))
+	u, err := url.Parse("//" + authority)
+	if err != nil || u.Host != authority || !isPrintable(authority) || isKnown == (method == "CONNECT") ||
+		strings.ContainsFunc(target, func(c rune) bool { return c < ' ' }) {
+		return ""
+	}
+	to, err := destination.Parse(net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), strconv.Itoa(int(fallback)))))
+	if err != nil || strings.ContainsAny(to, "*/") {
+		return ""
+	}
+	return to
 }

@@ -1,0 +1,26 @@
+package gate
+
+import "time"
+
+const (
+	// maxDescriptors bounds the sockets that the gate holds for one plugin: one for each socket that is not yet
+	// connected, each resolver and each open question, and two for each connection to a proxy.
+	maxDescriptors = 8192
+	// reservedDescriptors are left to the tracer, which shares the process, and to the gate's short reads in /proc.
+	reservedDescriptors = 64
+
+	// sweepInterval is how long the gate's copy may outlast a socket that the plugin closed unconnected.
+	sweepInterval = 250 * time.Millisecond
+	// maxBoundChecks is how many copies are looked at before each new socket, for a port that has to be freed at once.
+	maxBoundChecks = 64
+	// backlogInterval is the time between attempts at a unix socket whose backlog is full. No event tells of room.
+	backlogInterval = 10 * time.Millisecond
+
+	// divertWait is how long a connect waits to learn whether the proxy or name server behind it is up. One that is
+	// down and near then refuses the connect itself, so that the client tries the next address.
+	divertWait = 100 * time.Millisecond
+	// loopbackTimeout ends the wait for a connection from the gate to itself, whose packets a firewall may drop.
+	loopbackTimeout = 5 * time.Second
+	// questionTimeout ends the wait for a name server. No resolver waits longer.
+	questionTimeout = 30 * time.Second
+)

@@ -1,0 +1,112 @@
+// Package names decides which DNS questions of a plugin go to the name server, and remembers which names the
+// addresses in the answers have. Start with Book.Answer and Book.Names.
+package names
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+)
+
+// Book holds what one plugin has learned, for the plugin's life. Its methods may be called from any goroutine.
+type Book struct {
+	lists destination.Lists
+	free  []string // names that it may look up without an entry
+
+	mu        sync.Mutex
+	hosts     systemFile[map[netip.Addr][]string]
+	resolver  systemFile[resolverSettings]
+	addresses map[netip.Addr][]learned // the latest name is last
+	aliases   map[string][]string      // from the target of a CNAME to the names that led to it
+	reported  map[string]bool
+	size      int
+}
+
+type learned struct {
+	name  string
+	fresh bool // no connection has followed the question yet
+}
+
+// New returns an empty Book. Besides what the lists allow, the plugin may look up its proxies and the machine itself.
+func New(lists destination.Lists, proxies []string) *Book {
+	hostname, _ := os.Hostname()
+	hostname = strings.ToLower(hostname)
+	parse := func(text string) resolverSettings { return parseResolvConf(text, hostname) }
+	return &Book{
+		lists: lists, free: append([]string{"localhost", hostname}, proxies...),
+		hosts:     systemFile[map[netip.Addr][]string]{path: "/etc/hosts", parse: parseHosts},
+		resolver:  systemFile[resolverSettings]{path: "/etc/resolv.conf", parse: parse},
+		addresses: map[netip.Addr][]learned{}, aliases: map[string][]string{}, reported: map[string]bool{},
+	}
+}
+
+// IsServer reports whether to is one of the machine's name servers.
+func (b *Book) IsServer(to netip.AddrPort) (bool, error) {
+	if to.Port() != 53 {
+		return false, nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	settings, err := b.resolver.load()
+	return slices.Contains(settings.servers, to.Addr()), err
+}
+
+// Names is called at each connection. It returns all the names of the address: those from DNS, the latest first, and
+// then those in /etc/hosts. It also returns the ones that the plugin has looked up since it last connected there.
+func (b *Book) Names(address netip.Addr) (all, lookedUp []string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	known := b.addresses[address]
+	for i, l := range slices.Backward(known) {
+		all = append(all, l.name)
+		if l.fresh {
+			lookedUp, known[i].fresh = append(lookedUp, l.name), false
+		}
+	}
+	hosts, err := b.hosts.load()
+	for _, name := range hosts[address] {
+		if destination.IsName(name) {
+			all = append(all, name)
+		}
+	}
+	return all, lookedUp, err
+}
+
+// learn records that names have these addresses, and lead to these other names.
+func (b *Book) learn(names []string, addresses []netip.Addr, targets []string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, name := range names {
+		for _, address := range addresses {
+			known := b.addresses[address]
+			if i := slices.IndexFunc(known, func(l learned) bool { return l.name == name }); i >= 0 {
+				known = slices.Delete(known, i, i+1)
+			} else if err := b.grow(); err != nil {
+				return err
+			}
+			b.addresses[address] = append(known, learned{name, true})
+		}
+		for _, target := range targets {
+			if slices.Contains(b.aliases[target], name) {
+				continue
+			} else if err := b.grow(); err != nil {
+				return err
+			}
+			b.aliases[target] = append(b.aliases[target], name)
+		}
+	}
+	return nil
+}
+
+func (b *Book) grow() error {
+	if b.size == maxLearned {
+		return fmt.Errorf("the plugin has looked up more than %d addresses, which is shim's limit", maxLearned)
+	}
+	b.size++
+	return nil
+}
