@@ -91,18 +91,11 @@ func (l *loop) connect() (err error) {
 	default:
 		client := &end{fd: d.client}
 		client.peer = &end{fd: d.server, peer: client, server: true}
-		l.add(client)
+		l.ends[int32(d.client)], l.ends[int32(d.server)] = client, client.peer
+		l.settle(client)
 	}
 	d.client, d.server = -1, -1
 	return nil
-}
-
-// add starts to serve the connections of these clients.
-func (l *loop) add(clients ...*end) {
-	for _, e := range clients {
-		l.ends[int32(e.fd)], l.ends[int32(e.peer.fd)] = e, e.peer
-		l.settle(e)
-	}
 }
 
 func (l *loop) stopAccepting() {

@@ -33,7 +33,7 @@ func (l *loop) pace(e *end, n int) {
 	}
 	if n >= bulkSize {
 		l.pipes.grow(e.pipe)
-		if !e.wide && !e.tcp && l.wide < maxWide { // TCP sizes its own buffers
+		if !e.wide && l.wide < maxWide {
 			e.wide = true
 			l.wide++
 			// The kernel lowers the size to net.core.wmem_max.

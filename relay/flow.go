@@ -12,7 +12,6 @@ type end struct {
 	fd      int
 	peer    *end
 	server  bool
-	tcp     bool
 	watched uint32 // its events in the epoll set
 
 	pipe     *pipe  // holds bytes that the peer has not taken; nil when there are none
@@ -61,12 +60,6 @@ func (l *loop) fill(e *end) {
 		return
 	}
 	l.pipes.put(p)
-	if e.tcp {
-		// splice stops at an urgent byte as if nothing followed. recv steps over
-		// it, and also tells whether the connection has ended.
-		l.copy(e)
-		return
-	}
 	switch errno {
 	case unix.EAGAIN, unix.EINTR:
 		e.blocked = false
@@ -86,8 +79,7 @@ func (l *loop) empty(e *end) {
 		l.stats.Spliced += int64(n)
 		e.held -= n
 	case unix.EAGAIN, unix.EINTR:
-	case unix.EPIPE, unix.ECONNRESET, unix.ETIMEDOUT, unix.ECONNABORTED, unix.ECONNREFUSED,
-		unix.EHOSTUNREACH, unix.EHOSTDOWN, unix.ENETUNREACH:
+	case unix.EPIPE, unix.ECONNRESET:
 		l.finish(e)
 		return
 	default:

@@ -33,23 +33,17 @@ func newLoop(cfg Config) (*loop, error) {
 	var epollErr, wakeErr error
 	l.epoll, epollErr = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	l.wake, wakeErr = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	watchWakeErr := l.control(unix.EPOLL_CTL_ADD, l.wake, unix.EPOLLIN)
-	if err := cmp.Or(epollErr, wakeErr, watchWakeErr, l.watchListener()); err != nil {
-		l.close()
-		return nil, os.NewSyscallError("relay", err)
-	}
-	return l, nil
-}
-
-func (l *loop) watchListener() error {
-	if l.Listener < 0 {
-		return nil
-	}
 	// Two copies of the listener show that there are descriptors enough for one connection.
 	first, firstErr := unix.FcntlInt(uintptr(l.Listener), unix.F_DUPFD_CLOEXEC, 0)
 	second, secondErr := unix.FcntlInt(uintptr(l.Listener), unix.F_DUPFD_CLOEXEC, 0)
 	sock.Close(first, second)
-	return cmp.Or(firstErr, secondErr, l.control(unix.EPOLL_CTL_ADD, l.Listener, unix.EPOLLIN))
+	watchWakeErr := l.control(unix.EPOLL_CTL_ADD, l.wake, unix.EPOLLIN)
+	watchListenerErr := l.control(unix.EPOLL_CTL_ADD, l.Listener, unix.EPOLLIN)
+	if err := cmp.Or(epollErr, wakeErr, firstErr, secondErr, watchWakeErr, watchListenerErr); err != nil {
+		l.close()
+		return nil, os.NewSyscallError("relay", err)
+	}
+	return l, nil
 }
 
 func (l *loop) run(r *Relay) {
@@ -57,7 +51,6 @@ func (l *loop) run(r *Relay) {
 	for busy := false; !r.closed.Load(); {
 		if r.draining.Load() {
 			l.stopAccepting()
-			l.add(r.takePairs()...)
 			if len(l.ends) == 0 {
 				return
 			}
@@ -68,14 +61,13 @@ func (l *loop) run(r *Relay) {
 			return
 		}
 		busy = n > 0
-		shouldAccept, woken := l.pending.due(), false
+		shouldAccept := l.pending.due()
 		for _, event := range events[:n] {
 			switch e := l.ends[event.Fd]; {
 			case e != nil:
 				l.serve(e, event.Events)
 			case int(event.Fd) == l.wake:
 				_, _ = unix.Read(l.wake, make([]byte, 8))
-				woken = true
 			case int(event.Fd) == l.Listener:
 				shouldAccept = true
 			}
@@ -83,9 +75,6 @@ func (l *loop) run(r *Relay) {
 		// Accept last: a new socket may reuse a number that the batch mentions.
 		if shouldAccept {
 			l.accept()
-		}
-		if woken {
-			l.add(r.takePairs()...)
 		}
 	}
 }

@@ -3,8 +3,7 @@
 // only when no pipe is free or splice is refused.
 //
 // Call [Start] with a listening socket and a function that connects to the
-// server, and end with [Relay.Drain] or [Relay.Close]. [Relay.Carry] adds a
-// pair of TCP sockets that are connected already.
+// server, and end with [Relay.Drain] or [Relay.Close].
 //
 // One goroutine serves all connections from one epoll set. A connection costs
 // two descriptors and no thread or buffer. Half-closes are passed on; ancillary
@@ -25,8 +24,7 @@ import (
 // goroutine, and no bytes move while one runs. Only Connect is required.
 type Config struct {
 	// Listener is a non-blocking listening socket. The relay closes it, also
-	// when Start fails. With -1, the relay only serves [Relay.Carry], and needs
-	// no Connect.
+	// when Start fails.
 	Listener int
 	// Admit may refuse a client's connection.
 	Admit func(conn int) error
@@ -60,8 +58,7 @@ type Relay struct {
 	draining, closed atomic.Bool
 
 	mu    sync.Mutex
-	wake  int     // an eventfd; -1 once the loop has ended
-	pairs *[]*end // from Carry, until the loop takes them; a pointer, so that a Relay stays comparable
+	wake  int // an eventfd; -1 once the loop has ended
 	done  chan struct{}
 	stats Stats
 }
@@ -73,42 +70,16 @@ func Start(cfg Config) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Relay{pairs: new([]*end), wake: l.wake, done: make(chan struct{})}
+	r := &Relay{wake: l.wake, done: make(chan struct{})}
 	go func() {
 		l.run(r)
 		r.mu.Lock()
 		l.close()
-		for _, e := range *r.pairs {
-			sock.Close(e.fd, e.peer.fd)
-		}
 		r.wake, r.stats = -1, l.stats
 		r.mu.Unlock()
 		close(r.done)
 	}()
 	return r, nil
-}
-
-// Carry relays between two connected, non-blocking TCP sockets, and closes them
-// at the end. With repliesOnly, it leaves the client's bytes unread. A reset of
-// one socket reaches the other as end-of-file.
-func (r *Relay) Carry(client, server int, repliesOnly bool) {
-	e := &end{fd: client, tcp: true, finished: repliesOnly}
-	e.peer = &end{fd: server, tcp: true, peer: e, server: true}
-	r.mu.Lock()
-	if r.wake < 0 {
-		sock.Close(client, server)
-	} else {
-		*r.pairs = append(*r.pairs, e)
-	}
-	r.mu.Unlock()
-	r.wakeLoop()
-}
-
-func (r *Relay) takePairs() (pairs []*end) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	pairs, *r.pairs = *r.pairs, nil
-	return pairs
 }
 
 // Drain stops accepting. The channel is closed when the last connection has
