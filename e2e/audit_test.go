@@ -100,7 +100,8 @@ func TestADraftOfGitHoldsAfterACommitAndLetsNoHookIn(t *testing.T) {
 	}
 	checkOut(first, "test")
 	scriptUnder(first, describe, "--audit", draft)
-	require.Contains(t, first.Read(draft), "\nread = [\"${repo.root}\"]\nignore = [\"*/.git/*index.lock\"]\nconnect = []\n")
+	require.Contains(t, first.Read(draft),
+		"\nread = [\"${repo.root}\"]\nignore = [\"*/.git/*index.lock\"]\nconnect = []\n")
 	require.Contains(t, first.Read(draft), `# With "${repo.root}" it can read the whole checkout`)
 
 	b := harness.NewAs(t, first.UID, 40)
@@ -130,6 +131,32 @@ func TestADraftOfAHelperInAProvidersPackageHoldsAfterAnUpgrade(t *testing.T) {
 	}
 	r := scriptIn(b, asProvider(b, "acme/tool", "2.0.0"), `cat .terraform/*/*/*/*/1.0.0/*/bin/helper`, "--policy", draft)
 	require.Contains(t, r.Text(), "denied", "another package stays closed")
+}
+
+func TestADraftHasTheVariablesThatOnlyTheNextRunSets(t *testing.T) {
+	b, draft := auditBox(t)
+	// The script names no variable, as a binary would not.
+	const show = "env | grep -e ^AWS_ -e ^PG -e ^GITHUB_"
+	aws := asProvider(b, "hashicorp/aws", "1.0.0")
+	psql := b.Write("bin/psql", b.Read(harness.Need(t, "true")))
+	scriptIn(b, aws, "true", "--audit", draft)
+	scriptUnder(b, psql, "--audit", draft)
+
+	b.Setenv("AWS_PROFILE=prod", "GITHUB_TOKEN=made-up")
+	b.Write(b.Root+"/home/.aws/config", "[profile prod]\n")
+	r := scriptIn(b, aws, show+"; cat ~/.aws/config", "--policy", draft)
+	require.Equal(t, harness.Result{Stdout: "AWS_PROFILE=prod\n[profile prod]\n"}, r)
+
+	b.Setenv("PGHOST=prod")
+	require.Equal(t, harness.Result{Stdout: "PGHOST=prod\n"}, scriptUnder(b, psql+"; "+show, "--policy", draft))
+}
+
+func TestADraftNamesNoPathForAProgramThatHidesItsMemory(t *testing.T) {
+	b, draft := auditBox(t)
+	harness.Need(t, "ssh-agent")
+	scriptUnder(b, `eval "$(ssh-agent -s -a "$TMPDIR/agent")"; kill $SSH_AGENT_PID`, "--audit", draft)
+	require.Regexp(t, "# This rule may lack something, as .*ssh-agent.* hides its memory", b.Read(draft))
+	require.NotRegexp(t, `(?m)^(write|create) =`, b.Read(draft))
 }
 
 func TestADraftNamesTheDirectoryOfAFileThatIsReplacedInMidRun(t *testing.T) {
@@ -173,7 +200,7 @@ func TestAnAuditSaysWhatItAdded(t *testing.T) {
 	b, draft := auditBox(t)
 	b.Write("in\u202e", "")
 	require.Equal(t, "shim: the audit added to "+draft+":\nshim:   fake, a new rule\nshim:     read = [\"in\\u202e\"]\n",
-		withoutEnv(scriptUnder(b, "cat in\u202e", "--audit", draft).Stderr))
+		scriptUnder(b, "cat in\u202e", "--audit", draft).Stderr)
 	require.Equal(t, "shim: the audit found nothing new: "+draft+" allows all that was used by fake\n",
 		scriptUnder(b, "cat in\u202e", "--audit", draft).Stderr)
 	require.Equal(t, "shim: the audit added to "+draft+":\nshim:   fake\nshim:     create = [\"out\"]\n",
@@ -183,11 +210,6 @@ func TestAnAuditSaysWhatItAdded(t *testing.T) {
 			scriptUnder(b, "ls ~", "--audit", draft).Stderr)
 	}
 	require.Contains(t, b.Must(b.Shim(flags("--audit", draft), "true")...).Stderr, "as no plugin started")
-}
-
-// withoutEnv leaves out what an audit says of variables.
-func withoutEnv(said string) string {
-	return regexp.MustCompile(`(?m)^.*env = .*\n`).ReplaceAllString(said, "")
 }
 
 func TestAnAuditOfAPlanSaysThatAnApplyNeedsMore(t *testing.T) {
@@ -209,6 +231,23 @@ func TestAHintForAFileAtTheTopOfTheModuleShowsTheSafeWay(t *testing.T) {
 	require.FileExists(t, b.Path("out/a.txt"))
 }
 
+func TestAHintIsAsWideAsADraft(t *testing.T) {
+	b, draft := auditBox(t)
+	harness.Need(t, "git")
+	b.Write("modules/m/data.json", "")
+	b.Must("sh", "-ec", "git init -q; "+commit)
+	b.Dir = b.Mkdir("live/test")
+	b.Write("build/test.zip", "")
+	const script = "cat ../../modules/m/data.json build/test.zip"
+	const rules = "version = 1\ndenials = 'list'\n[[plugin]]\nmatch = 'hashicorp/archive'\ncreate = ['build']\n" +
+		"[[plugin]]\nmatch = 'fake'\n"
+	hints := scriptUnder(b, script, "--policy", b.Write(draft, rules)).Stderr
+	require.Contains(t, hints, `add read = ["${repo.root}/modules/m"]`)
+	require.Contains(t, hints, `add read = ["build"]`)
+	scriptUnder(b, script, "--audit", draft)
+	require.Contains(t, b.Read(draft), `read = ["${repo.root}/modules/m", "build"]`)
+}
+
 func TestADraftKeepsItsFile(t *testing.T) {
 	t.Parallel()
 	harness.NeedRoot(t)
@@ -218,7 +257,7 @@ func TestADraftKeepsItsFile(t *testing.T) {
 		setup string
 	}{
 		"of a user, for root":       {0, fmt.Sprintf("chown %d:%[1]d policy.toml; chmod 640 policy.toml", harness.UserID)},
-		"of another user, to share": {harness.UserID, fmt.Sprintf("chown %d policy.toml; chmod 666 policy.toml", harness.StrangerID)},
+		"of another user, to share": {harness.UserID, fmt.Sprintf("chown %d *; chmod 666 *", harness.StrangerID)},
 		"with a hard link":          {0, "ln policy.toml other.toml"},
 		"behind a symbolic link":    {0, "mv policy.toml other.toml; ln -s other.toml policy.toml"},
 	} {
@@ -269,7 +308,8 @@ func TestADraftThatCantBeWrittenIsNoSuccess(t *testing.T) {
 		b.Mkdir("disk")
 		b.Write("policy.toml", "version = 1\n")
 		b.Write("mounted.toml", "")
-		inNamespace := []string{"unshare", "--mount", "sh", "-c", "mount -t tmpfs -o size=64k none disk; " + setup + `"$@"`, "sh"}
+		setup = "mount -t tmpfs -o size=64k none disk; " + setup
+		inNamespace := []string{harness.Need(t, "unshare"), "--mount", "sh", "-c", setup + `"$@"`, "sh"}
 		host := fakeHost(b, flags("--audit", draft), harness.Fake(t), "script", "mkdir started; "+script)
 		return b, b.Run(append(inNamespace, host...)...)
 	}
@@ -314,18 +354,19 @@ output "name" { value = random_pet.name.id }`, "external", "random")
 	step := func(heading string) harness.Result {
 		return b.Run("sh", "-ec", harness.CodeBlock(t, "docs/adopting.md", heading, "sh"))
 	}
-	const compare = "## 2. Compare the plan with the bare one"
+	const compare = "## 4. Compare the plans"
 	for _, heading := range []string{"## 1. Audit", compare} {
 		r := step(heading)
 		require.Zero(t, r.Status, r.Text())
 	}
+	require.Contains(t, step("## 3. Try it without enforcing").Stderr, "found nothing new")
 
 	drafted := b.Read(draft)
 	b.Write(draft, strings.Replace(drafted, `env = ["STAGE"]`, `ignore = ["STAGE"]`, 1))
 	differs := step(compare)
 	require.NotZero(t, differs.Status)
-	require.Regexp(t, `(?m)^< +"prefix": "prod"`, differs.Stdout, "the comparison shows a variable that is withheld in silence")
+	require.Regexp(t, `(?m)^< +"prefix": "prod"`, differs.Stdout, "it shows a variable that is withheld in silence")
 
 	b.Write(draft, drafted)
-	require.Contains(t, step("## 3. Enforce").Stdout, `name = "prod-`)
+	require.Contains(t, step("## 5. Enforce").Stdout, `name = "prod-`)
 }

@@ -32,7 +32,8 @@ func StartAWS(t testing.TB) *AWS {
 	b := New(t, 40)
 	b.Setenv("AWS_EC2_METADATA_DISABLED=true")
 	// The box would end it after the time that one command may take.
-	moto := exec.CommandContext(t.Context(), toolWithDeps(t, "moto=5.1.22")+"/bin/moto_server", "--host", "0.0.0.0", "--port", "0")
+	program := toolWithDeps(t, "moto=5.1.22") + "/bin/moto_server"
+	moto := exec.CommandContext(t.Context(), program, "--host", "0.0.0.0", "--port", "0")
 	moto.Dir, moto.Env = b.Dir, b.Env
 	moto.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	stderr, err := moto.StderrPipe()
@@ -58,7 +59,8 @@ func StartAWS(t testing.TB) *AWS {
 func (a *AWS) Init(b *Box, terraform, host, config string) {
 	b.T.Helper()
 	url := "http://" + net.JoinHostPort(host, a.Port)
-	b.Setenv("AWS_ACCESS_KEY_ID=made-up-id", "AWS_SECRET_ACCESS_KEY=made-up-key", "AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL="+url)
+	b.Setenv("AWS_ACCESS_KEY_ID=made-up-id", "AWS_SECRET_ACCESS_KEY=made-up-key")
+	b.Setenv("AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL="+url)
 	b.Init(terraform, Require("aws")+fmt.Sprintf(awsProviderBlock, url)+config, AWSProvider(b.T))
 }
 
@@ -81,8 +83,10 @@ func AWSProvider(t testing.TB) string { return Tool(t, "terraform-provider-aws=6
 // read only that file goes on in AWSKeysAccount, without a word.
 func (b *Box) UseAWSRole() string {
 	b.Setenv("AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=")
-	b.Write(b.Root+"/home/.aws/credentials", "[default]\naws_access_key_id = made-up-id\naws_secret_access_key = made-up-key\n")
-	return b.Write(b.Root+"/home/.aws/config", "[default]\nrole_arn = arn:aws:iam::"+AWSRoleAccount+":role/deploy\nsource_profile = default\n")
+	b.Write(b.Root+"/home/.aws/credentials",
+		"[default]\naws_access_key_id = made-up-id\naws_secret_access_key = made-up-key\n")
+	return b.Write(b.Root+"/home/.aws/config",
+		"[default]\nrole_arn = arn:aws:iam::"+AWSRoleAccount+":role/deploy\nsource_profile = default\n")
 }
 
 // AWSResources is a configuration of n resources that moto makes at once.

@@ -21,7 +21,9 @@ func Terragrunt(t testing.TB) string { return Tool(t, "terragrunt=1.0.6") + "/bi
 
 // EachHost runs a parallel subtest on old and new Terraform and on OpenTofu.
 func EachHost(t *testing.T, test func(t *testing.T, host string)) {
-	for name, host := range map[string]func(testing.TB) string{"Terraform 1.3": Terraform, "Terraform 1.15": NewTerraform, "OpenTofu": OpenTofu} {
+	for name, host := range map[string]func(testing.TB) string{
+		"Terraform 1.3": Terraform, "Terraform 1.15": NewTerraform, "OpenTofu": OpenTofu,
+	} {
 		t.Run(name, func(t *testing.T) { t.Parallel(); test(t, host(t)) })
 	}
 }
@@ -32,7 +34,10 @@ func LocalProvider(t testing.TB) string {
 	return Tool(t, "terraform-provider-local=2.3.0") + "/plugins"
 }
 
-var providerVersions = map[string]string{"local": "2.9.0", "external": "2.4.0", "random": "3.9.0", "tls": "4.3.0"}
+var providerVersions = map[string]string{
+	"archive": "2.8.0", "external": "2.4.0", "kubernetes": "3.1.0", "local": "2.9.0", "postgresql": "1.26.0",
+	"random": "3.9.0", "tls": "4.3.0", "vault": "5.9.0",
+}
 
 // Provider returns a -plugin-dir with a current provider of HashiCorp's.
 func Provider(t testing.TB, name string) string {
@@ -41,7 +46,8 @@ func Provider(t testing.TB, name string) string {
 
 // ProviderFile returns the program in Provider's directory.
 func ProviderFile(t testing.TB, name string) string {
-	return fmt.Sprintf("%s/registry.terraform.io/hashicorp/%s/%s/linux_%s/terraform-provider-%[2]s_v%[3]s", Provider(t, name), name, providerVersions[name], runtime.GOARCH)
+	return fmt.Sprintf("%s/registry.terraform.io/hashicorp/%s/%s/linux_%s/terraform-provider-%[2]s_v%[3]s",
+		Provider(t, name), name, providerVersions[name], runtime.GOARCH)
 }
 
 // Require declares providers of HashiCorp's in a way that OpenTofu finds too.
@@ -87,5 +93,6 @@ func (b *Box) InitSDK(terraform, kind, config string) {
 	b.T.Helper()
 	dir := b.Mkdir(fmt.Sprintf("%s/mirror/example.test/shim/%s/1.0.0/linux_%s", b.Root, kind, runtime.GOARCH))
 	b.Must("cp", Build(b.T, "sdk", "e2e/fixtures/provider", "./sdk"), dir+"/terraform-provider-"+kind)
-	b.Init(terraform, fmt.Sprintf("terraform {\n  required_providers {\n    sdk = { source = \"example.test/shim/%s\" }\n  }\n}\n", kind)+config, b.Root+"/mirror")
+	const required = "terraform {\n  required_providers {\n    sdk = { source = \"example.test/shim/%s\" }\n  }\n}\n"
+	b.Init(terraform, fmt.Sprintf(required, kind)+config, b.Root+"/mirror")
 }

@@ -205,7 +205,7 @@ func (n needs) comments() []string {
 // looksSecret reports whether an entry seems to give a secret.
 func looksSecret(key, entry string) bool {
 	words := []string{
-		"token", "secret", "key", "credential", "pass", "id_", ".ssh", ".aws", ".azure", ".kube", "gcloud", ".netrc",
+		"token", "secret", "key", "credential", "pass", "id_", ".ssh", ".aws", ".azure", "kube", "gcloud", ".netrc",
 		".env", ".pem", ".postgresql", ".tfstate", ".tfvars",
 	}
 	switch key {

@@ -124,6 +124,7 @@ func TestFilesOfACheckoutBecomeTheirDirectory(t *testing.T) {
 		require.NoError(t, err, "%s", out)
 	}
 	write(t, unit, "loose/a", "loose/b", "a", "b", "site/index", "build/test.zip", ".terraform/modules/m/bin/s.sh")
+	write(t, top, "other/.git/HEAD")
 	write(t, cached, "scripts/s.sh", "../m/s.py")
 	write(t, home, ".ssh/config", ".ssh/known_hosts", ".tool/a", ".tool/b")
 	t.Setenv("HOME", home)
@@ -155,9 +156,10 @@ func TestFilesOfACheckoutBecomeTheirDirectory(t *testing.T) {
 			"read ../../.git/index,ignore ../../.git/index.lock",
 			"read = [\"${repo.root}\"]\nignore = [\"*/.git/*index.lock\"]", whole,
 		},
-		"a write to .git": {"create ../../.git,create ../../.git/objects", "", `Left out: create = ["${repo.root}/.git"]`},
-		"a write over it": {"create ../..,create out", `create = ["out"]`, `write = ["${repo.root}"], which would let it`},
-		"its own clone":   {"create clone,create clone/.git", `create = ["clone"]`, ""},
+		"a write to .git":    {"create ../../.git,create ../../.git/objects", "", `Left out: create = ["${repo.root}/.git"]`},
+		"a write over it":    {"create ../..,create out", `create = ["out"]`, `write = ["${repo.root}"], which would let it`},
+		"its own clone":      {"create build,create build/clone,create build/clone/.git", `create = ["build"]`, ""},
+		"another repository": {"create " + top + "/other", "", "plant a hook"},
 	} {
 		c.uses = strings.ReplaceAll(c.uses, "~", home)
 		t.Run(name, func(t *testing.T) { c.check(t, unit) })

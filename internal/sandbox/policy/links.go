@@ -66,6 +66,7 @@ func Follow(path string, policies ...Policy) (string, error) {
 // given by its real path. A relative path counts from every place in which a host may have run.
 func (r Rule) writesIn(dir string) bool {
 	return slices.ContainsFunc(r.Write, func(write string) bool {
+		write = filepath.Clean(write) // it may start with inUnit
 		if realPath, err := filepath.EvalSymlinks(write); err == nil && filepath.IsAbs(write) {
 			return paths.Contains(realPath, dir)
 		}

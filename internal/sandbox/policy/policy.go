@@ -21,6 +21,8 @@ type Policy struct {
 	Rules []Rule
 	// Anchors are those with which its paths were expanded.
 	Anchors Anchors `json:",omitzero"`
+	// Outputs are directories that its rules create. A hint for a file in one of them names the directory.
+	Outputs []string `json:",omitempty"`
 }
 
 // Rule is one [[plugin]] table. Its absolute paths are free of links.
@@ -126,6 +128,12 @@ func Parse(file string, text []byte) (Policy, error) {
 	policy, err := parsePolicy(file, text, os.Getenv("HOME"))
 	policy.Anchors = FindAnchors()
 	policy.resolveLinks()
+	for _, rule := range policy.Rules {
+		policy.Outputs = append(policy.Outputs, rule.Create...)
+	}
+	slices.Sort(policy.Outputs)
+	policy.Outputs = slices.Compact(policy.Outputs)
+	policy.Outputs = policy.Outputs[:min(len(policy.Outputs), maxOutputs)]
 	return policy, err
 }
 

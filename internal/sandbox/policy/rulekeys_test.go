@@ -53,7 +53,7 @@ func TestABadValueOfANewKeyIsRefused(t *testing.T) {
 		"read = ['$1/a']":                 "write a variable as",
 		"read = ['${}/a']":                "write a variable as",
 		"read = ['${A:-/}']":              "write a variable as",
-		"read = ['$$']":                   "write a variable as",
+		"read = ['$?']":                   "write a variable as",
 	} {
 		_, err := parseOne("", keys)
 		assert.ErrorContains(t, err, want, keys)

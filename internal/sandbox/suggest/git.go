@@ -27,14 +27,15 @@ func gitDirOf(path string) string {
 	return ""
 }
 
-// opensGit reports whether path is part of a .git, or holds that of a repository in which the plugin runs.
+// opensGit reports whether path is part of a .git, has one, or holds that of a repository in which the plugin runs.
 func (p Place) opensGit(path string) bool {
-	for dir := p.Dir; dir != "/" && filepath.IsAbs(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Lstat(dir + "/.git"); err == nil && paths.Contains(path, dir) {
+	hasGit := func(dir string) bool { _, err := os.Lstat(dir + "/.git"); return err == nil }
+	for dir := p.Dir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if paths.Contains(path, dir) && hasGit(dir) {
 			return true
 		}
 	}
-	return gitDirOf(path) != ""
+	return gitDirOf(path) != "" || hasGit(path)
 }
 
 // isTracked reports whether git tracks a file. It searches the index and does not run git, which would

@@ -1,7 +1,8 @@
 // Package suggest turns what a plugin used in one run into an entry of a rule that also holds in the next: in
 // another checkout, at another depth, and with other names. An audit's draft and a denial's hint both come from here.
 //
-// Start with Place.Cover, which chooses a path, and Place.Spell, which writes it. Destination does both for the network.
+// Start with Place.Cover, which chooses a path, and Place.Spell, which writes it. Destination does both
+// for the network.
 package suggest
 
 import (

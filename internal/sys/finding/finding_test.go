@@ -10,7 +10,8 @@ import (
 )
 
 func TestAWrappedFindingKeepsItsRemedyStatusAndKind(t *testing.T) {
-	err := fmt.Errorf("outer: %w", &Finding{Cause: "a\x1b[2J\nb", Remedy: "do this", Status: StatusNotFound, Kind: ErrNotFound})
+	inner := &Finding{Cause: "a\x1b[2J\nb", Remedy: "do this", Status: StatusNotFound, Kind: ErrNotFound}
+	err := fmt.Errorf("outer: %w", inner)
 	require.ErrorIs(t, err, ErrNotFound)
 	require.Equal(t, "shim: warning: outer: a\\u001b[2J b\nshim: hint: do this\n", Warning(err))
 	_, _, status := Split(err)
