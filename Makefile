@@ -37,14 +37,13 @@ stress:
 bench:
 	go test -count=1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 1x ./e2e/bench -rounds $(ROUNDS)
 
+# Runs every fuzz target in turn, each for $(FUZZ).
 fuzz:
-	go test -run '^$$' -fuzz FuzzScanner -fuzztime $(FUZZ) ./internal/launch/handshake
-	go test -run '^$$' -fuzz FuzzLastWords -fuzztime $(FUZZ) ./internal/explain/diagnose
-	go test -run '^$$' -fuzz FuzzFile -fuzztime $(FUZZ) ./internal/sys/executable
-	go test -run '^$$' -fuzz FuzzBuildInfo -fuzztime $(FUZZ) ./internal/sys/executable
-	go test -run '^$$' -fuzz FuzzHandover -fuzztime $(FUZZ) ./internal/command/settings
-	go test -run '^$$' -fuzz FuzzPolicy -fuzztime $(FUZZ) ./internal/sandbox/policy
-	go test -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZ) ./internal/sandbox/network/destination
+	grep -r -o --include='*_test.go' --exclude-dir=.cache '^func Fuzz[[:alnum:]_]*' . | sort | \
+	while IFS=': ' read -r file _ target; do \
+		echo "$$target in $$file"; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ) "$${file%/*}" </dev/null || exit 1; \
+	done
 
 lint:
 	scripts/lint
