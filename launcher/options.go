@@ -12,6 +12,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // Transport is what a host dials.
@@ -107,10 +108,10 @@ func (c callbacks) Notify(err error) {
 	if c.notify != nil {
 		c.notify(public(err))
 	} else {
-		c.logger.Error(err.Error())
+		c.logger.Error(finding.Printable(err.Error()))
 	}
 }
 
-func (c callbacks) Warn(err error)    { c.logger.Warn(err.Error()) }
+func (c callbacks) Warn(err error)    { c.logger.Warn(finding.Printable(err.Error())) }
 func (callbacks) Record(launch.Usage) {}
 func (callbacks) Hold(string, int)    {}

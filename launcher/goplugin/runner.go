@@ -16,6 +16,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
@@ -39,7 +40,7 @@ func (l *launchPlan) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir st
 		r.opts.Logger = hclog.New(&hclog.LoggerOptions{Name: "shim", Level: l.log})
 	}
 	if moved := l.hostDir.Moved(); moved != nil {
-		r.opts.Logger.Warn(moved.Error())
+		r.opts.Logger.Warn(finding.Printable(moved.Error()))
 	}
 	r.stdout, r.stdoutW = io.Pipe()
 	r.stderr, r.stderrW = io.Pipe()

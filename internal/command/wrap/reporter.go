@@ -66,7 +66,7 @@ func (r *reporter) Warn(err error) {
 
 func (r *reporter) say(n notice.Notice, level hclog.Level, what error) {
 	if err := wire.Send(r.Run.Watcher, n); err != nil {
-		r.log.Log(level, what.Error())
+		r.log.Log(level, finding.Printable(what.Error()))
 	}
 }
 
