@@ -59,7 +59,7 @@ resource "terraform_data" "later" { depends_on = [aws_instance.i] }
 func newStopScene(t *testing.T, mock *harness.AWS, tf, config string) *stopScene {
 	b := harness.NewAs(t, harness.Unprivileged(), 40)
 	s := &stopScene{Box: b, mock: mock, tag: strings.TrimPrefix(b.Root, "/tmp/")}
-	url := "http://api.example.test:" + mock.Port
+	url := "http://localhost:" + mock.Port
 	b.Setenv("AWS_ACCESS_KEY_ID=made-up-id", "AWS_SECRET_ACCESS_KEY=made-up-key", "AWS_EC2_METADATA_DISABLED=true",
 		"AWS_ENDPOINT_URL="+url, "TF_CLI_ARGS=-no-color", "TG_TF_PATH="+tf,
 		"TF_CLI_ARGS_init=-plugin-dir="+harness.AWSProvider(t)+" -plugin-dir="+harness.Provider(t, "local"))
@@ -78,7 +78,7 @@ provider "aws" {
 [[plugin]]
 match = "hashicorp/aws"
 env = ["AWS_*"]
-connect = ["api.example.test:%s"]
+connect = ["localhost:%s"]
 [[plugin]]
 match = "hashicorp/local"
 read = [%q, "made"]
@@ -205,7 +205,7 @@ func TestAStopInMidApplyLosesNothing(t *testing.T) {
 			// The provider asks for a new bucket's tags under a name that starts with the account.
 			s := newStopScene(t, mock, tf, `resource "aws_s3_bucket" "b" { bucket = "TAG" }`+"\n")
 			s.start(tf, "apply", "-auto-approve")
-			s.requireStopped(0, "denied connecting to "+harness.AWSKeysAccount+".api.example.test")
+			s.requireStopped(0, "denied connecting to "+harness.AWSKeysAccount+".localhost")
 			require.Contains(t, askMock(t, mock, "s3", http.MethodGet, "/"), s.tag)
 			require.Contains(t, s.state(), `"id": "`+s.tag+`"`)
 		},
