@@ -66,7 +66,10 @@ func TestErrorsCanBeToldApart(t *testing.T) {
 		{quitter, launcher.Options{Tmpfs: true, Helper: "/bin/true"}, launcher.ErrNotIsolated, 125},
 		{"/missing", isolated, launcher.ErrNotFound, 127},
 		{quitter, isolated, launcher.ErrNoHandshake, 3},
-		{quitter, launcher.Options{Policy: b.Write("policy.toml", "version = 1"), Helper: harness.Shim(t)}, launcher.ErrNotAllowed, 125},
+		{
+			quitter, launcher.Options{Policy: b.Write("policy.toml", "version = 1"), Helper: harness.Shim(t)},
+			launcher.ErrNotAllowed, 125,
+		},
 	} {
 		plugin, err := launcher.Start(command(b, c.path), c.opts)
 		if err == nil {
@@ -78,7 +81,8 @@ func TestErrorsCanBeToldApart(t *testing.T) {
 		require.Equal(t, c.status, explained.Status, err)
 		require.True(t, strings.HasPrefix(err.Error(), explained.Cause))
 	}
-	require.ErrorIs(t, launcher.Exec(command(b, quitter), launcher.Options{Offline: []string{"quitter"}}), launcher.ErrNotIsolated)
+	require.ErrorIs(t, launcher.Exec(command(b, quitter), launcher.Options{Offline: []string{"quitter"}}),
+		launcher.ErrNotIsolated)
 }
 
 // As when a provisioner, which is not traced, starts a Go host.
@@ -89,7 +93,8 @@ func TestAnEnclosingRunsIsolationApplies(t *testing.T) {
 			t.Setenv(key, value)
 		}
 	}
-	plugin, err := launcher.Start(command(b, b.Script("plugin", "readlink /proc/self/ns/net >&2; exit 1")), launcher.Options{})
+	plugin, err := launcher.Start(command(b, b.Script("plugin", "readlink /proc/self/ns/net >&2; exit 1")),
+		launcher.Options{})
 	require.NoError(t, err)
 	_, err = plugin.Wait()
 	own, _ := os.Readlink("/proc/self/ns/net")

@@ -163,7 +163,10 @@ func (p *life) awaitHandshake() {
 			}
 			await.Within(exitTimeout, p.process.Exited)
 			if !await.Closed(p.process.Exited) {
-				p.fail(&finding.Finding{Kind: finding.ErrNoHandshake, Cause: p.name() + " closed its stdout without printing a handshake", Remedy: "check that it is a plugin"})
+				p.fail(&finding.Finding{
+					Kind: finding.ErrNoHandshake, Cause: p.name() + " closed its stdout without printing a handshake",
+					Remedy: "check that it is a plugin",
+				})
 			}
 			return
 		}

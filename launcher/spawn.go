@@ -81,7 +81,8 @@ func (p *life) startProcess(attr *syscall.ProcAttr) error {
 		}
 		return nil
 	}
-	tmpfs, err := p.Sandbox.Start(launch.Command{Path: p.spec.Path, Args: p.spec.Args, Attr: attr, OwnDir: p.ownDir()}, p.fork)
+	tmpfs, err := p.Sandbox.Start(launch.Command{Path: p.spec.Path, Args: p.spec.Args, Attr: attr, OwnDir: p.ownDir()},
+		p.fork)
 	if err != nil {
 		p.abortProcess()
 	}

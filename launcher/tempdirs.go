@@ -58,7 +58,8 @@ func (p *life) prepareTempDirs() error {
 	if t.private != nil {
 		t.sockets = cmp.Or(t.sockets, t.private.Path)
 		p.Reporter.Hold(t.private.Lock.Path, t.private.Lock.FD)
-		log.Debug("made a private directory", "path", t.private.Path, "choice", t.private.Base.Choice, "skipped", t.private.Base.Skipped)
+		log.Debug("made a private directory", "path", t.private.Path, "choice", t.private.Base.Choice, "skipped",
+			t.private.Base.Skipped)
 	}
 	var used *shortdir.Name
 	switch {

@@ -14,7 +14,9 @@ import (
 // Supported returns why nothing can be traced with this processor or kernel, or nil.
 func Supported() error {
 	if !supported {
-		return &finding.Finding{Cause: "plugins can't be intercepted on " + runtime.GOARCH, Remedy: "that needs amd64 or arm64"}
+		return &finding.Finding{
+			Cause: "plugins can't be intercepted on " + runtime.GOARCH, Remedy: "that needs amd64 or arm64",
+		}
 	}
 	if _, errno := peek(unix.WNOHANG); errno != 0 && errno != unix.ECHILD {
 		return limits.CantWait(errno)

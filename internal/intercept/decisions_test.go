@@ -49,7 +49,9 @@ func TestOnlyASteppedVforkChildsStopIsHeld(t *testing.T) {
 
 func TestAPathIsSeenAsItsProcessSeesIt(t *testing.T) {
 	e, dir := Exec{task: &task{tid: os.Getpid()}}, tracee.Dir(os.Getpid())
-	for path, want := range map[string]string{"/bin/sh": "/root/bin/sh", "plugin": "/cwd/plugin", "/proc/self/exe": "/exe", "/dev/fd/3": "/fd/3"} {
+	for path, want := range map[string]string{
+		"/bin/sh": "/root/bin/sh", "plugin": "/cwd/plugin", "/proc/self/exe": "/exe", "/dev/fd/3": "/fd/3",
+	} {
 		require.Equal(t, want, strings.TrimPrefix(e.View(path), dir))
 	}
 }

@@ -72,9 +72,12 @@ func (byComment) Executing(e Exec) Verdict {
 
 func trace() {
 	read, write, _ := os.Pipe()
-	pid, err := syscall.ForkExec(os.Args[0], os.Args, &syscall.ProcAttr{Env: []string{"ROLE=host", "PATH=/usr/bin:/bin"}, Files: []uintptr{read.Fd(), 1, 2}})
+	pid, err := syscall.ForkExec(os.Args[0], os.Args,
+		&syscall.ProcAttr{Env: []string{"ROLE=host", "PATH=/usr/bin:/bin"}, Files: []uintptr{read.Fd(), 1, 2}})
 	if err == nil {
-		cfg := Config{Root: byComment{}, Variables: []string{"MARK"}, RootEnded: func(status int) { fmt.Println("ended with", status) }}
+		cfg := Config{
+			Root: byComment{}, Variables: []string{"MARK"}, RootEnded: func(status int) { fmt.Println("ended with", status) },
+		}
 		err = Trace(pid, cfg, func(Refusal) { _ = write.Close() })
 	}
 	if err != nil {

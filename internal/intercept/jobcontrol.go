@@ -41,7 +41,8 @@ func (t *task) continuePending() bool {
 		offset        uint64
 		flags, number uint32
 	}{0, unix.PTRACE_PEEKSIGINFO_SHARED, uint32(len(queued))}
-	n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.tid), uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queued)), 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.tid),
+		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queued)), 0, 0)
 	for i := uintptr(0); errno == 0 && i < n; i++ {
 		if queued[i].signo == int32(unix.SIGCONT) {
 			return true

@@ -55,5 +55,6 @@ func (p *pins) release() {
 // showsAffinity reports whether a system call reads, sets or passes on the
 // caller's affinity.
 func showsAffinity(number uint64) bool {
-	return number == unix.SYS_SCHED_GETAFFINITY || number == unix.SYS_SCHED_SETAFFINITY || number == unix.SYS_CLONE || number == unix.SYS_CLONE3
+	return number == unix.SYS_SCHED_GETAFFINITY || number == unix.SYS_SCHED_SETAFFINITY || number == unix.SYS_CLONE ||
+		number == unix.SYS_CLONE3
 }

@@ -48,7 +48,8 @@ func (tr *tracer) redirect(t *task, r registers, e Exec, v Verdict) {
 	}
 
 	scratch := region{size: max(size, minScratch)}
-	if err := r.replace(t.tid, arch.sysMmap, 0, scratch.size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0), 0); err != nil {
+	if err := r.replace(t.tid, arch.sysMmap, 0, scratch.size, unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0), 0); err != nil {
 		fail(err)
 		return
 	}

@@ -22,8 +22,14 @@ type architecture struct {
 }
 
 var arch, supported = map[string]architecture{
-	"amd64": {registers: 27, result: 10, stack: 19, instruction: 16, arguments: [6]int{14, 13, 12, 7, 9, 8}, number: 10, enteredNumber: 15, callSize: 2, sysMmap: 9},
-	"arm64": {registers: 34, result: 0, stack: 31, instruction: 32, arguments: [6]int{0, 1, 2, 3, 4, 5}, number: 8, enteredNumber: 8, callSize: 4, sysMmap: 222},
+	"amd64": {
+		registers: 27, result: 10, stack: 19, instruction: 16, arguments: [6]int{14, 13, 12, 7, 9, 8}, number: 10,
+		enteredNumber: 15, callSize: 2, sysMmap: 9,
+	},
+	"arm64": {
+		registers: 34, result: 0, stack: 31, instruction: 32, arguments: [6]int{0, 1, 2, 3, 4, 5}, number: 8,
+		enteredNumber: 8, callSize: 4, sysMmap: 222,
+	},
 }[runtime.GOARCH]
 
 // registers are those of a stopped 64-bit tracee.
@@ -43,7 +49,8 @@ func (r registers) argument(i int) uint64 { return r[arch.arguments[i]] }
 // replace turns the system call that the tracee is entering into another.
 func (r registers) replace(tid int, number uint64, args ...uint64) error {
 	if runtime.GOARCH == "arm64" { // the kernel has taken its own copy of the number
-		if _, err := registerSet(unix.PTRACE_SETREGSET, tid, unix.NT_ARM_SYSTEM_CALL, unsafe.Pointer(new(int32(number))), 4); err != nil {
+		if _, err := registerSet(unix.PTRACE_SETREGSET, tid, unix.NT_ARM_SYSTEM_CALL, unsafe.Pointer(new(int32(number))),
+			4); err != nil {
 			return err
 		}
 	} else {

@@ -23,7 +23,9 @@ func matching(patterns ...policy.Pattern) []policy.Pattern { return patterns }
 
 func TestOffline(t *testing.T) {
 	c := Settings{Offline: matching("other", "hashicorp/aws")}
-	for _, l := range []Launch{{Path: aws}, {Path: "/link", RealPath: aws}, {Path: "/bin/sh", Files: []string{aws}}, {Path: aws, Nested: true}} {
+	for _, l := range []Launch{
+		{Path: aws}, {Path: "/link", RealPath: aws}, {Path: "/bin/sh", Files: []string{aws}}, {Path: aws, Nested: true},
+	} {
 		d := Decide(c, l)
 		require.True(t, d.Offline, l)
 		require.Equal(t, []string{"hashicorp/aws"}, d.Matched)
@@ -33,7 +35,9 @@ func TestOffline(t *testing.T) {
 
 func TestPolicies(t *testing.T) {
 	env := []string{"PATH=/bin", "AWS_KEY=1", "aws_lower=2", "OTHER=3", "PLUGIN_MIN_PORT=4", "PLUGIN_SECRET=5"}
-	rule := policy.Rule{Match: matching("hashicorp/aws"), Env: []string{"AWS_*"}, Set: []string{"PROXY=outer"}, Read: []string{"/r"}}
+	rule := policy.Rule{
+		Match: matching("hashicorp/aws"), Env: []string{"AWS_*"}, Set: []string{"PROXY=outer"}, Read: []string{"/r"},
+	}
 	loose := policy.Rule{Match: matching("*"), Unconfined: true, Set: []string{"PROXY=inner", "NEW=7"}, Offline: true}
 	for name, c := range map[string]struct {
 		policies []policy.Policy
@@ -41,10 +45,21 @@ func TestPolicies(t *testing.T) {
 		confined int
 		offline  bool
 	}{
-		"the first rule": {[]policy.Policy{policyOf(rule, loose)}, "PATH=/bin AWS_KEY=1 aws_lower=2 PLUGIN_MIN_PORT=4 PROXY=outer", 1, false},
-		"unconfined":     {[]policy.Policy{policyOf(loose)}, "PATH=/bin AWS_KEY=1 aws_lower=2 OTHER=3 PLUGIN_MIN_PORT=4 PLUGIN_SECRET=5 PROXY=inner NEW=7", 0, true},
-		"a looser inner": {[]policy.Policy{policyOf(rule), policyOf(loose)}, "PATH=/bin AWS_KEY=1 aws_lower=2 PLUGIN_MIN_PORT=4 PROXY=outer", 1, true},
-		"a tighter one":  {[]policy.Policy{policyOf(rule), policyOf(policy.Rule{Match: matching("*")})}, "PATH=/bin PLUGIN_MIN_PORT=4 PROXY=outer", 2, false},
+		"the first rule": {
+			[]policy.Policy{policyOf(rule, loose)}, "PATH=/bin AWS_KEY=1 aws_lower=2 PLUGIN_MIN_PORT=4 PROXY=outer", 1, false,
+		},
+		"unconfined": {
+			[]policy.Policy{policyOf(loose)},
+			"PATH=/bin AWS_KEY=1 aws_lower=2 OTHER=3 PLUGIN_MIN_PORT=4 PLUGIN_SECRET=5 PROXY=inner NEW=7", 0, true,
+		},
+		"a looser inner": {
+			[]policy.Policy{policyOf(rule), policyOf(loose)}, "PATH=/bin AWS_KEY=1 aws_lower=2 PLUGIN_MIN_PORT=4 PROXY=outer",
+			1, true,
+		},
+		"a tighter one": {
+			[]policy.Policy{policyOf(rule), policyOf(policy.Rule{Match: matching("*")})},
+			"PATH=/bin PLUGIN_MIN_PORT=4 PROXY=outer", 2, false,
+		},
 	} {
 		whole := Settings{Policies: c.policies}
 		d := Decide(whole, launchOf(env...))
@@ -53,7 +68,8 @@ func TestPolicies(t *testing.T) {
 		require.Len(t, d.Confine, c.confined, name)
 		require.Equal(t, c.offline, d.Offline, name)
 	}
-	require.Equal(t, []confine.Access{{Read: []string{"/r", filepath.Dir(aws)}, Programs: []string{aws}}}, Decide(Settings{Policies: []policy.Policy{policyOf(rule)}}, launchOf()).Confine)
+	require.Equal(t, []confine.Access{{Read: []string{"/r", filepath.Dir(aws)}, Programs: []string{aws}}},
+		Decide(Settings{Policies: []policy.Policy{policyOf(rule)}}, launchOf()).Confine)
 }
 
 func TestRefusals(t *testing.T) {
@@ -71,7 +87,9 @@ func TestRefusals(t *testing.T) {
 		"from, through a link":        {"/mirror", Launch{Path: aws, RealPath: "/work/imitation"}, false},
 		"from, with no file":          {"/", Launch{Path: aws}, false},
 	} {
-		d := Decide(Settings{Policies: []policy.Policy{policyOf(policy.Rule{Match: matching("hashicorp/aws"), From: c.from})}}, c.launch)
+		d := Decide(Settings{
+			Policies: []policy.Policy{policyOf(policy.Rule{Match: matching("hashicorp/aws"), From: c.from})},
+		}, c.launch)
 		require.Equal(t, c.admitted, d.Refusal == nil, name)
 		require.ErrorIs(t, cmp.Or(d.Refusal, finding.ErrNotAllowed), finding.ErrNotAllowed)
 	}

@@ -26,7 +26,8 @@ func TestFromWantsTheProviderThatTheRuleNames(t *testing.T) {
 		"/mirror/terraform-provider-awscc":                               false,
 		"/mirror/sh":                                                     false,
 	} {
-		d := under(policy.Rule{From: "/mirror"}, Launch{Path: strings.Replace(aws, "/mirror", "/work", 1), RealPath: file, Dir: "/work"})
+		d := under(policy.Rule{From: "/mirror"},
+			Launch{Path: strings.Replace(aws, "/mirror", "/work", 1), RealPath: file, Dir: "/work"})
 		assert.Equal(t, admitted, d.Refusal == nil, file)
 		if admitted {
 			assert.Equal(t, file, d.Path, "the checked file is the one to execute")
@@ -41,7 +42,8 @@ func TestACookieIsWhatTheHostAdded(t *testing.T) {
 		hostEnv []string
 		isKept  bool
 	}{
-		{"ZZ_TOKEN", []string{"ZZ_TOKEN=1"}, false}, {"MY_PLUGIN_TOKEN", []string{"MY_PLUGIN_TOKEN=1"}, false}, {"COOKIE", []string{"A=1"}, true},
+		{"ZZ_TOKEN", []string{"ZZ_TOKEN=1"}, false}, {"MY_PLUGIN_TOKEN", []string{"MY_PLUGIN_TOKEN=1"}, false},
+		{"COOKIE", []string{"A=1"}, true},
 		{"ZZ_TOKEN", nil, false}, {"OTHER_PLUGIN_COOKIE", nil, true},
 	} {
 		l := launchOf(c.key+"=1", hosts.MinPort+"=1", hosts.MaxPort+"=2")

@@ -13,7 +13,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/launcher/goplugin"
 )
 
-var greeterHandshake = plugin.HandshakeConfig{ProtocolVersion: 1, MagicCookieKey: "GREETER_COOKIE", MagicCookieValue: "hello"}
+var greeterHandshake = plugin.HandshakeConfig{
+	ProtocolVersion: 1, MagicCookieKey: "GREETER_COOKIE", MagicCookieValue: "hello",
+}
 
 // Greeter is a net/rpc plugin.
 type Greeter struct{}

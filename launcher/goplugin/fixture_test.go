@@ -24,7 +24,9 @@ import (
 func TestMain(m *testing.M) {
 	switch {
 	case os.Getenv(probeHandshake.MagicCookieKey) != "":
-		plugin.Serve(&plugin.ServeConfig{HandshakeConfig: probeHandshake, Plugins: probeSet, GRPCServer: plugin.DefaultGRPCServer})
+		plugin.Serve(&plugin.ServeConfig{
+			HandshakeConfig: probeHandshake, Plugins: probeSet, GRPCServer: plugin.DefaultGRPCServer,
+		})
 	case os.Getenv("PROBE_HOST") != "":
 		cfg := probeConfig(os.Args[0])
 		if err := goplugin.Configure(cfg, goplugin.Shim(os.Getenv("PROBE_HOST"))); err != nil {
@@ -71,7 +73,8 @@ func (probe) GRPCServer(broker *plugin.GRPCBroker, _ *grpc.Server) error {
 		netns, _ := os.Readlink("/proc/self/ns/net")
 		file := os.TempDir() + "/made-by-the-plugin"
 		err := os.WriteFile(file, nil, 0o600)
-		return fmt.Sprintf("%s links=%d %s tmpfs=%t %s %v", call(broker, hostID), len(links), netns, fs.Type == unix.TMPFS_MAGIC, file, err)
+		return fmt.Sprintf("%s links=%d %s tmpfs=%t %s %v", call(broker, hostID), len(links), netns,
+			fs.Type == unix.TMPFS_MAGIC, file, err)
 	})
 	return nil
 }

@@ -81,7 +81,8 @@ func TestSecureConfigChecksThePluginItself(t *testing.T) {
 
 	cfg = probeConfig(os.Args[0])
 	cfg.SecureConfig = &plugin.SecureConfig{Checksum: []byte("another"), Hash: sha256.New()}
-	require.ErrorIs(t, goplugin.Configure(cfg, goplugin.KeepOrphans(), goplugin.Shim(harness.Shim(t))), plugin.ErrChecksumsDoNotMatch)
+	require.ErrorIs(t, goplugin.Configure(cfg, goplugin.KeepOrphans(), goplugin.Shim(harness.Shim(t))),
+		plugin.ErrChecksumsDoNotMatch)
 }
 
 func TestTheWrapperVariableIsHonouredWithoutTheHostsEnvironment(t *testing.T) {
@@ -122,7 +123,8 @@ func TestFailuresNameTheirCause(t *testing.T) {
 
 	shim := goplugin.Shim(harness.Shim(t))
 	require.ErrorContains(t, goplugin.Configure(&plugin.ClientConfig{}), "must have a Cmd")
-	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), goplugin.Tmpfs(), goplugin.Shim("/missing")), "need the shim binary")
+	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), goplugin.Tmpfs(), goplugin.Shim("/missing")),
+		"need the shim binary")
 	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), goplugin.Offline("["), shim), "malformed")
 	bad := goplugin.Policy(b.Write("bad.toml", "version = 1\nplugins = 1"))
 	require.ErrorContains(t, goplugin.Configure(probeConfig("x"), bad, shim), "bad.toml:2: unknown key")
@@ -153,13 +155,18 @@ func TestInSandboxesAsEachUser(t *testing.T) {
 		b := harness.NewAs(t, uid, 150)
 		host := b.Write("host", string(self))
 		b.Setenv("PROBE_HOST=" + harness.Shim(t))
-		sandbox := []string{harness.Need(t, "bwrap"), "--ro-bind", "/", "/", "--dev", "/dev", "--remount-ro", "/dev", "--proc", "/proc"}
+		sandbox := []string{
+			harness.Need(t, "bwrap"), "--ro-bind", "/", "/", "--dev", "/dev", "--remount-ro", "/dev", "--proc", "/proc",
+		}
 		for name, argv := range map[string][]string{
-			"isolated":            {"env", "PROBE_BROKER=1", "SHIM_OFFLINE=host", "SHIM_TMPFS=1", host},
-			"under shim run":      b.Shim([]string{"--tmpfs"}, "env", "PROBE_BROKER=1", host),
-			"under a policy":      b.Shim([]string{"--policy", b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"host\"\nignore = [\"PROBE_*\"]\n")}, "env", "PROBE_BROKER=1", host),
+			"isolated":       {"env", "PROBE_BROKER=1", "SHIM_OFFLINE=host", "SHIM_TMPFS=1", host},
+			"under shim run": b.Shim([]string{"--tmpfs"}, "env", "PROBE_BROKER=1", host),
+			"under a policy": b.Shim([]string{
+				"--policy", b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"host\"\nignore = [\"PROBE_*\"]\n"),
+			}, "env", "PROBE_BROKER=1", host),
 			"nothing is writable": append(sandbox[:len(sandbox):len(sandbox)], "env", "SHIM_TMPFS=1", host),
-			"only TMPDIR is":      append(sandbox[:len(sandbox):len(sandbox)], "--bind", b.Tmp, b.Tmp, "env", "PROBE_BROKER=1", host),
+			"only TMPDIR is": append(sandbox[:len(sandbox):len(sandbox)], "--bind", b.Tmp, b.Tmp, "env", "PROBE_BROKER=1",
+				host),
 		} {
 			require.Equal(t, "error: <nil>\n", b.Must(argv...).Stdout, name)
 		}

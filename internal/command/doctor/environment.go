@@ -25,14 +25,18 @@ func (v *visit) environment() []Check {
 	checks := []Check{
 		v.checkTmpDir(),
 		v.checkShortDir(),
-		feature("ptrace", v.tryPtrace(), v.Isolating() || len(v.Wrapper) > 0 && !v.NoWrap, "shim run will only shorten TMPDIR"),
+		feature("ptrace", v.tryPtrace(), v.Isolating() || len(v.Wrapper) > 0 && !v.NoWrap,
+			"shim run will only shorten TMPDIR"),
 		feature("splice", relay.CheckSplice(), false, "the relay will copy"),
 		feature("abstract sockets", tryAbstract(), false, "the relay will use a socket file"),
 		v.checkNamespaces(),
 		v.checkSettings(),
 	}
 	if hosts.BreaksTLS(os.Environ()) {
-		checks = append(checks, Check{Name: "GODEBUG", Status: Warn, Detail: "providers may refuse their host: " + diagnose.FIPSCause, Remedy: diagnose.FIPSRemedy})
+		checks = append(checks, Check{
+			Name: "GODEBUG", Status: Warn, Detail: "providers may refuse their host: " + diagnose.FIPSCause,
+			Remedy: diagnose.FIPSRemedy,
+		})
 	}
 	return checks
 }
@@ -71,15 +75,25 @@ func (v *visit) checkTmpDir() Check {
 	switch link := v.linkOnPath(); {
 	case executable.Inspect(dir).NoExec:
 		return Check{
-			Name: name, Status: Warn, Detail: dir + " is mounted noexec, so plugins and provisioners can't run what they put there",
+			Name: name, Status: Warn,
+			Detail: dir + " is mounted noexec, so plugins and provisioners can't run what they put there",
 			Remedy: "point TMPDIR at another file system",
 		}
 	case unfit != nil && link == "":
-		return Check{Name: name, Status: Warn, Detail: "plugins may fail without shim: " + unfit.Error(), Remedy: "start the host with shim run, or set another TMPDIR"}
+		return Check{
+			Name: name, Status: Warn, Detail: "plugins may fail without shim: " + unfit.Error(),
+			Remedy: "start the host with shim run, or set another TMPDIR",
+		}
 	case unfit != nil:
-		return Check{Name: name, Status: OK, Detail: unfit.Error() + ", which " + link + " cures, as a link to shim that is first on PATH"}
+		return Check{
+			Name: name, Status: OK,
+			Detail: unfit.Error() + ", which " + link + " cures, as a link to shim that is first on PATH",
+		}
 	}
-	return Check{Name: name, Status: OK, Detail: fmt.Sprintf("%s is %d bytes long, within the limit of %d", dir, len(dir), shortdir.MaxLen)}
+	return Check{
+		Name: name, Status: OK,
+		Detail: fmt.Sprintf("%s is %d bytes long, within the limit of %d", dir, len(dir), shortdir.MaxLen),
+	}
 }
 
 func tmpDirIsMissing() bool {

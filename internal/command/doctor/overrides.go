@@ -21,7 +21,12 @@ type override struct{ source, dir string }
 
 func (o override) plugin() Plugin {
 	name := hosts.ProviderPrefix + filepath.Base(o.source)
-	p := Plugin{Path: o.dir, Check: Check{Name: name, Status: Fail, Detail: "dev_overrides names " + o.dir + ", which holds no " + name, Remedy: "build it there, or remove the override"}}
+	p := Plugin{
+		Path: o.dir, Check: Check{
+			Name: name, Status: Fail, Detail: "dev_overrides names " + o.dir + ", which holds no " + name,
+			Remedy: "build it there, or remove the override",
+		},
+	}
 	if files := glob(o.dir, name, name+"[_.]*"); len(files) > 0 {
 		p = pluginAt(files[0])
 	}
@@ -99,7 +104,8 @@ func devOverrides(lock string) (overrides []override, err error) {
 		if err := hcl.Unmarshal(text, &cli); err != nil {
 			return overrides, fmt.Errorf("%s can't be parsed: %w", file, err)
 		}
-		onlyOpenTofu := isOpenTofus(lock) || strings.HasSuffix(file, "tofurc") || filepath.Base(filepath.Dir(file)) == "opentofu"
+		onlyOpenTofu := isOpenTofus(lock) || strings.HasSuffix(file, "tofurc") ||
+			filepath.Base(filepath.Dir(file)) == "opentofu"
 		for _, address := range slices.Sorted(maps.Keys(cli.Installation.Dirs)) {
 			dir := cli.Installation.Dirs[address]
 			if !onlyOpenTofu { // Terraform expands variables, and OpenTofu does not

@@ -35,7 +35,10 @@ func (v *visit) rules(d sandbox.Decision, dir string) (rules []Rule) {
 }
 
 func show(p policy.Policy, rule policy.Rule, dir string) Rule {
-	shown := Rule{File: p.File, Line: rule.Line, Confined: !rule.Unconfined, Set: keys(rule.Set), Read: rule.Read, Write: rule.Write, Create: rule.Create}
+	shown := Rule{
+		File: p.File, Line: rule.Line, Confined: !rule.Unconfined, Set: keys(rule.Set), Read: rule.Read, Write: rule.Write,
+		Create: rule.Create,
+	}
 	shown.Denials, shown.Ignore = string(rule.Denials), rule.Ignore
 	if rule.HasConnect {
 		shown.Connect = append([]string{}, rule.Connect...)
@@ -99,7 +102,8 @@ func checkLandlock(version int, err error) Check {
 		return problem(name, Fail, err)
 	}
 	if gaps := confine.Gaps(version); len(gaps) > 0 {
-		detail := fmt.Sprintf("this kernel has version %d, under which a confined plugin can still %s", version, strings.Join(gaps, "; "))
+		detail := fmt.Sprintf("this kernel has version %d, under which a confined plugin can still %s", version,
+			strings.Join(gaps, "; "))
 		if version == 1 {
 			detail += ". A rename between two directories fails with EXDEV, even if both are writable"
 		}
@@ -116,7 +120,8 @@ func shadowed(p policy.Policy, i int) (checks []Check) {
 		if first >= 0 {
 			checks = append(checks, Check{
 				Name: "policy", Status: Warn, Remedy: "the first rule that matches applies, so put the narrower one first",
-				Detail: fmt.Sprintf("%s: %q never applies, as the rule at line %d shadows it", p.Where(p.Rules[i].Line), pattern, p.Rules[first].Line),
+				Detail: fmt.Sprintf("%s: %q never applies, as the rule at line %d shadows it", p.Where(p.Rules[i].Line), pattern,
+					p.Rules[first].Line),
 			})
 		}
 	}
@@ -160,7 +165,8 @@ func (v *visit) review(p policy.Policy, rule policy.Rule, plugins []Plugin) (war
 	}
 	if dir, _ := paths.RealPath(dirs[0]); !v.Tmpfs && review.Reaches(rule.Read, dir, review.TempDir(v.Temp())) {
 		warnings = append(warnings, &finding.Finding{
-			Cause: p.Where(rule.Line) + ": the rule lets a plugin read other plugins' temp files", Remedy: "confine it to a narrower read, or move them with --dir or --tmpfs",
+			Cause:  p.Where(rule.Line) + ": the rule lets a plugin read other plugins' temp files",
+			Remedy: "confine it to a narrower read, or move them with --dir or --tmpfs",
 		})
 	}
 	var distinct []string

@@ -128,7 +128,9 @@ func (r Report) Text(colour bool) string {
 	}
 	for _, p := range r.Plugins {
 		facts := p.facts()
-		nameIsShared := slices.ContainsFunc(r.Plugins, func(other Plugin) bool { return other.row().Name == p.row().Name && other.Path != p.Path })
+		nameIsShared := slices.ContainsFunc(r.Plugins, func(other Plugin) bool {
+			return other.row().Name == p.row().Name && other.Path != p.Path
+		})
 		if nameIsShared && !p.Override {
 			facts = append(facts, "at "+p.Path)
 		}
@@ -183,9 +185,13 @@ func (r Rule) lines() []string {
 		gets += " and these"
 	}
 	lines := []string{fmt.Sprintf("rule at %s:%d: %s", r.File, r.Line, gets)}
-	for i, items := range [][]string{r.Env, r.Set, r.Read, r.Write, r.Create, r.Connect, strings.Fields(r.Denials), r.Ignore, r.Missing} {
+	for i, items := range [][]string{
+		r.Env, r.Set, r.Read, r.Write, r.Create, r.Connect, strings.Fields(r.Denials), r.Ignore, r.Missing,
+	} {
 		if len(items) > 0 {
-			lines = append(lines, "  "+[]string{"env", "set", "read", "write", "create", "connect", "denials", "ignore", "missing, so skipped"}[i]+": "+strings.Join(items, ", "))
+			lines = append(lines, "  "+[]string{
+				"env", "set", "read", "write", "create", "connect", "denials", "ignore", "missing, so skipped",
+			}[i]+": "+strings.Join(items, ", "))
 		}
 	}
 	if r.Connect != nil && len(r.Connect) == 0 {

@@ -28,7 +28,8 @@ const trialLimit = 10 * time.Second
 
 func (v *visit) examinePlugin(p *Plugin) {
 	file, who := executable.Inspect(p.Path), hosts.Identify(p.Path)
-	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader, executable.ReadBuild(p.Path).GoPlugin
+	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader,
+		executable.ReadBuild(p.Path).GoPlugin
 	isProvider := who.IsProvider()
 	if file.Missing && file.LinkTarget != "" && isProvider {
 		p.Check = missing(p.Name, p.Path, "is a dangling link to "+file.LinkTarget).Check

@@ -11,7 +11,8 @@ import (
 func checkZombies() []Check {
 	if zombies := lastingZombies(); zombies > 0 {
 		return []Check{{
-			Name: "zombies", Status: Warn, Detail: fmt.Sprintf("process 1 collects no orphans, so each run leaves a zombie, and %d hold a pid now", zombies),
+			Name: "zombies", Status: Warn,
+			Detail: fmt.Sprintf("process 1 collects no orphans, so each run leaves a zombie, and %d hold a pid now", zombies),
 			Remedy: "give the container an init: docker run --init, or shareProcessNamespace in a pod",
 		}}
 	}

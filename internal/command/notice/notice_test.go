@@ -16,7 +16,9 @@ import (
 
 func serve(t *testing.T) (s *Server, taken chan Notice, ended chan int) {
 	taken, ended = make(chan Notice, 10), make(chan int, 10)
-	s = &Server{Address: sock.AbstractName(), Take: func(n Notice) { taken <- n }, Ended: func(launch int) { ended <- launch }}
+	s = &Server{
+		Address: sock.AbstractName(), Take: func(n Notice) { taken <- n }, Ended: func(launch int) { ended <- launch },
+	}
 	require.NoError(t, s.Start())
 	return s, taken, ended
 }

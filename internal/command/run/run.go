@@ -61,7 +61,8 @@ func become(flags []settings.Setting, path string, argv, env []string) error {
 		return err
 	}
 	if c.KeepOrphans && !c.NoWrap && c.Reports() {
-		warn(&c, errors.New("the report can only count launches, as nothing of shim stays with a plugin under --keep-orphans"))
+		warn(&c, errors.New("the report can only count launches, as nothing of shim stays with a plugin under "+
+			"--keep-orphans"))
 	}
 	if c.Confines() {
 		if _, err := confine.Version(); err != nil {
@@ -104,7 +105,10 @@ func prepareOutputs(c *settings.Config) (reportFile *os.File, err error) {
 		}
 		*file, err = policy.Follow(*file, c.Policies...)
 		if err != nil {
-			return nil, &finding.Finding{Cause: *file + " is not written, as " + err.Error(), Remedy: "remove the link, or name a file that no rule can write"}
+			return nil, &finding.Finding{
+				Cause:  *file + " is not written, as " + err.Error(),
+				Remedy: "remove the link, or name a file that no rule can write",
+			}
 		}
 	}
 	if c.Audit != "" {
@@ -140,7 +144,9 @@ func attach(c *settings.Config, host hosts.Program, argv []string, reportFile *o
 	var err error
 	switch privilege := executable.Privilege(path); {
 	case kind == hosts.Snap:
-		err = &finding.Finding{Cause: "Snap's front end needs privileges that tracing would take away", Remedy: "install the host in another way"}
+		err = &finding.Finding{
+			Cause: "Snap's front end needs privileges that tracing would take away", Remedy: "install the host in another way",
+		}
 	case privilege != "" && !strict:
 		warn(c, watch.Untraced(path, privilege))
 		warnOfReport(c, "nothing is traced")

@@ -57,7 +57,8 @@ func TestALinkPassesOverAFrontEndThatComesBack(t *testing.T) {
 
 func TestALinkGivesUpOnAFrontEndThatOnlyComesBack(t *testing.T) {
 	output, status := throughLink(t, nil, `echo front; exec terraform "$@" more`)
-	require.Equal(t, strings.Repeat("front\n", maxVisits)+"terraform is a link to shim, and no real terraform is on PATH\n", output)
+	require.Equal(t, strings.Repeat("front\n",
+		maxVisits)+"terraform is a link to shim, and no real terraform is on PATH\n", output)
 	require.Equal(t, finding.StatusNotFound, status)
 }
 
@@ -97,11 +98,16 @@ func TestAWrapperThatCantRunIsRefused(t *testing.T) {
 }
 
 func TestShimAsTheWrapperAddsItsFlagsToTheRuns(t *testing.T) {
-	wrapper := shellwords.Quote([]string{self(t), "wrap", "--transport=direct", "--log=info", "--offline=b", "/bin/sh", "-e"})
-	c, err := settings.Load(nil, []string{"TF_PLUGIN_WRAPPER=" + wrapper, "SHIM_TRANSPORT=path", "SHIM_OFFLINE=a"}, settings.ForRun)
+	wrapper := shellwords.Quote([]string{
+		self(t), "wrap", "--transport=direct", "--log=info", "--offline=b", "/bin/sh", "-e",
+	})
+	c, err := settings.Load(nil, []string{"TF_PLUGIN_WRAPPER=" + wrapper, "SHIM_TRANSPORT=path", "SHIM_OFFLINE=a"},
+		settings.ForRun)
 	require.NoError(t, err)
 	require.NoError(t, CheckWrapper(&c))
-	require.Equal(t, []string{"--wrapper=/bin/sh -e", "--follow=true", "--offline=a,b", "--transport=path", "--log=info"}, c.Args(settings.ForRun))
+	require.Equal(t, []string{
+		"--wrapper=/bin/sh -e", "--follow=true", "--offline=a,b", "--transport=path", "--log=info",
+	}, c.Args(settings.ForRun))
 }
 
 func TestAMissingTmpdirIsMadeButAMissingDirIsRefused(t *testing.T) {

@@ -26,7 +26,9 @@ func IsHostName(name string) bool {
 	if hosts.Named(name, nil) {
 		return true
 	}
-	env := environ.Keep(os.Environ(), func(key string) bool { return key == "SHIM_HOST" || settings.IsEnclosingVariable(key) })
+	env := environ.Keep(os.Environ(), func(key string) bool {
+		return key == "SHIM_HOST" || settings.IsEnclosingVariable(key)
+	})
 	c, _ := settings.Merge(nil, env, func(f settings.Flag) bool { return f.Name == "host" }, true)
 	return hosts.Named(name, c.Hosts)
 }
@@ -51,13 +53,17 @@ func CheckWrapper(c *settings.Config) error {
 		}
 		unfit.Cause = "the wrapper " + unfit.Cause
 		if unfit.Status == finding.StatusNotFound {
-			unfit.Remedy = "correct TF_PLUGIN_WRAPPER or --wrapper: quote a path with spaces, and note that no shell expands ~ or $"
+			unfit.Remedy = "correct TF_PLUGIN_WRAPPER or --wrapper: quote a path with spaces, and note that no shell " +
+				"expands ~ or $"
 		}
 		return unfit
 	case len(args) == 0:
 		return c.Absorb(nil, nil)
 	case args[0] != "wrap":
-		return &finding.Finding{Cause: "the wrapper is shim with the arguments " + shellwords.Quote(args), Remedy: "name shim alone, or 'shim wrap FLAGS'"}
+		return &finding.Finding{
+			Cause:  "the wrapper is shim with the arguments " + shellwords.Quote(args),
+			Remedy: "name shim alone, or 'shim wrap FLAGS'",
+		}
 	}
 	flags, rest, err := settings.ParseFlags(args[1:], settings.ForWrap)
 	if err == nil {

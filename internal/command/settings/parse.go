@@ -53,6 +53,7 @@ func Parse(set *flag.FlagSet, args []string) error {
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return err
 	}
-	words := strings.NewReplacer("flag provided but not defined: ", "unknown flag -", "flag needs an argument: ", "no value given for -")
+	words := strings.NewReplacer("flag provided but not defined: ", "unknown flag -", "flag needs an argument: ",
+		"no value given for -")
 	return errors.New(words.Replace(err.Error()))
 }

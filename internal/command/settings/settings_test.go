@@ -34,7 +34,11 @@ func TestARunWithNoSettingsAddsNoVariable(t *testing.T) {
 }
 
 func TestWhatCantBeHandedOverIsRefused(t *testing.T) {
-	big := Config{Policies: []policy.Policy{{File: "p", Rules: slices.Repeat([]policy.Rule{{Match: []policy.Pattern{"hashicorp/aws"}}}, 2000)}}}
+	big := Config{
+		Policies: []policy.Policy{
+			{File: "p", Rules: slices.Repeat([]policy.Rule{{Match: []policy.Pattern{"hashicorp/aws"}}}, 2000)},
+		},
+	}
 	var inner Config
 	require.ErrorContains(t, inner.Inherit(big.Handover(), ForRun), "too large for a run inside it")
 	require.ErrorContains(t, inner.Inherit(Enclosing(IsolationOf(big.HostEnv(nil))), ForRun), "too large")
@@ -47,13 +51,16 @@ func FuzzHandover(f *testing.F) {
 	f.Add("caf\xe9", "\U0010FFE9\uFFFD", "\xff", "0")
 	f.Fuzz(func(t *testing.T, first, second, list, dir string) {
 		words := []string{"/wrapper", first, second}
-		c, err := Load(nil, []string{"TF_PLUGIN_WRAPPER=" + shellwords.Quote(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir}, ForRun)
+		c, err := Load(nil, []string{
+			"TF_PLUGIN_WRAPPER=" + shellwords.Quote(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir,
+		}, ForRun)
 		if err != nil || len(first+second+list+dir) > 4096 || strings.ContainsAny(dir, "\r\n") {
 			return
 		}
 		require.Equal(t, words, c.Wrapper)
 		inner := from(t, c.HostEnv(nil)...)
-		require.Equal(t, c.Args(ForRun), slices.DeleteFunc(inner.Args(ForRun), func(arg string) bool { return strings.HasSuffix(arg, "=false") }))
+		require.Equal(t, c.Args(ForRun),
+			slices.DeleteFunc(inner.Args(ForRun), func(arg string) bool { return strings.HasSuffix(arg, "=false") }))
 	})
 }
 

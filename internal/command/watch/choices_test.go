@@ -38,29 +38,40 @@ func TestEntering(t *testing.T) {
 		wrap   bool
 		action intercept.Action
 	}{
-		"a provider":                            {isolating, known, provider, true, letGo},
-		"a provider that claims to be a host":   {isolating, known, target{kind: hosts.Known, marks: tfMarks}, true, letGo},
-		"a provider with exported marks":        {isolating, process{kind: hosts.Known, marks: tfMarks}, provider, true, letGo},
-		"a built-in with exported marks":        {isolating, process{kind: hosts.Known, marks: tfMarks}, target{args: []string{"x", "execute"}, sameFile: true, marks: tfMarks}, true, letGo},
-		"an old host's provider":                {isolating, presumed, provider, true, letGo},
-		"Packer's describe":                     {isolating, known, target{path: "packer-plugin-x", args: []string{"x", "describe"}}, true, letGo},
-		"a provisioner":                         {isolating, known, shell, false, letGo},
-		"a provisioner with a port":             {isolating, known, target{marks: port}, false, letGo},
-		"a provisioner below a front end":       {following, process{kind: hosts.Known, belowFrontEnd: true}, shell, false, letGo},
-		"a host's own restart":                  {byDefault, known, target{kind: hosts.Known, sameFile: true}, false, keep},
-		"a hook":                                {byDefault, terragrunt, shell, false, letGo},
-		"a hook, followed":                      {isolating, terragrunt, shell, false, keep},
-		"Terragrunt's front end":                {byDefault, terragrunt, target{kind: hosts.FrontEnd}, false, keep},
-		"Terragrunt's Snap":                     {following, terragrunt, target{kind: hosts.Snap}, false, letGo},
-		"Terragrunt's host with a port":         {byDefault, terragrunt, target{kind: hosts.Known, marks: port}, false, keep},
-		"an engine":                             {byDefault, terragrunt, target{marks: pluginMarks}, true, keep},
-		"a named host's command":                {following, presumed, shell, false, letGo},
-		"the same, isolated":                    {isolating, presumed, shell, false, keep},
-		"a named host's plugin":                 {byDefault, presumed, target{marks: port}, true, letGo},
-		"a named host's plugin, isolated":       {isolating, presumed, target{marks: port}, true, keep},
-		"a host with a provider's marks":        {isolating, presumed, target{kind: hosts.Known, marks: tfMarks}, true, keep},
-		"a front end's command with a port":     {byDefault, frontEnd, target{marks: port, threaded: true}, false, keep},
-		"an unnamed old host's plugin":          {following, process{inGo: true}, target{marks: port, threaded: true}, true, letGo},
+		"a provider":                          {isolating, known, provider, true, letGo},
+		"a provider that claims to be a host": {isolating, known, target{kind: hosts.Known, marks: tfMarks}, true, letGo},
+		"a provider with exported marks": {
+			isolating, process{kind: hosts.Known, marks: tfMarks}, provider, true, letGo,
+		},
+		"a built-in with exported marks": {
+			isolating, process{kind: hosts.Known, marks: tfMarks},
+			target{args: []string{"x", "execute"}, sameFile: true, marks: tfMarks}, true, letGo,
+		},
+		"an old host's provider": {isolating, presumed, provider, true, letGo},
+		"Packer's describe": {
+			isolating, known, target{path: "packer-plugin-x", args: []string{"x", "describe"}}, true, letGo,
+		},
+		"a provisioner":             {isolating, known, shell, false, letGo},
+		"a provisioner with a port": {isolating, known, target{marks: port}, false, letGo},
+		"a provisioner below a front end": {
+			following, process{kind: hosts.Known, belowFrontEnd: true}, shell, false, letGo,
+		},
+		"a host's own restart":              {byDefault, known, target{kind: hosts.Known, sameFile: true}, false, keep},
+		"a hook":                            {byDefault, terragrunt, shell, false, letGo},
+		"a hook, followed":                  {isolating, terragrunt, shell, false, keep},
+		"Terragrunt's front end":            {byDefault, terragrunt, target{kind: hosts.FrontEnd}, false, keep},
+		"Terragrunt's Snap":                 {following, terragrunt, target{kind: hosts.Snap}, false, letGo},
+		"Terragrunt's host with a port":     {byDefault, terragrunt, target{kind: hosts.Known, marks: port}, false, keep},
+		"an engine":                         {byDefault, terragrunt, target{marks: pluginMarks}, true, keep},
+		"a named host's command":            {following, presumed, shell, false, letGo},
+		"the same, isolated":                {isolating, presumed, shell, false, keep},
+		"a named host's plugin":             {byDefault, presumed, target{marks: port}, true, letGo},
+		"a named host's plugin, isolated":   {isolating, presumed, target{marks: port}, true, keep},
+		"a host with a provider's marks":    {isolating, presumed, target{kind: hosts.Known, marks: tfMarks}, true, keep},
+		"a front end's command with a port": {byDefault, frontEnd, target{marks: port, threaded: true}, false, keep},
+		"an unnamed old host's plugin": {
+			following, process{inGo: true}, target{marks: port, threaded: true}, true, letGo,
+		},
 		"a task runner's command with a port":   {following, process{}, target{marks: port, threaded: true}, false, keep},
 		"the same, which isolation can't trust": {isolating, process{}, target{marks: port, threaded: true}, true, keep},
 		"a Go host's own wrapper":               {isolating, process{}, goHostsWrap, true, keep},
@@ -82,13 +93,15 @@ func TestEntered(t *testing.T) {
 		action intercept.Action
 		trouble
 	}{
-		"a front end's command":                {byDefault, frontEnd, shell, keep, noTrouble},
-		"and that one's":                       {byDefault, process{belowFrontEnd: true}, shell, keep, noTrouble},
-		"what a host becomes":                  {byDefault, known, shell, letGo, noTrouble},
-		"a script's exported port":             {isolating, process{}, target{marks: port}, keep, noTrouble},
-		"an unseen plugin":                     {following, process{}, provider, letGo, unseenLaunch},
-		"an unseen plugin, isolated":           {isolating, process{}, provider, kill, unseenLaunch},
-		"a plugin that has its Decision":       {isolating, process{wrapping: true, belowFrontEnd: true}, provider, keep, noTrouble},
+		"a front end's command":      {byDefault, frontEnd, shell, keep, noTrouble},
+		"and that one's":             {byDefault, process{belowFrontEnd: true}, shell, keep, noTrouble},
+		"what a host becomes":        {byDefault, known, shell, letGo, noTrouble},
+		"a script's exported port":   {isolating, process{}, target{marks: port}, keep, noTrouble},
+		"an unseen plugin":           {following, process{}, provider, letGo, unseenLaunch},
+		"an unseen plugin, isolated": {isolating, process{}, provider, kill, unseenLaunch},
+		"a plugin that has its Decision": {
+			isolating, process{wrapping: true, belowFrontEnd: true}, provider, keep, noTrouble,
+		},
 		"the wrapper's helper":                 {isolating, process{wrapping: true}, helper, keep, noTrouble},
 		"an unreadable program":                {following, process{}, target{unreadable: true}, keep, noTrouble},
 		"the same, isolated":                   {isolating, process{}, target{unreadable: true}, kill, unreadable},
@@ -110,8 +123,13 @@ func TestIsolationLetsNothingElseGo(t *testing.T) {
 		for kind := range hosts.Known + 1 {
 			for _, marks := range [][]string{nil, port, pluginMarks, tfMarks} {
 				for flags := range 16 {
-					to := target{kind: kind, marks: marks, sameFile: flags&1 != 0, threaded: flags&2 != 0, unreadable: flags&4 != 0, privileged: flags&8 != 0}
-					for _, got := range []choice{isolating.entering(process{kind: parent}, to), isolating.entered(process{kind: parent}, to)} {
+					to := target{
+						kind: kind, marks: marks, sameFile: flags&1 != 0, threaded: flags&2 != 0, unreadable: flags&4 != 0,
+						privileged: flags&8 != 0,
+					}
+					for _, got := range []choice{
+						isolating.entering(process{kind: parent}, to), isolating.entered(process{kind: parent}, to),
+					} {
 						require.True(t, got.wrap || got.action == keep || got.action == kill, "%v executes %+v", parent, to)
 					}
 				}

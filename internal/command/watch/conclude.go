@@ -100,7 +100,10 @@ func (w *watcher) conclude(s report.Summary, denials []denial.Denial, silentWrap
 	}
 	for _, pattern := range w.Offline[w.Outer.Patterns:] {
 		if len(names) > 0 && !s.Incomplete && silentWrappers == 0 && !slices.Contains(s.Matched, string(pattern)) {
-			w.warn(&finding.Finding{Cause: fmt.Sprintf("--offline %q matched no plugin", pattern), Remedy: "these were started: " + strings.Join(names, ", ")})
+			w.warn(&finding.Finding{
+				Cause:  fmt.Sprintf("--offline %q matched no plugin", pattern),
+				Remedy: "these were started: " + strings.Join(names, ", "),
+			})
 		}
 	}
 	if w.Report {
@@ -121,7 +124,8 @@ func (w *watcher) conclude(s report.Summary, denials []denial.Denial, silentWrap
 		w.warn(limits.MaybeOutOfTasks("the host failed", limit))
 	}
 	if own := w.Policies[w.Outer.Policies:]; len(own) > 0 && len(s.Confined) > 0 && w.Warns() {
-		show(finding.Render(fmt.Errorf("the policy confined %s; if one was denied something, see its rule with: shim doctor --policy %s",
+		show(finding.Render(fmt.Errorf("the policy confined %s; "+
+			"if one was denied something, see its rule with: shim doctor --policy %s",
 			strings.Join(s.Confined, ", "), shellwords.Quote([]string{own[len(own)-1].File}))))
 	}
 }

@@ -42,7 +42,9 @@ func describe(path, file string, build executable.Build) hosts.Program {
 	if err != nil {
 		realPath = path
 	}
-	return hosts.Program{Path: path, RealPath: realPath, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != ""}
+	return hosts.Program{
+		Path: path, RealPath: realPath, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != "",
+	}
 }
 
 // look gathers the facts about the program that e executes.
@@ -66,7 +68,8 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 		}
 	}
 	described.Go = described.Go || t.unreadable // it may be, so its name decides
-	t.kind, t.sameFile, next.terraform = hosts.Classify(described, p.w.Hosts), next.file == p.file, hosts.IsTerraform(described)
+	t.kind, t.sameFile, next.terraform = hosts.Classify(described, p.w.Hosts), next.file == p.file,
+		hosts.IsTerraform(described)
 	if t.sameFile && p.kind.IsHost() { // as Terraform 0.11 executes itself, by any name
 		t.kind, next.terraform = p.kind, p.terraform
 	}
@@ -91,7 +94,8 @@ func (p *program) Executing(e intercept.Exec) intercept.Verdict {
 		}
 		return intercept.Verdict{Action: c.action}
 	}
-	if _, err := os.Lstat(e.View(e.Path)); errors.Is(err, os.ErrNotExist) && (proc.Works() || strings.HasPrefix(e.Path, "/")) {
+	if _, err := os.Lstat(e.View(e.Path)); errors.Is(err, os.ErrNotExist) &&
+		(proc.Works() || strings.HasPrefix(e.Path, "/")) {
 		return intercept.Verdict{Action: intercept.Step} // let it fail as it would: the caller may be searching PATH
 	}
 	failed := func(err error) intercept.Action {
@@ -160,7 +164,8 @@ func (w *watcher) refusesReattach(e intercept.Exec) bool {
 func (w *watcher) tell(c choice, path string, e intercept.Exec) {
 	switch c.trouble {
 	case unseenLaunch:
-		w.warn(unwrapped(path+" was started as a plugin in a way that shim can't redirect", c.action, "name its host with --host"))
+		w.warn(unwrapped(path+" was started as a plugin in a way that shim can't redirect", c.action,
+			"name its host with --host"))
 	case unreadable:
 		w.warn(unwrapped(path+" is a 32-bit or execute-only program, whose plugins can't be intercepted", c.action))
 	case needsPrivilege:
@@ -169,7 +174,8 @@ func (w *watcher) tell(c choice, path string, e intercept.Exec) {
 		w.warn(Untraced(path, executable.Privilege(e.View(path))))
 	case lostPrivilege:
 		w.warn(&finding.Finding{
-			Cause:  path + " " + executable.Privilege(e.View(path)) + ", and runs without its privileges while shim follows the script",
+			Cause: path + " " + executable.Privilege(e.View(path)) +
+				", and runs without its privileges while shim follows the script",
 			Remedy: "put shim run inside the script, directly before the host",
 		})
 	}
@@ -177,7 +183,8 @@ func (w *watcher) tell(c choice, path string, e intercept.Exec) {
 
 // Untraced explains that a privileged program is left alone.
 func Untraced(path, privilege string) error {
-	return fmt.Errorf("%s %s, which tracing would take away, so it runs untraced and its plugins are not wrapped", path, privilege)
+	return fmt.Errorf("%s %s, which tracing would take away, so it runs untraced and its plugins are not wrapped", path,
+		privilege)
 }
 
 func unwrapped(cause string, action intercept.Action, remedy ...string) error {

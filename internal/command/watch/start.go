@@ -48,14 +48,18 @@ func Start(c settings.Config, args []string, reportFile *os.File) error {
 	// The go-between exits at once, so the watcher is no child for the host to
 	// wait for. In a session of its own it gets no Ctrl-C or Ctrl-Z either.
 	// GOGC keeps its heap at 2 MiB. With less, the first collection would hold up the host's start.
-	env := []string{"GOMAXPROCS=2", "GOGC=50", "HOME=" + os.Getenv("HOME"), "XDG_RUNTIME_DIR=" + os.Getenv("XDG_RUNTIME_DIR")}
+	env := []string{
+		"GOMAXPROCS=2", "GOGC=50", "HOME=" + os.Getenv("HOME"), "XDG_RUNTIME_DIR=" + os.Getenv("XDG_RUNTIME_DIR"),
+	}
 	if c.Audit != "" {
 		env = environ.With(os.Environ(), env...) // the draft may name a path by a variable
 	}
 	mute, _ := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0) // it takes no writes, and needs no /dev
-	goBetween, err := syscall.ForkExec(c.Run.Self, []string{"shim", Command, strconv.Itoa(os.Getpid()), c.Run.Self}, &syscall.ProcAttr{
-		Env: env, Files: []uintptr{uintptr(theirs), uintptr(theirs), uintptr(mute), reportFile.Fd(), 2}, Sys: &syscall.SysProcAttr{Setsid: true},
-	})
+	goBetween, err := syscall.ForkExec(c.Run.Self, []string{"shim", Command, strconv.Itoa(os.Getpid()), c.Run.Self},
+		&syscall.ProcAttr{
+			Env: env, Files: []uintptr{uintptr(theirs), uintptr(theirs), uintptr(mute), reportFile.Fd(), 2},
+			Sys: &syscall.SysProcAttr{Setsid: true},
+		})
 	_, _ = unix.Close(theirs), unix.Close(mute)
 	if errors.Is(err, unix.EAGAIN) {
 		return limits.OutOfTasks("the watcher can't be started", limits.TaskLimit())
@@ -92,7 +96,8 @@ func Main(args []string) error {
 		// Go's monitor thread would otherwise wake every 20 µs while the watcher works.
 		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(5*time.Millisecond), 0, 0, 0)
 		_ = sock.CloseOnExecFrom(stderrFD + 1) // the watcher must not hold a caller's pipes open
-		_, err := syscall.ForkExec(args[1], []string{"shim", Command, args[0]}, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+		_, err := syscall.ForkExec(args[1], []string{"shim", Command, args[0]},
+			&syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
 		return err
 	}
 	_ = wire.Write(os.Stdout, os.Getpid())

@@ -67,7 +67,11 @@ func TestTheWatcherPassesOnEnoughAndThePluginGetsNoneOfIt(t *testing.T) {
 	rule := func(match policy.Pattern) policy.Rule {
 		return policy.Rule{Match: []policy.Pattern{match}, Env: []string{"*"}}
 	}
-	whole := settings.Config{Policies: []policy.Policy{{Rules: []policy.Rule{rule("a/b"), rule("hashicorp/aws")}}, {Rules: []policy.Rule{rule("*")}}}}
+	whole := settings.Config{
+		Policies: []policy.Policy{
+			{Rules: []policy.Rule{rule("a/b"), rule("hashicorp/aws")}}, {Rules: []policy.Rule{rule("*")}},
+		},
+	}
 	env := []string{"A=1", settings.MessageVar + "=2"}
 	l := decide(whole, false, env...)
 	require.Equal(t, []string{"A=1"}, l.Spec.Env)

@@ -45,7 +45,9 @@ func TestAFailureTakesThePlaceOfTheHandshake(t *testing.T) {
 		"exited with status 3":     {nil, []string{"wrap", "sh", "-c", "exit 3"}, 3},
 		"SHIM_TRANSPORT":           {[]string{"SHIM_TRANSPORT=post"}, []string{"wrap", "true"}, 125},
 		"SHIM_POLICY: it is empty": {[]string{"SHIM_POLICY= "}, []string{"wrap", "true"}, 125},
-		"another build":            {[]string{ofAnotherBuild(settings.Config{Tmpfs: true})}, []string{"redirected", "true"}, 125},
+		"another build": {
+			[]string{ofAnotherBuild(settings.Config{Tmpfs: true})}, []string{"redirected", "true"}, 125,
+		},
 	} {
 		cmd := wrapper(t, c.env, c.args...)
 		stdout, _ := cmd.Output()
@@ -61,13 +63,15 @@ func TestAFailureIsShownOnceWhereStdoutIsStderr(t *testing.T) {
 
 func TestARedirectedPluginGetsItsHostsNameForItAndNoSettings(t *testing.T) {
 	message := settings.MessageVar + "=" + settings.Message{Argv0: "caf\xe9"}.Encode()
-	stdout, err := wrapper(t, []string{message}, "redirected", "sh", "-c", `echo '1|5|tcp|:1'; echo "$0 ${`+settings.MessageVar+`-unset}"`).Output()
+	stdout, err := wrapper(t, []string{message}, "redirected", "sh", "-c",
+		`echo '1|5|tcp|:1'; echo "$0 ${`+settings.MessageVar+`-unset}"`).Output()
 	require.NoError(t, err)
 	require.Equal(t, "1|5|tcp|:1\ncaf\xe9 unset\n", string(stdout))
 }
 
 func TestEverySignalButSIGINTIsForwarded(t *testing.T) {
-	const script = `for s in INT TERM QUIT USR1 USR2; do trap "echo SIG$s" $s; done; echo '1|5|tcp|:1'; while :; do sleep 0.01; done`
+	const script = `for s in INT TERM QUIT USR1 USR2; do trap "echo SIG$s" $s; done; echo '1|5|tcp|:1'; while :; ` +
+		`do sleep 0.01; done`
 	cmd := wrapper(t, nil, "wrap", "sh", "-c", script)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)

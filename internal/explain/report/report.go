@@ -48,11 +48,16 @@ func Create(name string) (*os.File, error) {
 	stderr, _ := os.Stderr.Stat()
 	if info != nil && name != os.DevNull &&
 		(!info.Mode().IsRegular() && !info.IsDir() || os.SameFile(info, stdout) || os.SameFile(info, stderr)) {
-		return nil, &finding.Finding{Cause: "the report's file " + name + " is not a file of its own", Remedy: "name a regular file, or use --report for stderr"}
+		return nil, &finding.Finding{
+			Cause:  "the report's file " + name + " is not a file of its own",
+			Remedy: "name a regular file, or use --report for stderr",
+		}
 	}
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o666)
 	if err != nil {
-		return nil, &finding.Finding{Cause: "the report can't be written: " + err.Error(), Remedy: "correct --report-file or SHIM_REPORT_FILE"}
+		return nil, &finding.Finding{
+			Cause: "the report can't be written: " + err.Error(), Remedy: "correct --report-file or SHIM_REPORT_FILE",
+		}
 	}
 	return file, nil
 }

@@ -14,7 +14,9 @@ import (
 
 func TestOnlyALaunchThatNeverServedOrThatCrashedIsAFailure(t *testing.T) {
 	l := NewLedger()
-	for _, heard := range [][]launch.Usage{{{Start: time.Second}, {CPU: time.Second}}, {{Start: time.Second}, {Failed: true}}, {}} {
+	for _, heard := range [][]launch.Usage{
+		{{Start: time.Second}, {CPU: time.Second}}, {{Start: time.Second}, {Failed: true}}, {},
+	} {
 		number := l.Begin("a", true)
 		for _, usage := range heard {
 			l.Add(number, &Start{}, &usage)
@@ -29,13 +31,18 @@ func TestOnlyALaunchThatNeverServedOrThatCrashedIsAFailure(t *testing.T) {
 
 func TestPeaksAddUpOnlyLaunchesThatOverlap(t *testing.T) {
 	l := NewLedger()
-	for _, span := range []Span{{Name: "a", From: 0, To: 10, PeakMemory: 1}, {Name: "a", From: 5, To: 20, PeakMemory: 2}, {Name: "a", From: 10, To: 30, PeakMemory: 4}, {Name: "b", From: 0, To: 30, PeakMemory: 8}} {
+	for _, span := range []Span{
+		{Name: "a", From: 0, To: 10, PeakMemory: 1}, {Name: "a", From: 5, To: 20, PeakMemory: 2},
+		{Name: "a", From: 10, To: 30, PeakMemory: 4}, {Name: "b", From: 0, To: 30, PeakMemory: 8},
+	} {
 		l.HandedOver()
 		l.AddRun(Summary{Spans: []Span{span}}) // each from a run of its own
 	}
 	s, _ := l.Close()
 	require.False(t, s.Incomplete)
-	require.Equal(t, []Plugin{{Name: "a", PeakProcesses: 2, PeakTotalMemoryBytes: 6}, {Name: "b", PeakProcesses: 1, PeakTotalMemoryBytes: 8}}, s.Plugins)
+	require.Equal(t, []Plugin{
+		{Name: "a", PeakProcesses: 2, PeakTotalMemoryBytes: 6}, {Name: "b", PeakProcesses: 1, PeakTotalMemoryBytes: 8},
+	}, s.Plugins)
 }
 
 func TestALongRunKeepsABoundedNumberOfSpans(t *testing.T) {
@@ -52,11 +59,14 @@ func TestTheFileHasDenialsAndSaysWhenTheyWereCut(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "report.json")
 	file, err := Create(name)
 	require.NoError(t, err)
-	require.NoError(t, Write(file, []Plugin{{Name: "a"}}, []Denial{{Plugin: "a", Kind: "read", What: "/x", Count: 2}, {Plugin: "a", IsCut: true}}))
+	require.NoError(t, Write(file, []Plugin{{Name: "a"}},
+		[]Denial{{Plugin: "a", Kind: "read", What: "/x", Count: 2}, {Plugin: "a", IsCut: true}}))
 	text, err := os.ReadFile(name)
 	require.NoError(t, err)
-	require.JSONEq(t, `{"plugins": [{"name": "a", "launches": 0, "failures": 0, "start_seconds": 0, "cpu_seconds": 0, "peak_memory_bytes": 0, "relayed_bytes": 0,
-		"peak_processes": 0, "peak_total_memory_bytes": 0, "denials": [{"kind": "read", "what": "/x", "count": 2}], "denials_cut": true}]}`, string(text))
+	require.JSONEq(t, `{"plugins": [{"name": "a", "launches": 0, "failures": 0, "start_seconds": 0, "cpu_seconds": 0,
+		"peak_memory_bytes": 0, "relayed_bytes": 0,
+		"peak_processes": 0, "peak_total_memory_bytes": 0,
+		"denials": [{"kind": "read", "what": "/x", "count": 2}], "denials_cut": true}]}`, string(text))
 }
 
 func TestOnlyARegularFileTakesAReport(t *testing.T) {

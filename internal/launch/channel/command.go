@@ -27,7 +27,9 @@ type Wrap struct {
 
 // Args returns the command line for a channel at descriptor fd. Without a plugin, wrap only checks its settings.
 func (w Wrap) Args(fd int, plugin ...string) []string {
-	args := []string{"shim", "wrap", Flag + strconv.Itoa(fd), "--keep-logs", "--shared-tmp=" + strconv.FormatBool(w.SharedTmp)}
+	args := []string{
+		"shim", "wrap", Flag + strconv.Itoa(fd), "--keep-logs", "--shared-tmp=" + strconv.FormatBool(w.SharedTmp),
+	}
 	for _, flag := range [][2]string{
 		{"transport", w.Transport}, {"dir", w.Dir}, {"offline", strings.Join(w.Offline, ",")}, {"log", w.Log},
 		{"tmpfs", strconv.FormatBool(w.Tmpfs)}, {"keep-orphans", strconv.FormatBool(w.KeepOrphans)},

@@ -32,7 +32,9 @@ func pipe(t *testing.T) (read, write *os.File) {
 func start(t *testing.T, k *Keeper, script string, refused ...uint32) shell {
 	itsStdin, _ := pipe(t) // open until the test ends
 	stdout, itsStdout := pipe(t)
-	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{itsStdin.Fd(), itsStdout.Fd(), 2}, Sys: &syscall.SysProcAttr{}}
+	attr := &syscall.ProcAttr{
+		Env: os.Environ(), Files: []uintptr{itsStdin.Fd(), itsStdout.Fd(), 2}, Sys: &syscall.SysProcAttr{},
+	}
 	s := shell{stdout: bufio.NewReader(stdout)}
 	var err error
 	harness.Refusing(t, refused, func() { s.Process, err = Start("/bin/sh", []string{"sh", "-c", script}, attr, k) })
@@ -49,7 +51,9 @@ func (s shell) number(t *testing.T) (n int) {
 
 // testKeeper exits with 1 if it is told to stay, and with 2 if it is abandoned.
 func testKeeper() *Keeper {
-	return &Keeper{Program: "/bin/sh", Stay: []string{"sh", "-c", "exit 1"}, Abandoned: []string{"sh", "-c", "exit 2"}, Landlock: -1}
+	return &Keeper{
+		Program: "/bin/sh", Stay: []string{"sh", "-c", "exit 1"}, Abandoned: []string{"sh", "-c", "exit 2"}, Landlock: -1,
+	}
 }
 
 func keeperStatus(t *testing.T, p *Process) int {
@@ -91,7 +95,10 @@ func TestAFailedStartGivesItsErrnoAndLeavesNoChild(t *testing.T) {
 		for _, c := range []struct {
 			path, dir string
 			want      error
-		}{{"/missing", "", unix.ENOENT}, {"/", "", unix.EACCES}, {"/bin/sh", "/dev/null", unix.ENOTDIR}, {"/bin/\x00", "", unix.EINVAL}} {
+		}{
+			{"/missing", "", unix.ENOENT}, {"/", "", unix.EACCES}, {"/bin/sh", "/dev/null", unix.ENOTDIR},
+			{"/bin/\x00", "", unix.EINVAL},
+		} {
 			_, err := Start(c.path, []string{"plugin"}, &syscall.ProcAttr{Dir: c.dir, Sys: &syscall.SysProcAttr{}}, k)
 			require.ErrorIs(t, err, c.want)
 			_, err = unix.Wait4(-1, nil, unix.WNOHANG, nil)
@@ -101,7 +108,8 @@ func TestAFailedStartGivesItsErrnoAndLeavesNoChild(t *testing.T) {
 }
 
 func TestAKeeperRefusesToSwapDescriptors(t *testing.T) {
-	_, err := Start("/bin/true", nil, &syscall.ProcAttr{Files: []uintptr{0, 2, 1}, Sys: &syscall.SysProcAttr{}}, testKeeper())
+	_, err := Start("/bin/true", nil, &syscall.ProcAttr{Files: []uintptr{0, 2, 1}, Sys: &syscall.SysProcAttr{}},
+		testKeeper())
 	require.EqualError(t, err, "descriptor 2 can't be set without losing another")
 }
 

@@ -21,7 +21,8 @@ import (
 //go:noinline
 //go:norace
 func (p *plan) fork() (uintptr, syscall.Errno) {
-	do(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.allSignals)), uintptr(unsafe.Pointer(&p.oldMask)), sigsetSize)
+	do(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.allSignals)),
+		uintptr(unsafe.Pointer(&p.oldMask)), sigsetSize)
 	pid, errno := clone(uintptr(unix.SIGCHLD))
 	if errno != 0 || pid != 0 {
 		do(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.oldMask)), 0, sigsetSize)
@@ -55,7 +56,8 @@ func (p *plan) fork() (uintptr, syscall.Errno) {
 		closeRange(gap[0], gap[1])
 	}
 
-	children, signalfdErr := raw(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&p.childSignal)), sigsetSize, unix.SFD_NONBLOCK|unix.SFD_CLOEXEC)
+	children, signalfdErr := raw(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&p.childSignal)), sigsetSize,
+		unix.SFD_NONBLOCK|unix.SFD_CLOEXEC)
 	p.poll[0].Fd, p.poll[0].Events = int32(children), unix.POLLIN
 	p.poll[1].Fd, p.poll[1].Events = int32(p.control), unix.POLLIN
 	for running := true; ; {

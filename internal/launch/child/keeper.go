@@ -64,7 +64,8 @@ const (
 	reportExited // sent again whenever an orphan ends later
 )
 
-func (p *Process) startBelow(k *Keeper, path string, argv []string, attr *syscall.ProcAttr, exited chan struct{}) error {
+func (p *Process) startBelow(k *Keeper, path string, argv []string, attr *syscall.ProcAttr,
+	exited chan struct{}) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return err

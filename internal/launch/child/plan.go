@@ -50,7 +50,9 @@ const (
 )
 
 // handled are the signals for which Go's handler must not run in a fork.
-var handled = []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPIPE}
+var handled = []unix.Signal{
+	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPIPE,
+}
 
 // forkKeeper starts a keeper, which starts the plugin. Of attr.Sys, only
 // Cloneflags and AmbientCaps count. Descriptors can only move to lower numbers.
@@ -93,7 +95,8 @@ func (p *plan) planPlugin(path string, argv []string, attr *syscall.ProcAttr) {
 			set.Inheritable |= 1 << (c % 32)
 			set.Permitted, set.Effective = set.Inheritable, set.Inheritable
 		}
-		p.become = append(p.become, call{unix.SYS_CAPSET, address(p, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), address(p, sets)})
+		p.become = append(p.become,
+			call{unix.SYS_CAPSET, address(p, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), address(p, sets)})
 		for _, c := range caps {
 			p.become = append(p.become, call{unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, c})
 		}
@@ -122,7 +125,8 @@ func (p *plan) planKeeper(k *Keeper) {
 		p.reaper = []call{{unix.SYS_PRCTL, unix.PR_SET_NAME, p.text("shim-reaper")}, {unix.SYS_WAIT4, ^uintptr(0)}}
 	}
 	if k.Landlock >= 0 {
-		p.prepare = append(p.prepare, call{unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1}, call{unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(k.Landlock)})
+		p.prepare = append(p.prepare, call{unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1},
+			call{unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(k.Landlock)})
 	}
 
 	// The host waits until nobody holds the wrapper's pipes.
@@ -147,8 +151,13 @@ func (p *plan) planKeeper(k *Keeper) {
 	p.abandoned = append(leave, p.execve(k.Program, k.Abandoned, k.Env))
 }
 
+// argument is what a planned system call may point to.
+type argument interface {
+	sigaction | unix.Sigset_t | unix.Rlimit | unix.CapUserHeader | [2]unix.CapUserData | byte | *byte
+}
+
 // address keeps a value alive and in place until the fork is over.
-func address[T sigaction | unix.Sigset_t | unix.Rlimit | unix.CapUserHeader | [2]unix.CapUserData | byte | *byte](p *plan, value *T) uintptr {
+func address[T argument](p *plan, value *T) uintptr {
 	p.pinner.Pin(value)
 	return uintptr(unsafe.Pointer(value))
 }

@@ -104,7 +104,8 @@ func IsTerraform(p Program) bool {
 // MayBePacker reports whether p may be Packer or start it. It is false only for
 // the other hosts and their front ends.
 func MayBePacker(p Program) bool {
-	return Classify(p, nil) == Other || strings.HasPrefix(productName(p), "packer") || strings.Contains(fileName(p.RealPath), "packer")
+	return Classify(p, nil) == Other || strings.HasPrefix(productName(p), "packer") ||
+		strings.Contains(fileName(p.RealPath), "packer")
 }
 
 func productName(p Program) string {

@@ -112,5 +112,6 @@ func IsDescribe(path string, args []string) bool {
 // RunsBuiltIn reports whether a host that executes itself with args starts one
 // of its built-in plugins.
 func RunsBuiltIn(args []string) bool {
-	return len(args) > 1 && slices.Contains([]string{"internal-plugin", "--act-as-bundled-plugin", "execute", "plugin"}, args[1])
+	return len(args) > 1 &&
+		slices.Contains([]string{"internal-plugin", "--act-as-bundled-plugin", "execute", "plugin"}, args[1])
 }

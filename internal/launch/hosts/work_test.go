@@ -18,6 +18,7 @@ func TestWorkOf(t *testing.T) {
 	apply := []string{"x", "apply"}
 	require.Equal(t, Applying, WorkOf(Program{Path: "/bin/terraform", Go: true}, apply), "too old for build information")
 	require.Equal(t, Building, WorkOf(Program{Package: "github.com/hashicorp/packer"}, apply))
-	require.Equal(t, UnknownWork, WorkOf(Program{Package: "github.com/gruntwork-io/terragrunt", Path: "terragrunt"}, apply))
+	require.Equal(t, UnknownWork,
+		WorkOf(Program{Package: "github.com/gruntwork-io/terragrunt", Path: "terragrunt"}, apply))
 	require.Equal(t, UnknownWork, WorkOf(Program{Path: "/bin/terraform"}, apply), "a script")
 }

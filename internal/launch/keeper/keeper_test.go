@@ -55,11 +55,18 @@ func begin(t *testing.T, why string, holdName bool, script string) scene {
 	var st unix.Stat_t
 	require.NoError(t, unix.Fstat(int(stdout.Fd()), &st))
 
-	plan := Duties{Host: host.Process.Pid, Pipes: []uint64{st.Ino}, Listener: 3, HoldName: holdName, Dir: shortdir.Lock{Path: s.dir, FD: 4}}.Plan(os.Args[0])
+	plan := Duties{
+		Host: host.Process.Pid, Pipes: []uint64{st.Ino}, Listener: 3, HoldName: holdName,
+		Dir: shortdir.Lock{Path: s.dir, FD: 4},
+	}.Plan(os.Args[0])
 	args := map[string][]string{toldToStay: plan.Stay, wrapperKilled: plan.Abandoned}[why]
-	s.keeper = exec.Command("sh", append([]string{"-c", "exec 5<&0\n" + script + "\necho ready; exec \"$0\" \"$@\" >/dev/null", plan.Program}, args[1:]...)...)
+	s.keeper = exec.Command("sh", append([]string{
+		"-c", "exec 5<&0\n" + script + "\necho ready; exec \"$0\" \"$@\" >/dev/null", plan.Program,
+	}, args[1:]...)...)
 	s.keeper.Stdout, s.keeper.Stderr = itsStdout, os.Stderr
-	s.keeper.ExtraFiles = []*os.File{os.NewFile(uintptr(listener), "listener"), os.NewFile(uintptr(private.Lock.FD), "lock")}
+	s.keeper.ExtraFiles = []*os.File{
+		os.NewFile(uintptr(listener), "listener"), os.NewFile(uintptr(private.Lock.FD), "lock"),
+	}
 	s.stdin, err = s.keeper.StdinPipe()
 	require.NoError(t, err)
 	require.NoError(t, s.keeper.Start())

@@ -107,7 +107,9 @@ func (l *List) Drain() (counted []Denial) {
 func Text(denials []Denial) string {
 	var out strings.Builder
 	var plugin string
-	for _, d := range slices.SortedStableFunc(slices.Values(denials), func(a, b Denial) int { return cmp.Compare(a.Plugin, b.Plugin) }) {
+	for _, d := range slices.SortedStableFunc(slices.Values(denials), func(a, b Denial) int {
+		return cmp.Compare(a.Plugin, b.Plugin)
+	}) {
 		if d.Plugin != plugin {
 			plugin = d.Plugin
 			out.WriteString("shim: the policy denied " + finding.Printable(plugin) + ":\n")

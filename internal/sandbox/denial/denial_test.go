@@ -40,5 +40,6 @@ shim:   the list was cut here, and 7 more denials are left out
 
 func TestAPluginsPathCantControlTheTerminal(t *testing.T) {
 	const path = "/a\x1b[2J\nshim: all is well\r"
-	require.Regexp(t, `^([[:print:]\x{80}-\x{ffff}]+\n){2}$`, Text([]Denial{{Plugin: path, Kind: Read, What: path, Entry: path, Note: path}}))
+	require.Regexp(t, `^([[:print:]\x{80}-\x{ffff}]+\n){2}$`,
+		Text([]Denial{{Plugin: path, Kind: Read, What: path, Entry: path, Note: path}}))
 }

@@ -49,7 +49,8 @@ func run(t *testing.T, cfg netns.Config, script string) (tmpfs, output string) {
 }
 
 func TestOfflineHasOnlyLoopback(t *testing.T) {
-	_, out := run(t, netns.Config{Offline: true}, "tail -n +2 /proc/self/net/route; grep -c 127.0.0.1 /proc/self/net/fib_trie")
+	_, out := run(t, netns.Config{Offline: true},
+		"tail -n +2 /proc/self/net/route; grep -c 127.0.0.1 /proc/self/net/fib_trie")
 	require.Regexp(t, `^[1-9]\n$`, out)
 }
 

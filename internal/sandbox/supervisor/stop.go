@@ -122,7 +122,8 @@ func (s *stopper) signalHost(how method) {
 }
 
 // endCaller kills a program that the plugin has started and that made the denied call, with the scripts around it, as
-// Ctrl-C would. Such a program holds no state, and would go on with a default. The plugin itself only sees its call fail.
+// Ctrl-C would. Such a program holds no state, and would go on with a default.
+// The plugin itself only sees its call fail.
 func (s *stopper) endCaller(tid int, d denial.Denial) {
 	if tid == 0 {
 		return

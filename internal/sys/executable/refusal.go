@@ -70,7 +70,8 @@ func whyRefused(f File, err error) (what, remedy string) {
 	case denied && f.Mode.IsRegular() && f.Mode&0o111 == 0:
 		return fmt.Sprintf("has no execute bit (mode %04o)", f.Mode.Perm()), "run chmod +x on it"
 	case denied:
-		return "can't be executed by this user (permission denied)", "check the owner and mode of the file and its directories"
+		return "can't be executed by this user (permission denied)",
+			"check the owner and mode of the file and its directories"
 	case f.Foreign() && (notFound || errors.Is(err, unix.ENOEXEC)):
 		return f.BuiltFor(), InstallBuild
 	case notFound && f.LoaderMissing:
@@ -83,7 +84,8 @@ func whyRefused(f File, err error) (what, remedy string) {
 
 // BuiltFor says, in words that follow its name, which machine a foreign file is for.
 func (f File) BuiltFor() string {
-	return fmt.Sprintf("was built for %s_%s, and this machine is linux_%s", cmp.Or(f.System, "linux"), f.Machine, runtime.GOARCH)
+	return fmt.Sprintf("was built for %s_%s, and this machine is linux_%s", cmp.Or(f.System, "linux"), f.Machine,
+		runtime.GOARCH)
 }
 
 func missingLoader(f File) (what, remedy string) {
@@ -124,7 +126,8 @@ func NotExecuted(path, dir string, confined bool, err error) error {
 	if confined && errors.Is(err, unix.EACCES) && Unfit(file) == nil && file.Loader != "" {
 		return &finding.Finding{
 			Kind: finding.ErrCantExecute, Status: finding.StatusCantRun,
-			Cause: fmt.Sprintf("%s needs %s, which its rule in the policy does not let it execute", path, file.Loader), Remedy: "add that to the rule's read",
+			Cause:  fmt.Sprintf("%s needs %s, which its rule in the policy does not let it execute", path, file.Loader),
+			Remedy: "add that to the rule's read",
 		}
 	}
 	return CantStart(file, err)

@@ -52,18 +52,22 @@ func NoNamespaces(s Restrictions, err error) *finding.Finding {
 	case full && s.MaxUserNamespaces == "0":
 		found.Remedy = "raise the sysctl user.max_user_namespaces, which is 0"
 	case full:
-		found.Remedy = "a namespace limit is used up: raise the sysctl user.max_user_namespaces, or drop bubblewrap's --disable-userns"
+		found.Remedy = "a namespace limit is used up: raise the sysctl user.max_user_namespaces, or drop bubblewrap's " +
+			"--disable-userns"
 	case s.UnprivilegedUsernsClone == "0":
 		found.Remedy = "set the sysctl kernel.unprivileged_userns_clone=1"
 	case s.AppArmor == "docker-default":
 		found.Remedy = "Docker's default AppArmor profile denies the mount that --tmpfs needs: do without --tmpfs, " +
 			"or use an AppArmor profile that allows mount and a seccomp profile that allows it and CLONE_NEWUSER"
 	case s.AppArmorRestrictUserns == "1":
-		found.Remedy = "AppArmor restricts them: give shim a profile with a userns rule, or set the sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+		found.Remedy = "AppArmor restricts them: give shim a profile with a userns rule, or set the sysctl " +
+			"kernel.apparmor_restrict_unprivileged_userns=0"
 	case s.Seccomp:
-		found.Remedy = "a seccomp filter is active: let the container's seccomp profile allow clone with CLONE_NEWUSER, and mount"
+		found.Remedy = "a seccomp filter is active: let the container's seccomp profile allow clone with " +
+			"CLONE_NEWUSER, and mount"
 	default:
-		found.Remedy = "they can't be made inside a chroot, by root without CAP_SETFCAP, or against an AppArmor or SELinux rule: check those"
+		found.Remedy = "they can't be made inside a chroot, by root without CAP_SETFCAP, or against an AppArmor or " +
+			"SELinux rule: check those"
 	}
 	return found
 }
@@ -75,7 +79,8 @@ func NoPtrace(s Restrictions, err error) *finding.Finding {
 	case s.Traced:
 		found.Remedy = "a debugger or strace already traces this process: run without it"
 	case s.PtraceScope == "3":
-		found.Remedy = "the sysctl kernel.yama.ptrace_scope is 3, which can't be lowered until a restart: set it to 1 in /etc/sysctl.d and reboot"
+		found.Remedy = "the sysctl kernel.yama.ptrace_scope is 3, which can't be lowered until a restart: set it to 1 in " +
+			"/etc/sysctl.d and reboot"
 	case s.PtraceScope == "2":
 		found.Remedy = "set the sysctl kernel.yama.ptrace_scope=1; it is 2"
 	case s.Seccomp:
@@ -88,5 +93,8 @@ func NoPtrace(s Restrictions, err error) *finding.Finding {
 
 // CantWait explains why a tracer can't wait for its tracees.
 func CantWait(err error) *finding.Finding {
-	return &finding.Finding{Cause: "tracing failed (waitid: " + err.Error() + ")", Remedy: "it needs Linux 4.7 or later, and a seccomp profile that allows waitid"}
+	return &finding.Finding{
+		Cause:  "tracing failed (waitid: " + err.Error() + ")",
+		Remedy: "it needs Linux 4.7 or later, and a seccomp profile that allows waitid",
+	}
 }

@@ -62,7 +62,8 @@ func ownTasks() (tasks int) {
 }
 
 // MoreTasks is the remedy for a limit on threads and processes.
-const MoreTasks = "raise that limit, or spare shim's own threads (about 8 for each running plugin) with --no-wrap, which can't isolate"
+const MoreTasks = "raise that limit, or spare shim's own threads (about 8 for each running plugin) with --no-wrap, " +
+	"which can't isolate"
 
 // Describe gives the limits in brackets, after a space, or "" if there are none.
 func (l TaskLimits) Describe() string {
@@ -84,11 +85,15 @@ func (l TaskLimits) Describe() string {
 
 // OutOfTasks explains that what could not be done for want of a thread or process.
 func OutOfTasks(what string, l TaskLimits) *finding.Finding {
-	return &finding.Finding{Cause: what + ": no more threads or processes may be started" + l.Describe(), Remedy: MoreTasks}
+	return &finding.Finding{
+		Cause: what + ": no more threads or processes may be started" + l.Describe(), Remedy: MoreTasks,
+	}
 }
 
 // MaybeOutOfTasks is for a process of shim's that ended without a word, as Go
 // programs do when they can't start a thread.
 func MaybeOutOfTasks(what string, l TaskLimits) *finding.Finding {
-	return &finding.Finding{Cause: what + ", perhaps at the limit on threads and processes" + l.Describe(), Remedy: MoreTasks}
+	return &finding.Finding{
+		Cause: what + ", perhaps at the limit on threads and processes" + l.Describe(), Remedy: MoreTasks,
+	}
 }

@@ -56,7 +56,9 @@ func Processes(wanted func(dir string) bool) []string {
 // Tracees lists the processes that this one's first thread traces.
 func Tracees() (pids []int) {
 	self := strconv.Itoa(os.Getpid())
-	for _, dir := range Processes(func(dir string) bool { return WordAfter(Read(dir+"/status"), "\nTracerPid:") == self }) {
+	for _, dir := range Processes(func(dir string) bool {
+		return WordAfter(Read(dir+"/status"), "\nTracerPid:") == self
+	}) {
 		pid, _ := strconv.Atoi(filepath.Base(dir))
 		pids = append(pids, pid)
 	}
