@@ -38,11 +38,13 @@ func trace(t *testing.T, dir, script string) (seen []string) {
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	tracer := Tracer{All: true, Variables: []string{"STAGE", "OTHER"}, RootEnded: func() { seen = append(seen, "end") }}
+	tracer := Tracer{All: true, Variables: []string{"STAGE", "OTHER", "PGHOST"}, Readable: []string{dir + "/given"}}
+	tracer.RootEnded = func() { seen = append(seen, "end") }
 	tracer.Used = func(_ int, call ...denial.Use) <-chan struct{} {
 		for _, u := range call {
 			if u.Kind == denial.Variable || strings.HasPrefix(u.What, dir) {
-				seen = append(seen, strings.ReplaceAll(fmt.Sprintf("%s %s needs %q refused=%t", u.Kind, u.What, u.Needs, u.Refused), dir, "."))
+				line := fmt.Sprintf("%s %s needs %q refused=%t", u.Kind, u.What, u.Needs, u.Refused)
+				seen = append(seen, strings.ReplaceAll(line, dir, "."))
 			}
 		}
 		return nil
@@ -69,13 +71,43 @@ func TestTheTracerSeesWhatEachCallNeeds(t *testing.T) {
 		`read ./a.sh needs "./a.sh" refused=false`,
 		`variable STAGE needs "" refused=false`,
 		"end",
-	}, trace(t, dir, "/bin/mkdir d; true >d/new; true >>d/new; true <absent; /bin/ln -s d/new link; true <"+long+"link; /bin/sh a.sh; STAGE=set /bin/sh a.sh"))
+	}, trace(t, dir, "/bin/mkdir d; true >d/new; true >>d/new; true <absent; /bin/ln -s d/new link; true <"+long+
+		"link; /bin/sh a.sh; STAGE=set /bin/sh a.sh"))
+}
+
+// An audit's tracer reports each open at whose end it stops.
+func TestAnOpenThatIsKnownToSucceedDoesNotStopAgain(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	require.NoError(t, err)
+	const files = "mkdir -p given/deep new; touch given/a given/b given/deep/c new/d outside; ln -s ../outside given/out"
+	setup := exec.Command("sh", "-c", files+"; ln -s given/b in")
+	setup.Dir = dir
+	require.NoError(t, setup.Run())
+	seen := trace(t, dir, `for f in given/a given/b "$PWD/given/deep/c" in given/out given/b given/../outside; do
+		true <$f; done; /bin/mv given old; /bin/mv new given; true <given/d`)
+	require.Equal(t, []string{
+		`read ./given/a needs "./given/a" refused=false`,
+		`read ./outside needs "./outside" refused=false`,
+		`read ./given/d needs "./given/d" refused=false`,
+	}, slices.DeleteFunc(seen, func(line string) bool { return !strings.HasPrefix(line, "read") }))
+}
+
+func TestAProgramOfTheTableReadsItsVariables(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Symlink("/bin/true", dir+"/psql"))
+	require.Equal(t, []string{
+		`variable PG* needs "" refused=false`, `variable PGHOST needs "" refused=true`,
+		`variable PG* needs "" refused=false`, `variable PGHOST needs "" refused=false`,
+		"end",
+	}, trace(t, dir, "/bin/true; ./psql; PGHOST=own ./psql"))
 }
 
 func TestWhatNamesAVariable(t *testing.T) {
 	for text, isNamed := range map[string]bool{
-		"$STAGE": true, "echo ${STAGE:-dev}": true, `os.environ["STAGE"]`: true, "getenv('STAGE')": true, `f(\"STAGE\")`: true, "process.env.STAGE;": true,
-		"STAGE": false, "$STAGE_2": false, "$MY_STAGE": false, `"the STAGE"`: false, `"STAGE'`: false, "$stage": false, "": false,
+		"$STAGE": true, "echo ${STAGE:-dev}": true, `os.environ["STAGE"]`: true,
+		"getenv('STAGE')": true, `f(\"STAGE\")`: true, "process.env.STAGE;": true,
+		"STAGE": false, "$STAGE_2": false, "$MY_STAGE": false, `"the STAGE"`: false,
+		`"STAGE'`: false, "$stage": false, "": false,
 	} {
 		assert.Equal(t, isNamed, slices.Equal([]string{"STAGE"}, named(text+"\n"+text, []string{"STAGE"})), text)
 	}
@@ -84,8 +116,9 @@ func TestWhatNamesAVariable(t *testing.T) {
 func TestTheTableHasThisArchitecturesNumbers(t *testing.T) {
 	column := slices.Index([]string{"amd64", "386", "arm64", "arm"}, runtime.GOARCH)
 	for _, number := range []uint32{
-		unix.SYS_OPENAT, unix.SYS_OPENAT2, unix.SYS_EXECVE, unix.SYS_EXECVEAT, unix.SYS_TRUNCATE, unix.SYS_MKDIRAT, unix.SYS_MKNODAT,
-		unix.SYS_UNLINKAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_LINKAT, unix.SYS_SYMLINKAT, unix.SYS_BIND, unix.SYS_CONNECT,
+		unix.SYS_OPENAT, unix.SYS_OPENAT2, unix.SYS_EXECVE, unix.SYS_EXECVEAT, unix.SYS_TRUNCATE,
+		unix.SYS_MKDIRAT, unix.SYS_MKNODAT, unix.SYS_UNLINKAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2,
+		unix.SYS_LINKAT, unix.SYS_SYMLINKAT, unix.SYS_BIND, unix.SYS_CONNECT,
 	} {
 		assert.True(t, slices.ContainsFunc(calls, func(c call) bool { return c.numbers[column] == number }), number)
 	}

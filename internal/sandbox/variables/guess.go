@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -26,26 +27,37 @@ func Guess(file string, names []string) ([]string, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
+	if info, err := os.Stat(file); os.IsNotExist(err) || err == nil && !info.Mode().IsRegular() {
+		return nil, nil // the launch will say why it fails
+	}
 	f, err := paths.OpenRegular(file)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	text, err := capitalsOf(f)
+	constants, err := constantsOf(f)
+	if constants == nil {
+		return nil, err
+	}
+	text, err := capitalsOf(constants)
 	return slices.DeleteFunc(names, func(name string) bool { return !standsIn(text, name) }), err
 }
 
-// capitalsOf returns the runs of capitals, digits and underscores in a program's .rodata, with spaces around each.
-// They are a hundredth of it, so a search for thousands of names is quick.
-func capitalsOf(file io.ReaderAt) (string, error) {
+// constantsOf returns a program's .rodata, or nil.
+func constantsOf(file io.ReaderAt) (io.Reader, error) {
 	program, err := elf.NewFile(file)
 	if _, isUnread := errors.AsType[*fs.PathError](err); isUnread {
-		return "", err
+		return nil, err
 	} else if err != nil || program.Section(".rodata") == nil {
-		return "", nil
+		return nil, nil
 	}
-	section := program.Section(".rodata")
-	runs := bufio.NewScanner(io.NewSectionReader(file, int64(section.Offset), int64(section.FileSize)))
+	return program.Section(".rodata").Open(), nil
+}
+
+// capitalsOf returns the runs of capitals, digits and underscores that could hold a name, with spaces around each.
+// They are a small part of a program's constants, so a search for thousands of names is quick.
+func capitalsOf(constants io.Reader) (string, error) {
+	runs := bufio.NewScanner(constants)
 	runs.Buffer(make([]byte, searchBuffer), searchBuffer)
 	runs.Split(nextRun)
 	var text strings.Builder
