@@ -15,6 +15,12 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 )
 
+// summed returns what matches in the list with which a run ends.
+func summed(pattern string, r harness.Result) []string {
+	_, list, _ := strings.Cut(r.Stderr, "the policy denied")
+	return matches(pattern, list)
+}
+
 func TestLostProxyAndTLSSettingsAreDenials(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
@@ -25,7 +31,7 @@ func TestLostProxyAndTLSSettingsAreDenials(t *testing.T) {
 	}
 	listed := launch("list", "")
 	require.Zero(t, listed.Status)
-	require.Equal(t, []string{"variable HTTP_PROXY", "variable GODEBUG"}, matches(`variable \w+`, listed.Stderr))
+	require.Equal(t, []string{"variable HTTP_PROXY", "variable GODEBUG"}, summed(`variable \w+`, listed))
 	require.Regexp(t, "Unrecognized remote plugin message: .*fake was stopped, as .* denied the variable HTTP_PROXY",
 		launch("stop", "").Text())
 	for _, keys := range []string{
@@ -120,7 +126,7 @@ func TestNoMachinesOwnVariablesAreDenials(t *testing.T) {
 	for machine, names := range machines {
 		b := harness.New(t, 40)
 		setAll(b, names)
-		b.Setenv("TF_APPEND_USER_AGENT=made-up")
+		b.Setenv("TF_APPEND_USER_AGENT=made-up", "TF_CLI_CONFIG_FILE=") // the box's own is for tfe
 		policy := b.Write("policy.toml", "version = 1\ndenials = 'stop'\n[[plugin]]\nmatch = '*'\noffline = true")
 		for name, file := range files {
 			plugin := b.Path("terraform-provider-" + name)
@@ -195,7 +201,7 @@ func TestCommonProgramsNeedOnlyTheBase(t *testing.T) {
 		}
 		b := harness.NewAs(t, uid, 40)
 		b.Write("given/A.java", java)
-		policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['given']\nconnect = ['127.0.0.1']")
+		policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['given']")
 		for _, c := range []struct{ script, want string }{
 			{"curl -V; curl -sS https://127.0.0.1:1", "connect to"},
 			{`git init -q "$TMPDIR"; cd "$TMPDIR"; git status; git ls-remote https://127.0.0.1:1/x`, "connect to"},
@@ -232,7 +238,7 @@ func TestPythonsSearchForModulesIsADenialOnlyWhereItWouldFindOne(t *testing.T) {
 		`-c 'import os; list(os.walk("."))'`: b.Dir, // no import has searched yet
 	} {
 		r := b.Must(fakeHost(b, policy, "-log", "log", harness.Fake(t), "script", "/usr/bin/python3 "+arguments)...)
-		listed := strings.Join(matches(`reading [^;]+`, r.Stderr), "")
+		listed := strings.Join(summed(`reading [^;]+`, r), "")
 		require.Equal(t, denied, strings.TrimPrefix(listed, "reading "), arguments)
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
-// scriptUnder returns the command that has a plugin run a script, with its output in the file log.
-func scriptUnder(b *harness.Box, flags []string, script string) []string {
+// pluginRunning returns a command whose plugin runs a script, with its output in the file log.
+func pluginRunning(b *harness.Box, flags []string, script string) []string {
 	return fakeHost(b, flags, "-log", "log", harness.Fake(b.T), "script", script)
 }
 
@@ -28,7 +28,7 @@ func TestASupervisorWithoutDescriptorsSaysSoAndStops(t *testing.T) {
 		b.Write("given/program", "#!"+b.Script("interpreter", "true"))
 		b.Must("mkfifo", b.Mkdir("pipes")+"/there", "pipes/back")
 		policy := withPolicy(b, "match = '*'\ndenials = 'stop'\nread = ['given']\nwrite = ['pipes']")
-		host := b.Start(scriptUnder(b, policy, `exec 3<>pipes/back 4>pipes/acted
+		host := b.Start(pluginRunning(b, policy, `exec 3<>pipes/back 4>pipes/acted
 			sed -n 's/^TracerPid:.//p' /proc/self/status >pipes/there; read _ <&3; `+act+"; echo yes >&4")...)
 
 		supervisor := number(t, strings.TrimSpace(b.Read("pipes/there")))
@@ -71,9 +71,9 @@ func TestADeniedFileIsNamedWhateverItsNameAndTheWayToIt(t *testing.T) {
 	} {
 		// After these, the tracer knows that the directories can be read.
 		const allowed = `cat given/first given/dir/file; echo >"$TMPDIR/own"; cat "$TMPDIR/own"; `
-		assert.Contains(t, b.Must(scriptUnder(b, policy, allowed+script)...).Stderr, want, script)
+		assert.Contains(t, b.Must(pluginRunning(b, policy, allowed+script)...).Stderr, want, script)
 	}
-	inTmpfs := scriptUnder(b, append(policy, "--tmpfs"), `ln -s "$PWD/secret" "$TMPDIR"; cd -P "$TMPDIR"; cat secret`)
+	inTmpfs := pluginRunning(b, append(policy, "--tmpfs"), `ln -s "$PWD/secret" "$TMPDIR"; cd -P "$TMPDIR"; cat secret`)
 	assert.Contains(t, b.Must(inTmpfs...).Stderr, secret)
 }
 
@@ -83,16 +83,16 @@ func TestADraftWorksForAProgramThatHidesItsMemory(t *testing.T) {
 	b := harness.NewAs(t, harness.Unprivileged(), 40)
 	const script = `eval "$(ssh-agent -s)"; ssh-add -l; ssh-agent -k`
 	draft := b.Root + "/draft.toml"
-	b.Must(scriptUnder(b, flags("--audit", draft), script)...)
+	b.Must(pluginRunning(b, flags("--audit", draft), script)...)
 	assert.NotRegexp(t, `(?m)^(read|write|create) =`, b.Read(draft))
-	assert.Regexp(t, `#.*ssh-agent.*hides its`, strings.ReplaceAll(b.Read(draft), "\n#", ""))
+	assert.Regexp(t, `# .*ssh-agent.*hides its`, b.Read(draft))
 
-	r := b.Run(scriptUnder(b, flags("--policy", draft), script)...)
+	r := b.Run(pluginRunning(b, flags("--policy", draft), script)...)
 	require.Zero(t, r.Status, r.Text())
 	require.Empty(t, r.Stderr)
 	require.Contains(t, b.Read("log"), "The agent has no identities")
 
-	r = b.Run(scriptUnder(b, flags("--policy", draft), fmt.Sprintf("ssh-agent -a %s/socket true", b.Dir))...)
+	r = b.Run(pluginRunning(b, flags("--policy", draft), fmt.Sprintf("ssh-agent -a %s/socket true", b.Dir))...)
 	require.Regexp(t, "was stopped.*hides its memory", r.Text(), "a call that is refused can't be told from a denial")
 }
 
@@ -104,9 +104,9 @@ func TestAPluginOutsideTheTableIsDeniedItsPrefixAndWhatItsFileNames(t *testing.T
 	// The provider's gRPC reads the second.
 	b.Setenv("SDKV2_REGION=north", "GRPC_GO_LOG_FORMATTER=json", "NOT_IN_ITS_FILE=1")
 
-	listed := plan(withPolicy(b, "match = '*'\ndenials = 'list'")...).Stderr
-	require.Equal(t, []string{"variable SDKV2_REGION", "variable GRPC_GO_LOG_FORMATTER"}, matches(`variable \w+`, listed))
-	require.Regexp(t, "GRPC_GO_LOG_FORMATTER.*a guess", listed)
+	listed := plan(withPolicy(b, "match = '*'\ndenials = 'list'")...)
+	require.Equal(t, []string{"variable SDKV2_REGION", "variable GRPC_GO_LOG_FORMATTER"}, summed(`variable \w+`, listed))
+	require.Regexp(t, "GRPC_GO_LOG_FORMATTER.*a guess", listed.Stderr)
 	require.Equal(t, 1, plan(withPolicy(b, "match = '*'\nenv = ['SDKV2_*']")...).Status)
 	require.Empty(t, plan(withPolicy(b, "match = '*'\nenv = ['SDKV2_*']\nignore = ['GRPC_*']")...).Stderr)
 

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -68,6 +69,7 @@ func TestWhoGetsTheCertificateSettings(t *testing.T) {
 	} {
 		d := resolveUnder(c.Rule, "SSL_CERT_FILE="+dir+"/company")
 		assert.Equal(t, c.want, environ.Get(d.Env, "SSL_CERT_FILE"), name)
-		assert.Equal(t, c.want, strings.Join(d.Confine[0].Read, " "), name)
+		given := slices.DeleteFunc(d.Confine[0].Read, func(path string) bool { return !strings.HasPrefix(path, dir) })
+		assert.Equal(t, c.want, strings.Join(given, " "), name)
 	}
 }

@@ -191,14 +191,11 @@ func (t *Tracer) succeeded(th *thread, result int) error {
 }
 
 func (t *Tracer) reportUses(th *thread, refused bool) {
-	a := &th.attempt
-	if len(a.uses) == 1 && !a.uses[0].Relative && a.action == opens && a.flags()&unix.O_DIRECTORY != 0 {
-		if isHarmless := th.looksForModules(a.uses[0].What); isHarmless {
-			return
-		}
+	if th.isProbe() {
+		return
 	}
 	var uses []denial.Use
-	for _, u := range a.uses {
+	for _, u := range th.attempt.uses {
 		if u.of != "" {
 			u.Refused = refused
 			uses = append(uses, u.Use)

@@ -8,6 +8,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -61,7 +62,8 @@ func wanted(w *denial.Plugin) []string {
 
 // readable returns the paths at which reading may be allowed, and need not be reported.
 func readable(w *denial.Plugin) []string {
-	all := slices.Concat(confine.RealBase(), w.Certificates, []string{w.File, w.OwnDir, os.DevNull})
+	all := slices.Concat(confine.RealBase(), w.Certificates, policy.PackageOf(w.File),
+		[]string{w.File, w.OwnDir, os.DevNull})
 	if w.Auditor != "" {
 		return all
 	}

@@ -31,4 +31,4 @@ var ambient = sync.OnceValue(func() []string {
 	}, " "))
 })
 
-func isAmbient(name string) bool { return matches(ambient(), name) }
+func isAmbient(name string) bool { return matches(ambient(), name) || IsCertificate(name) }

@@ -22,7 +22,7 @@ func Guess(file string, names []string) ([]string, error) {
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		// Go's strings have no terminator, so a single word would be found by chance.
 		isWord := !strings.Contains(name, "_") && !matches(known, name)
-		return isWord || len(name) < minGuessedName || isAmbient(name) || IsProxy(name) || IsCertificate(name)
+		return isWord || len(name) < minGuessedName || isAmbient(name) || IsProxy(name)
 	})
 	if len(names) == 0 {
 		return nil, nil
