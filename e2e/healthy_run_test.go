@@ -148,6 +148,7 @@ func TestAHealthyRunIsSilent(t *testing.T) {
 			setAll(b, names)
 		}
 		b.Setenv("PATH=/usr/local/bin:/usr/bin:/bin", "EDITOR=vi", "USER=someone", "TERM=xterm", "LANG=C.UTF-8")
+		harness.Need(t, "git")
 		b.Write("scripts/answer.json", "{}")
 		b.Must("sh", "-c", "cd scripts && git init -q && git add . &&\n"+
 			"git -c user.name=a -c user.email=a@example.test commit -qm first")
@@ -228,6 +229,7 @@ const nobody = 65534
 func TestPythonsSearchForModulesIsADenialOnlyWhereItWouldFindOne(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
+	harness.Need(t, "/usr/bin/python3")
 	b.Write("alone/script.py", "import json")
 	b.Write("shared/script.py", "import json")
 	b.Write("shared/helper.py", "")
