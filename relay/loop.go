@@ -29,7 +29,8 @@ type loop struct {
 }
 
 func newLoop(cfg Config) (*loop, error) {
-	l := &loop{Config: cfg, ends: map[int32]*end{}, reported: map[string]bool{}, pending: pendingConn{client: -1, server: -1}}
+	l := &loop{Config: cfg, ends: map[int32]*end{}, reported: map[string]bool{}}
+	l.pending = pendingConn{client: -1, server: -1}
 	var epollErr, wakeErr error
 	l.epoll, epollErr = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	l.wake, wakeErr = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)

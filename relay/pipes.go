@@ -90,6 +90,7 @@ func (ps *pipes) closeIdle() {
 
 // splice never blocks, so the scheduler need not hear of it.
 func splice(from, to, limit int) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_NONBLOCK)
+	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0,
+		uintptr(limit), unix.SPLICE_F_NONBLOCK)
 	return int(n), errno
 }

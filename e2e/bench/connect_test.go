@@ -30,9 +30,10 @@ func serveZeros(t testing.TB, address string) {
 	}()
 }
 
-// startTinyproxy returns its URL. It allows only api.example.test.
+// startTinyproxy returns its URL. It allows only the two names of BenchmarkConnect.
 func startTinyproxy(b *harness.Box) string {
-	settings := fmt.Sprintf("Listen 127.0.0.1\nPort 8888\nLogLevel Critical\nFilterDefaultDeny Yes\nFilter %q\n", b.Write("filter", `^api\.example\.test$`))
+	settings := fmt.Sprintf("Listen 127.0.0.1\nPort 8888\nLogLevel Critical\nFilterDefaultDeny Yes\nFilter %q\n",
+		b.Write("filter", `^(api|dns)\.example\.test$`))
 	b.Start(harness.Need(b.T, "tinyproxy"), "-d", "-c", b.Write("tinyproxy.conf", settings))
 	harness.Eventually(b.T, "tinyproxy listens", func() bool {
 		return b.Must(harness.Fake(b.T), "try", "connect", "tcp", "127.0.0.1:8888").Stdout == "<nil>\n"
@@ -40,23 +41,25 @@ func startTinyproxy(b *harness.Box) string {
 	return "http://127.0.0.1:8888"
 }
 
-// BenchmarkConnect has a plugin download by name, through shim's gate and proxy or through tinyproxy.
+// BenchmarkConnect has a plugin download by name: bare, under "stop" with connect, and through tinyproxy.
 func BenchmarkConnect(t *testing.B) {
 	if harness.InOwnNetwork(t) {
 		return
 	}
+	const inHosts, inDNS = "api.example.test", "dns.example.test"
 	serveZeros(t, harness.ServerIP+":443")
+	harness.StartDNS(t, harness.Zone{inDNS: harness.ServerIP})
 	b, fake := harness.NewAs(t, harness.Unprivileged(), 40), harness.Fake(t)
-	policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"*\"\nconnect = [\"api.example.test:443\"]\n")
-	names, prefixes := []string{thisBuild, "tinyproxy"}, map[string][]string{
-		thisBuild:   b.Shim([]string{"--host", "fake", "--policy", policy}),
-		"tinyproxy": {"env", "HTTPS_PROXY=" + startTinyproxy(b)},
+	policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = '*'\nconnect = ['*.example.test:443']\n")
+	names := []string{"bare", "tinyproxy"}
+	prefixes := map[string][]string{"tinyproxy": {"env", "HTTPS_PROXY=" + startTinyproxy(b)}}
+	for _, build := range builds(t) {
+		names = append(names, build.name)
+		prefixes[build.name] = []string{build.path, "run", "--host", "fake", "--policy", policy, "--"}
 	}
-	if *otherShim != "" {
-		names, prefixes["other shim"] = append(names, "other shim"), append([]string{*otherShim}, prefixes[thisBuild][1:]...)
-	}
-	medianSeconds := func(name string, count, size int) float64 {
-		b.Must(append(prefixes[name], fake, "host", "-log", "log", fake, "script", fmt.Sprint("try download api.example.test:443 ", count, size))...)
+	medianSeconds := func(name, server string, count, size int) float64 {
+		script := fmt.Sprintf("try download %s:443 %d %d", server, count, size)
+		b.Must(append(prefixes[name], fake, "host", "-log", "log", fake, "script", script)...)
 		var times []float64
 		for text := range strings.FieldsSeq(b.Read("log")) {
 			if seconds, err := strconv.ParseFloat(text, 64); err == nil {
@@ -66,10 +69,12 @@ func BenchmarkConnect(t *testing.B) {
 		require.Len(t, times, count, b.Read("log"))
 		return quantile(times, 0.5)
 	}
-	const size, gib = 256 << 20, 0.25
-	bulk, fresh := samples{}, samples{}
-	interleave(*rounds, names, func(name string) { bulk.add(name, gib/medianSeconds(name, 1, size)) })
-	interleave(*rounds, names, func(name string) { fresh.add(name, 1e6*medianSeconds(name, 200, 1)) })
-	bulk.print("Download through a tunnel, GiB/s", names, thisBuild)
-	fresh.print("A new tunnel with one exchange, µs", names, thisBuild)
+	bulk := samples{}
+	interleave(*rounds, names, func(name string) { bulk.add(name, medianSeconds(name, inDNS, 1, 1<<30)) })
+	bulk.print("A download of 1 GiB by name, s", names, thisBuild)
+	for _, source := range [][2]string{{inHosts, "/etc/hosts"}, {inDNS, "DNS"}} {
+		fresh := samples{}
+		interleave(*rounds, names, func(name string) { fresh.add(name, 1e6*medianSeconds(name, source[0], 200, 1)) })
+		fresh.print("A new connection with one exchange, by a name from "+source[1]+", µs", names, thisBuild)
+	}
 }

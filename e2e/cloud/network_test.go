@@ -24,7 +24,9 @@ func TestATestsOwnNetworkHasOnlyLoopbackAndItsOwnNames(t *testing.T) {
 	connect := func(name string) string {
 		return b.Must(harness.Fake(t), "try", "connect", "tcp", name+":443").Stdout
 	}
-	for name, ip := range map[string]string{"a.b.example.test": harness.ServerIP, "v6.example.test": harness.ServerIPv6, "loopback.example.test": "127.0.0.1"} {
+	for name, ip := range map[string]string{
+		"a.b.example.test": harness.ServerIP, "v6.example.test": harness.ServerIPv6, "loopback.example.test": "127.0.0.1",
+	} {
 		server, err := net.Listen("tcp", net.JoinHostPort(ip, "443"))
 		require.NoError(t, err)
 		require.Equal(t, "<nil>\n", connect(name))

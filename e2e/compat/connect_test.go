@@ -18,10 +18,12 @@ func TestBrokersWorkUnderAnEmptyConnect(t *testing.T) {
 	for _, flags := range [][]string{nil, {"--tmpfs"}, {"--offline", "*"}} {
 		b := harness.NewAs(t, harness.Unprivileged(), longTmp)
 		j := lint(b, tflint)
-		j.check(b.Run(b.Shim(append(flags, "--policy", b.Write(b.Root+"/policy.toml", policy+`denials = "stop"`)), j.argv...)...))
+		flags = append(flags, "--policy", b.Write(b.Root+"/policy.toml", policy))
+		j.check(b.Run(b.Shim(flags, j.argv...)...))
 	}
 	b := harness.NewAs(t, harness.Unprivileged(), longTmp)
-	j, file := handOver(b, packer), b.Write(b.Root+"/policy.toml", policy+fmt.Sprintf("write = [%q, %q]", b.Dir, b.Tmp))
+	packerKeys := fmt.Sprintf("env = [\"CHECKPOINT_DISABLE\"]\nwrite = [%q, %q]", b.Dir, b.Tmp)
+	j, file := handOver(b, packer), b.Write(b.Root+"/policy.toml", policy+packerKeys)
 	r := b.Run(b.Shim([]string{"--shared-tmp", "--policy", file}, j.argv...)...)
 	j.check(r)
 	assert.NotContains(t, r.Stderr, "connecting to")

@@ -124,7 +124,8 @@ func TestConnectAllowsItsListAndClosesTheWaysRoundIt(t *testing.T) {
 		assert.Zero(t, clients.Load())
 	}
 	for _, entry := range []string{
-		harness.ResolverIP + ":8002", "api.example.test:8002", "127.0.0.1:8002", "unknown.example.test", "*", docker,
+		harness.ResolverIP + ":8002", "api.example.test:8002", "127.0.0.1:8002", "unknown.example.test", "*",
+		"$PWD/out/docker.sock",
 	} {
 		assert.Contains(t, o.Stderr, "add "+connect(entry))
 	}
@@ -190,7 +191,7 @@ func TestASignalInterruptsNoCallThatCantBlock(t *testing.T) {
 		return
 	}
 	harness.DropPackets(t, listedAddress)
-	tries{{"try interrupted " + listedAddress + " 2000", connected}}.
+	tries{{"try interrupted " + listedAddress + " 100", connected}}.
 		expect(newBox(t), launch{Policy: rule(connect(listedAddress))})
 }
 

@@ -103,7 +103,8 @@ func TestRunAndDoctorWarnOfAnOpenSocketThatLeadsOut(t *testing.T) {
 	}
 	b.Setenv("DOCKER_HOST=unix://"+sockets[0], "XDG_RUNTIME_DIR="+b.Root+"/s", "SSH_AUTH_SOCK="+sockets[2])
 	for keys, isOpen := range map[string]bool{
-		listing: false, `denials = "off"`: landlockVersion(t) < 9, `write = ["../s"]`: true, listing + "\nconnect = []": false,
+		listing: false, `denials = "off"`: landlockVersion(t) < 9, `write = ["../s"]`: true,
+		listing + "\nconnect = []": false,
 	} {
 		o := run(b, launch{Policy: rule(keys), Script: "try connect unix " + sockets[0]})
 		require.Equal(t, isOpen, o.Output == "<nil>\n", "%s: %s", keys, o.Output)

@@ -62,8 +62,9 @@ var Version = sync.OnceValues(func() (int, error) {
 		}
 	}
 	return 0, &finding.Finding{
-		Cause:  fmt.Sprintf("a policy needs Landlock, which is not available (%v)", err),
-		Remedy: "use Linux 5.13 or later with landlock in its lsm= list, and a seccomp profile that allows the landlock calls",
+		Cause: fmt.Sprintf("a policy needs Landlock, which is not available (%v)", err),
+		Remedy: "use Linux 5.13 or later with landlock in its lsm= list, " +
+			"and a seccomp profile that allows the landlock calls",
 	}
 })
 
@@ -139,7 +140,8 @@ func allow(ruleset int, path string, rights, resolve uint64) error {
 			Cause:  fmt.Sprintf("the policy's path %s leads through a link, to %s", path, target),
 			Remedy: "if that is meant, put the link's target in the rule",
 		}
-	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.EACCES), errors.Is(err, unix.ELOOP):
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR),
+		errors.Is(err, unix.EACCES), errors.Is(err, unix.ELOOP):
 		return nil
 	case err != nil:
 		return fmt.Errorf("%s: %w", path, os.NewSyscallError("openat2", err))

@@ -36,7 +36,8 @@ func needLandlock(t *testing.T) {
 func TestARulesetAllowsTheBaseAndItsAccess(t *testing.T) {
 	needLandlock(t)
 	tree(t)
-	ruleset, err := newRuleset(Access{Read: []string{"in", "missing"}, Write: []string{"out"}, Programs: []string{"secret"}}, false)
+	access := Access{Read: []string{"in", "missing"}, Write: []string{"out"}, Programs: []string{"secret"}}
+	ruleset, err := newRuleset(access, false)
 	require.NoError(t, err)
 	done := make(chan struct{})
 	go func() {
@@ -44,7 +45,9 @@ func TestARulesetAllowsTheBaseAndItsAccess(t *testing.T) {
 		runtime.LockOSThread() // and never unlocked, so that the confined thread ends here
 		assert.NoError(t, unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 		assert.NoError(t, ll.LandlockRestrictSelf(ruleset, 0))
-		for path, want := range map[string][2]bool{"in/file": {true, false}, "out/file": {true, true}, "secret/file": {}, os.DevNull: {true, true}} {
+		for path, want := range map[string][2]bool{
+			"in/file": {true, false}, "out/file": {true, true}, "secret/file": {}, os.DevNull: {true, true},
+		} {
 			_, readErr := os.ReadFile(path)
 			assert.Equal(t, want, [2]bool{readErr == nil, os.WriteFile(path, nil, 0) == nil}, path)
 		}

@@ -103,7 +103,9 @@ func Guarded(c Temp, p policy.Policy, rule policy.Rule, dir string) (things []st
 		return tree != "" && (canChange(tree) || writes(func(path string) bool { return paths.Contains(tree, path) }))
 	}
 	data := paths.InDir(dir, cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"))
-	providers := []string{data + "/providers", os.Getenv("TF_PLUGIN_CACHE_DIR"), os.Getenv("HOME") + "/.terraform.d/plugins"}
+	providers := []string{
+		data + "/providers", os.Getenv("TF_PLUGIN_CACHE_DIR"), os.Getenv("HOME") + "/.terraform.d/plugins",
+	}
 	for _, other := range p.Rules {
 		if other.From != "" {
 			providers = append(providers, paths.InDir(dir, other.From))

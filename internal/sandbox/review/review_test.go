@@ -24,7 +24,9 @@ func project(t *testing.T, files ...string) string {
 		require.NoError(t, os.WriteFile(file, nil, 0o600))
 	}
 	t.Chdir(top + "/project")
-	for name, dir := range map[string]string{"TOP": "", "HOME": "/home", "PATH": "/bin", "TMPDIR": "/tmp", "TF_PLUGIN_CACHE_DIR": "/cache", "XDG_RUNTIME_DIR": "/run"} {
+	for name, dir := range map[string]string{
+		"TOP": "", "HOME": "/home", "PATH": "/bin", "TMPDIR": "/tmp", "TF_PLUGIN_CACHE_DIR": "/cache", "XDG_RUNTIME_DIR": "/run",
+	} {
 		t.Setenv(name, top+dir)
 	}
 	t.Setenv("TF_DATA_DIR", "")
@@ -44,7 +46,8 @@ func TestGuardedNamesWhatARuleCanChange(t *testing.T) {
 	for write, want := range map[string]string{
 		"out": "", "~/.aws": "", "$TOP/binaries": "",
 		".": "the configuration, the installed providers", "main.tf": "the configuration", "module": "the configuration",
-		".terraform/modules/a": "the configuration", ".terraform/providers/a": "the installed providers", "$TOP/cache": "the installed providers",
+		".terraform/modules/a": "the configuration", ".terraform/providers/a": "the installed providers",
+		"$TOP/cache":    "the installed providers",
 		"$TOP/mirror/a": "the installed providers", "~": "the installed providers", "../policies": "the policy", self: "shim",
 		"../bin": "a directory on PATH", "$TOP/bin/tool": "a directory on PATH", "$TOP/tmp": "other plugins' temp files",
 	} {
@@ -57,7 +60,8 @@ func TestRunLooksFromTheHostsDirectoryAtItsOwnPolicies(t *testing.T) {
 	project(t, "prod/module/main.tf")
 	own := []policy.Policy{policyOf(t, "write = ['module']\nconnect = []\ndenials = 'stop'")}
 	assert.Empty(t, Run(Temp{}, own, []string{"terraform", "plan"}))
-	assert.Contains(t, fmt.Sprint(Run(Temp{}, own, []string{"terraform", "-chdir=prod", "plan"})), "p.toml:2: the rule lets a plugin change the configuration")
+	assert.Contains(t, fmt.Sprint(Run(Temp{}, own, []string{"terraform", "-chdir=prod", "plan"})),
+		"p.toml:2: the rule lets a plugin change the configuration")
 	assert.Empty(t, Run(Temp{}, nil, []string{"terraform", "-chdir=prod", "plan"}))
 }
 
@@ -75,7 +79,9 @@ func TestASocketThatARuleNamesIsMeantToBeOpen(t *testing.T) {
 
 func TestForesee(t *testing.T) {
 	top := project(t, "../home/.aws/credentials", "../dotfiles/config", "../token", "../second")
-	for link, target := range map[string]string{"config": "../../dotfiles/config", "inside": "credentials", "dangling": "/no/file", "null": os.DevNull} {
+	for link, target := range map[string]string{
+		"config": "../../dotfiles/config", "inside": "credentials", "dangling": "/no/file", "null": os.DevNull,
+	} {
 		require.NoError(t, os.Symlink(target, top+"/home/.aws/"+link))
 	}
 	t.Setenv("CLOUD_TOKEN", top+"/token")

@@ -33,8 +33,11 @@ func TestParseNamesTheRightSpelling(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "secret")
 	}
-	for _, text := range []string{"", ".", "*:443", "*example.com", "a.*.com", "a..b", "a:0", "a:65536", "a:https", "a:", ":1", "a/b", "a b",
-		"127.1", "010.0.0.1", "0x7f000001", "10.0.0.5/8", "10.0.0.0/33", "::ffff:0.0.0.0/8", "fe80::1%lo", "@abstract", "bücher.example"} {
+	for _, text := range []string{
+		"", ".", "*:443", "*example.com", "a.*.com", "a..b", "a:0", "a:65536", "a:https", "a:", ":1", "a/b", "a b",
+		"127.1", "010.0.0.1", "0x7f000001", "10.0.0.5/8", "10.0.0.0/33", "::ffff:0.0.0.0/8", "fe80::1%lo", "@abstract",
+		"bücher.example",
+	} {
 		_, err := Parse(text)
 		assert.ErrorContains(t, err, `write "example.com:443"`, text)
 	}
@@ -53,7 +56,8 @@ func FuzzParse(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, canonical, again)
 		if e, ok := parseEntry(canonical); ok && e.name == "" {
-			require.True(t, List{canonical}.Allows(entry{addresses: netip.PrefixFrom(e.addresses.Addr(), e.addresses.Addr().BitLen()), port: e.port}.String()))
+			first := netip.PrefixFrom(e.addresses.Addr(), e.addresses.Addr().BitLen())
+			require.True(t, List{canonical}.Allows(entry{addresses: first, port: e.port}.String()))
 		} else if ok {
 			require.True(t, List{canonical}.Allows(strings.TrimPrefix(canonical, "*.")) != strings.HasPrefix(e.name, "*."))
 		}
@@ -66,9 +70,10 @@ func TestWhatAListAllows(t *testing.T) {
 		lists           Lists
 		allows, refuses string
 	}{
-		{Lists{l}, "A.test.:443 x.y.b.test:1 [::ffff:10.1.2.3]:22 [::1]:9 /run/a.sock",
-			"a.test:22 b.test:22 xb.test:22 .b.test:22 c.test/.b.test:22 10.1.2.3:23 /run/b.sock *"},
-		{Lists{star}, "c.test:1 192.0.2.1:1 127.0.0.1:80 *", "127.0.0.1:81 0.0.0.0:80 169.254.169.254:80 [fe80::1%lo]:80 /run/a.sock @a"},
+		{Lists{l}, "a.test A.test.:443 x.y.b.test:1 [::ffff:10.1.2.3]:22 [::1]:9 /run/a.sock",
+			"b.test 10.1.2.3 a.test:22 b.test:22 xb.test:22 .b.test:22 c.test/.b.test:22 10.1.2.3:23 /run/b.sock *"},
+		{Lists{star}, "c.test:1 192.0.2.1:1 127.0.0.1:80 *",
+			"127.0.0.1:81 0.0.0.0:80 169.254.169.254:80 [fe80::1%lo]:80 /run/a.sock @a"},
 		{Lists{{"localhost:80"}}, "localhost:80 127.0.0.1:80 [::1]:80", "127.0.0.1:81 127.0.0.2:80"},
 		{Lists{l, star}, "a.test:443 10.0.0.1:22", "* c.test:1 [::1]:9 /run/a.sock"},
 		{Lists{}, "127.0.0.1:1 *", ""},

@@ -1,0 +1,112 @@
+package network
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+)
+
+const listing = `denials = "list"`
+
+func TestNoResolversQuestionAboutAnUnlistedNameLeaves(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	dns, files := startServers(t), stageFiles(t, "go", "glibc", "musl")
+	harness.SetResolvConf(t, "nameserver "+harness.ResolverIP, "search corp.test")
+	trials := resolving("secret.wild.test v6.example.test", "", "")
+	trials["over TCP"] = trial{
+		needs: "gcc", script: "RES_OPTIONS=use-vc $FILES/glibc secret.wild.test; $FILES/glibc v6.example.test",
+	}
+	for name, c := range trials {
+		t.Run(name, func(t *testing.T) {
+			for program := range strings.FieldsSeq(c.needs) {
+				harness.Need(t, program)
+			}
+			b := newBox(t)
+			b.Setenv(strings.Fields(c.env)...)
+			flags := policy(b, "web.corp.test", listing, `env = ["GODEBUG"]`, `read = ["`+files+`"]`)
+			output, said := run(b, flags, strings.ReplaceAll(c.script, "$FILES", files))
+			assert.NotContains(t, output, "hello")
+			assert.Contains(t, said, `add connect = ["secret.wild.test"]`)
+			assert.Contains(t, said, `add connect = ["v6.example.test:80"]`)
+			assert.NotContains(t, said, "corp.test", "the forms that the resolver makes up are no further denials")
+		})
+	}
+	assert.Empty(t, dns.Asked())
+}
+
+func TestASOCKSProxyHasToBeListed(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	harness.Need(t, "curl")
+	startServers(t)
+	serve(t, ":1080", serveSOCKS)
+	b := newBox(t)
+	b.Setenv("ALL_PROXY=socks5h://proxy.corp.test")
+	output, said := run(b, policy(b, "web.corp.test", listing), "curl -s web.corp.test; echo $?")
+	assert.Equal(t, "7\n", output)
+	assert.Contains(t, said, "that is the proxy in ALL_PROXY, and listing it opens all that it reaches")
+	assert.Contains(t, said, `add connect = ["proxy.corp.test:1080"]`)
+}
+
+func TestAnAuditDraftsNamesAndNoPortOfThePluginsOwn(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	startServers(t)
+	b := newBox(t)
+	_, said := run(b, []string{"--audit", "draft.toml"}, `try dial-self tcp 127.0.0.1:0; try dial-self unix @own
+for to in alias.far.test:80 v6.example.test:81 192.0.2.2:443 absent.test:80; do try connect tcp $to; done`)
+	_, list, _ := strings.Cut(b.Read("draft.toml"), "connect = [")
+	list, _, _ = strings.Cut(list, "]")
+	var entries []string
+	for i, part := range strings.Split(list, `"`) {
+		if i%2 == 1 {
+			entries = append(entries, part)
+		}
+	}
+	want := []string{"alias.far.test:80", "v6.example.test:81", "192.0.2.2:443", "absent.test"}
+	assert.ElementsMatch(t, want, entries, said)
+}
+
+// The supervisor's tracer and its gate share one limit.
+func TestWaitingConnectionsHideNoDenialUnderALowLimit(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	const silent = harness.ServerIP + ":83"
+	harness.DropPackets(t, silent)
+	b, fake := newBox(t), harness.Fake(t)
+	secret := b.Write(b.Root+"/home/secret", "made-up")
+	under := func(count string, flags ...string) string {
+		script := "try waiting " + silent + " " + count + " " + secret
+		argv := b.Shim(append(flags, "--host", "fake"), fake, "host", "-log", "log", fake, "script", script)
+		return b.Run(append([]string{"sh", "-c", `ulimit -n 1024 && exec "$@"`, "sh"}, argv...)...).Stderr
+	}
+	for _, count := range []string{"600", "700"} {
+		said := under(count, policy(b, silent, listing)...)
+		assert.Contains(t, said, "reading "+secret)
+		assert.NotContains(t, said, "connect")
+		assert.NotContains(t, said, "could not see")
+	}
+
+	said := under("1000", policy(b, silent, listing)...)
+	assert.Contains(t, said, "reading "+secret)
+	assert.Contains(t, said, "sockets waiting, and `ulimit -Hn` lets shim hold no more")
+	assert.NotContains(t, said, "connecting to")
+	require.Contains(t, under("1000", policy(b, silent)...), "was stopped")
+
+	assert.Contains(t, under("1000", "--audit", "draft.toml"), "sockets waiting")
+	assert.Contains(t, b.Read("draft.toml"), "secret")
+	assert.NotContains(t, b.Read("draft.toml"), "create")
+}
