@@ -213,7 +213,7 @@ func TestCommonProgramsNeedOnlyTheBase(t *testing.T) {
 print(platform.platform())'`, "Linux"},
 			{`perl -MPOSIX -MNet::Config -MJSON::PP -e 'print scalar(localtime(0)), getpwuid($<), "\n"'`, "1970"},
 			{`node -e 'os.cpus(); os.userInfo(); tls.rootCertificates; console.log(new Date(0))'`, "1970"},
-			{"java -version; java given/A.java", "INFO"},
+			{"java -version; java -cp given given/A.java", "INFO"},
 			{"psql -V; psql -h 127.0.0.1 -p 1", "Connection refused"},
 		} {
 			harness.Need(t, strings.Fields(c.script)[0])

@@ -43,6 +43,33 @@ func TestASupervisorWithoutDescriptorsSaysSoAndStops(t *testing.T) {
 	}
 }
 
+func TestAnAuditWithoutDescriptorsDraftsNoWrongPath(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	b.Must("mkfifo", b.Mkdir("pipes")+"/there", "pipes/back")
+	host := b.Start(pluginRunning(b, flags("--audit", b.Root+"/draft.toml"), `exec 3<>pipes/back 4>pipes/there
+		sed -n 's/^TracerPid:.//p' /proc/self/status >&4; read _ <&3; true >"$TMPDIR/made"; echo >&4; read _ <&3`)...)
+	there, err := os.Open(b.Path("pipes/there"))
+	require.NoError(t, err)
+	defer func() { _ = there.Close() }()
+	var supervisor int
+	_, err = fmt.Fscanln(there, &supervisor)
+	require.NoError(t, err)
+
+	var usual unix.Rlimit
+	require.NoError(t, unix.Prlimit(supervisor, unix.RLIMIT_NOFILE, nil, &usual))
+	require.NoError(t, unix.Prlimit(supervisor, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: usual.Max}, nil))
+	require.NoError(t, os.WriteFile(b.Path("pipes/back"), []byte("\n"), 0))
+	_, err = there.Read(make([]byte, 1))
+	require.NoError(t, err)
+	require.NoError(t, unix.Prlimit(supervisor, unix.RLIMIT_NOFILE, &usual, nil))
+	require.NoError(t, os.WriteFile(b.Path("pipes/back"), []byte("\n"), 0))
+
+	require.Zero(t, host.Status(), host.Errors.String())
+	require.NotContains(t, b.Read(b.Root+"/draft.toml"), `made"`)
+	require.Regexp(t, "# .*too many open files", b.Read(b.Root+"/draft.toml"))
+}
+
 func TestADeniedFileIsNamedWhateverItsNameAndTheWayToIt(t *testing.T) {
 	t.Parallel()
 	b := harness.NewAs(t, harness.Unprivileged(), 40)

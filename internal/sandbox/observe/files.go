@@ -22,7 +22,8 @@ import (
 // attempt is a call that a thread has entered.
 type attempt struct {
 	call
-	args [6]uint64
+	args   [6]uint64
+	memory *tracee.Memory
 
 	uses []use
 	err  error // why uses is not known
@@ -86,7 +87,7 @@ func (a *attempt) describeFile(tid int, f file) error {
 	case opens:
 		return a.opened(f, a.flags())
 	case opensHow:
-		memory := tracee.MemoryOf(tid)
+		memory := a.memory.Reset(tid)
 		flags := memory.Word(a.flags())
 		return cmp.Or(memory.Err, a.opened(f, flags))
 	case creates:
@@ -114,7 +115,7 @@ func (a *attempt) dir(argument int) int32 {
 var errHidden = errors.New("it hides its memory")
 
 func (a *attempt) path(tid, argument int) (path string, err error) {
-	memory := tracee.MemoryOf(tid)
+	memory := a.memory.Reset(tid)
 	if a.action != binds && a.action != connects {
 		path = memory.Text(a.args[argument])
 	} else {

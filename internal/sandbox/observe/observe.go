@@ -28,7 +28,7 @@ type Tracer struct {
 	Used func(tid int, call ...denial.Use) (release <-chan struct{})
 	// All asks for the calls that succeed too, but for reads below Readable.
 	All bool
-	// Readable has the real paths of Landlock's rules. With one path of a ruleset, it must have all that lie below.
+	// Readable has the real paths that Landlock was asked to allow. It only makes the tracer faster.
 	Readable []string
 	// Variables are the names to look for in command lines, scripts and the table of programs.
 	Variables []string
@@ -38,6 +38,7 @@ type Tracer struct {
 	Signalled func(tid int)
 
 	root    int
+	memory  tracee.Memory
 	threads map[int]*thread
 	held    map[int]heldThread
 	proved  map[string]proof // by path
@@ -103,7 +104,7 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 // entered returns how to resume the thread.
 func (t *Tracer) entered(th *thread) (resume int, err error) {
 	a := &th.attempt
-	*a = attempt{}
+	*a = attempt{memory: &t.memory}
 	info, err := readSyscallInfo(th.id)
 	if err != nil || int(info.row) >= len(calls) { // a filter of the plugin's own has stopped it
 		return unix.PTRACE_CONT, err

@@ -97,8 +97,7 @@ func TestAProgramOfTheTableReadsItsVariables(t *testing.T) {
 	require.NoError(t, os.Symlink("/bin/true", dir+"/psql"))
 	require.Equal(t, []string{
 		`variable PG* needs "" refused=false`, `variable PGHOST needs "" refused=true`,
-		`variable PG* needs "" refused=false`, `variable PGHOST needs "" refused=false`,
-		"end",
+		`variable PG* needs "" refused=false`, "end",
 	}, trace(t, dir, "/bin/true; ./psql; PGHOST=own ./psql"))
 }
 

@@ -48,12 +48,10 @@ func (t *Tracer) searchStart(th *thread) error {
 		t.report(th.id, denial.Use{Kind: denial.Variable, What: glob}) // for an audit
 	}
 	names := named(line, t.Variables)
-	for _, name := range variables.Matching(globs, t.Variables) {
-		if !slices.Contains(names, name) && !strings.HasSuffix(name, "*") {
-			names = append(names, name)
-		}
-	}
-	return t.reportVariables(th, names)
+	implied := slices.DeleteFunc(variables.Matching(globs, t.Variables), func(name string) bool {
+		return slices.Contains(names, name) || strings.HasSuffix(name, "*")
+	})
+	return t.reportVariables(th, names, implied)
 }
 
 // mayBeScript reports whether the thread is an interpreter, and path has a script's ending or is on its command line.
@@ -81,12 +79,13 @@ func (t *Tracer) searchScript(th *thread, path string, fd int) error {
 	if err != nil || ending != "" && !slices.Contains(endings, ending) && !bytes.HasPrefix(text, []byte("#!")) {
 		return err
 	}
-	return t.reportVariables(th, named(string(text), t.Variables))
+	return t.reportVariables(th, named(string(text), t.Variables), nil)
 }
 
-// reportVariables reports variables that the thread would read.
-func (t *Tracer) reportVariables(th *thread, names []string) error {
-	if len(names) == 0 {
+// reportVariables reports variables that the thread would read: all that are named, and of those that a glob
+// implies, the ones that it lacks.
+func (t *Tracer) reportVariables(th *thread, names, implied []string) error {
+	if len(names)+len(implied) == 0 {
 		return nil
 	}
 	env, err := th.read("environ")
@@ -94,10 +93,11 @@ func (t *Tracer) reportVariables(th *thread, names []string) error {
 		return err
 	}
 	var uses []denial.Use
-	for _, name := range names {
+	for i, name := range slices.Concat(names, implied) {
 		// A script may have set it for its children. In an audit nothing is withheld.
-		isSet := strings.Contains("\x00"+env, "\x00"+name+"=")
-		uses = append(uses, denial.Use{Kind: denial.Variable, What: name, Refused: !isSet})
+		if isSet := strings.Contains("\x00"+env, "\x00"+name+"="); !isSet || i < len(names) {
+			uses = append(uses, denial.Use{Kind: denial.Variable, What: name, Refused: !isSet})
+		}
 	}
 	t.report(th.id, uses...)
 	return nil

@@ -60,7 +60,7 @@ func wanted(w *denial.Plugin) []string {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-// readable returns the paths at which reading may be allowed, and need not be reported.
+// readable returns the paths that every policy lets the plugin read, and that no draft needs.
 func readable(w *denial.Plugin) []string {
 	all := slices.Concat(confine.RealBase(), w.Certificates, policy.PackageOf(w.File),
 		[]string{w.File, w.OwnDir, os.DevNull})
@@ -69,7 +69,10 @@ func readable(w *denial.Plugin) []string {
 	}
 	for _, l := range w.Layers {
 		for _, path := range slices.Concat(l.Read, l.Write) {
-			all = append(all, paths.InDir(w.Dir, path))
+			use := denial.Use{Kind: denial.Read, Needs: paths.InDir(w.Dir, path)}
+			if len(w.Layers) == 1 || !w.Has(func(other denial.Layer) bool { return !w.Allows(other, use) }) {
+				all = append(all, use.Needs)
+			}
 		}
 	}
 	return all

@@ -9,6 +9,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
+func TestAPathIsReadableOnlyIfEveryPolicyGivesIt(t *testing.T) {
+	w := &denial.Plugin{Dir: "/work", Layers: []denial.Layer{
+		{Rule: policy.Rule{Read: []string{"/outer", "both"}}}, {Rule: policy.Rule{Write: []string{"/outer/out", "both"}}},
+	}}
+	require.Subset(t, readable(w), []string{"/work/both", "/outer/out"})
+	require.NotContains(t, readable(w), "/outer")
+}
+
 func TestOnlyAWatchedPolicysVariablesAreLookedFor(t *testing.T) {
 	require.Equal(t, []string{"A"}, wanted(&denial.Plugin{Layers: []denial.Layer{
 		{Rule: policy.Rule{Denials: policy.Stop}, Withheld: []string{"A"}},

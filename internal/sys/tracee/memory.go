@@ -32,6 +32,12 @@ type Memory struct {
 // MemoryOf returns a thread's Memory.
 func MemoryOf(tid int) *Memory { return &Memory{tid: tid} }
 
+// Reset makes m a thread's Memory afresh. That saves allocating a block for each call.
+func (m *Memory) Reset(tid int) *Memory {
+	m.Err, m.tid, m.last = nil, tid, 0
+	return m
+}
+
 // From returns the bytes from an address to the end of its block. They are valid until the next read.
 func (m *Memory) From(at uint64) []byte {
 	start, last := at&^(blockSize-1), at|(blockSize-1)
