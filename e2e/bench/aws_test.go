@@ -1,8 +1,11 @@
 package bench
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"os"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -10,7 +13,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
-// BenchmarkAWS plans with the real provider against moto. Those plans are long, so it takes fewer rounds.
+// BenchmarkAWS plans with the real provider against moto. Those plans are long, so it takes fewer rounds,
+// unless AWS_ROUNDS says how many.
 func BenchmarkAWS(t *testing.B) {
 	if harness.InOwnNetwork(t) {
 		return
@@ -23,7 +27,8 @@ func BenchmarkAWS(t *testing.B) {
 	r.addRun(supervised, harness.Shim(t), rule, "--report-file", supervised)
 	r.addRun(connecting, harness.Shim(t), rule+connectKey)
 	r.addRun(tuned, harness.Shim(t), rule+`set = { GOGC = "400" }`, "--report-file", tuned)
-	wall := r.run("The AWS provider against moto, plan of 41 resources", *rounds/3+1)
+	chosen, _ := strconv.Atoi(os.Getenv("AWS_ROUNDS"))
+	wall := r.run("The AWS provider against moto, plan of 41 resources", cmp.Or(chosen, *rounds/3+1))
 	wall.print("The default policy over plain shim run, s", []string{thisBuild}, supervised)
 	wall.print("The cost of connect, s", []string{"bare", supervised}, connecting)
 	wall.print("The gain from GOGC=400 for the provider, s", []string{supervised}, tuned)

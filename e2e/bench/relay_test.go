@@ -157,7 +157,8 @@ func BenchmarkRelay(t *testing.B) {
 }
 
 func BenchmarkGRPC(t *testing.B) {
-	host, plugin := harness.Build(t, "host", "e2e/fixtures/pair", "./host"), harness.Build(t, "plugin", "e2e/fixtures/pair", "./plugin")
+	host := harness.Build(t, "host", "e2e/fixtures/pair", "./host")
+	plugin := harness.Build(t, "plugin", "e2e/fixtures/pair", "./plugin")
 	hosts := map[string]*harness.Process{}
 	for _, name := range relays {
 		b := harness.NewAs(t, harness.Unprivileged(), 40)

@@ -108,7 +108,8 @@ func onOwnThread(t *testing.T, restrict func() error, f func()) {
 
 // hideLandlockErrata makes the question for fixed errata fail, as it does on kernels that have none.
 func hideLandlockErrata() error {
-	const load, equals, thirdArgument = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, 32
+	const load, equals = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+	const thirdArgument = 32
 	filter := []unix.SockFilter{
 		{Code: load}, {Code: equals, K: unix.SYS_LANDLOCK_CREATE_RULESET, Jf: 3},
 		{Code: load, K: thirdArgument}, {Code: equals, K: unix.LANDLOCK_CREATE_RULESET_ERRATA, Jf: 1},
@@ -116,7 +117,8 @@ func hideLandlockErrata() error {
 		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
 		return errno
 	}
 	return nil
