@@ -30,10 +30,10 @@ func serveZeros(t testing.TB, address string) {
 	}()
 }
 
-// startTinyproxy returns its URL. It allows only the two names of BenchmarkConnect.
+// startTinyproxy returns its URL. It allows only names below example.test.
 func startTinyproxy(b *harness.Box) string {
 	settings := fmt.Sprintf("Listen 127.0.0.1\nPort 8888\nLogLevel Critical\nFilterDefaultDeny Yes\nFilter %q\n",
-		b.Write("filter", `^(api|dns)\.example\.test$`))
+		b.Write("filter", `^[a-z]*\.example\.test$`))
 	b.Start(harness.Need(b.T, "tinyproxy"), "-d", "-c", b.Write("tinyproxy.conf", settings))
 	harness.Eventually(b.T, "tinyproxy listens", func() bool {
 		return b.Must(harness.Fake(b.T), "try", "connect", "tcp", "127.0.0.1:8888").Stdout == "<nil>\n"
@@ -61,10 +61,10 @@ func BenchmarkConnect(t *testing.B) {
 		script := fmt.Sprintf("try download %s:443 %d %d", server, count, size)
 		b.Must(append(prefixes[name], fake, "host", "-log", "log", fake, "script", script)...)
 		var times []float64
-		for text := range strings.FieldsSeq(b.Read("log")) {
-			if seconds, err := strconv.ParseFloat(text, 64); err == nil {
-				times = append(times, seconds)
-			}
+		for text := range strings.FieldsSeq(strings.Split(b.Read("log"), "\n")[1]) {
+			seconds, err := strconv.ParseFloat(text, 64)
+			require.NoError(t, err, b.Read("log"))
+			times = append(times, seconds)
 		}
 		require.Len(t, times, count, b.Read("log"))
 		return quantile(times, 0.5)

@@ -110,3 +110,20 @@ func TestWaitingConnectionsHideNoDenialUnderALowLimit(t *testing.T) {
 	assert.Contains(t, b.Read("draft.toml"), "secret")
 	assert.NotContains(t, b.Read("draft.toml"), "create")
 }
+
+// A wrapper such as bwrap may take the network away. The gate's sockets must not give it back.
+func TestANetworkNamespaceBelowThePluginStaysClosed(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	dns := startServers(t)
+	compare(t, stageFiles(t), trial{
+		needs: "unshare", connect: "192.0.2.1:80", want: ".*network is unreachable\n",
+		script: `unshare --user --net "$0" try connect tcp 192.0.2.1:80; try connect tcp 192.0.2.1:80 >/dev/null`,
+	})
+	b := newBox(t)
+	output, _ := run(b, policy(b, "web.corp.test", listing), `unshare --user --net "$0" try connect tcp web.corp.test:80`)
+	assert.Contains(t, output, "network is unreachable")
+	assert.Empty(t, dns.Asked())
+}

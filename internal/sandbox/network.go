@@ -61,6 +61,8 @@ func (d *Decision) passProxyOn(unfiltered []string) {
 		key, value, _ := strings.Cut(entry, "=")
 		shown, canHide := proxy.WithoutPassword(value)
 		switch {
+		case strings.EqualFold(key, "NO_PROXY"):
+			d.Env = append(d.Env, entry)
 		case len(w.Layers) == 0 && canHide: // an audit changes nothing, so the gate has no password to add
 			d.Env, entry = append(d.Env, entry), key+"="+shown
 		case canHide:

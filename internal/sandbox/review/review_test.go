@@ -25,7 +25,8 @@ func project(t *testing.T, files ...string) string {
 	}
 	t.Chdir(top + "/project")
 	for name, dir := range map[string]string{
-		"TOP": "", "HOME": "/home", "PATH": "/bin", "TMPDIR": "/tmp", "TF_PLUGIN_CACHE_DIR": "/cache", "XDG_RUNTIME_DIR": "/run",
+		"TOP": "", "HOME": "/home", "PATH": "/bin", "TMPDIR": "/tmp",
+		"TF_PLUGIN_CACHE_DIR": "/cache", "XDG_RUNTIME_DIR": "/run",
 	} {
 		t.Setenv(name, top+dir)
 	}

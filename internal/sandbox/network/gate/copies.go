@@ -3,6 +3,7 @@ package gate
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"strconv"
 	"time"
@@ -24,10 +25,12 @@ type socket struct {
 	family, kind int
 	place        place // where the plugin was last seen to have it
 	aimed        bool  // the gate has tried to connect it, so a port that it has is not of the plugin's choice
+	borrowed     bool
 
 	waiting *request // the connect that has no answer yet
 	// See divert.
 	server     int // -1 if there is none
+	divertedTo netip.AddrPort
 	divertedAt time.Time
 }
 
@@ -40,10 +43,15 @@ const (
 
 func (g *gate) socket(c *call) error {
 	family, flags := int(int32(c.args[0])), int(int32(c.args[1]))
-	if g.Offline && (family != unix.AF_UNIX || g.canBorrow) {
-		return errProceed // the socket has to lie in the plugin's own namespace: see borrow
+	kind := flags &^ (unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK)
+	mutes := kind == unix.SOCK_DGRAM && !g.Lists.Allows(destination.Anywhere)
+	// A socket from the gate would lead out of a network namespace, such as an offline plugin's or a wrapper's.
+	network, err := os.Readlink(tracee.Dir(int(c.tid)) + "/ns/net")
+	isElsewhere := g.Offline || network != g.network && (err == nil || !mutes)
+	if isElsewhere && (family != unix.AF_UNIX || g.canBorrow) {
+		return errProceed
 	}
-	g.freePorts()
+	g.sweepEarly()
 	if err := g.reserve(1); err != nil {
 		return err
 	}
@@ -52,9 +60,9 @@ func (g *gate) socket(c *call) error {
 		g.budget.give(1)
 		return blame(err)
 	}
-	s := g.keep(fd, family, flags&^(unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK))
+	s := g.keep(fd, family, kind)
 	s.place.tid = int(c.tid)
-	if s.kind == unix.SOCK_DGRAM && !g.Lists.Allows(destination.Anywhere) {
+	if mutes {
 		err = mute(fd) // after a refusal, a resolver would not go on to the call that shows what it wants
 	}
 	if err == nil {
@@ -125,9 +133,13 @@ func (s *socket) isInPlace() bool {
 	return found == s.inode
 }
 
-// freePorts closes at once the copy of a socket that the plugin has bound and closed. Programs do that to find a
-// free port, which they then bind again.
-func (g *gate) freePorts() {
+// sweepEarly keeps closed sockets from filling the budget. It also sweeps at once for a socket that the plugin has
+// bound and closed: programs do that to find a free port, which they then bind again.
+func (g *gate) sweepEarly() {
+	if int64(len(g.copies)-g.afterSweep) > g.budget.limit/8 {
+		g.sweep()
+		return
+	}
 	checks := 0
 	for _, s := range g.copies {
 		if checks++; checks > maxBoundChecks {
@@ -141,6 +153,7 @@ func (g *gate) freePorts() {
 
 // sweep closes the copies of the sockets that the plugin has closed. No event tells of that.
 func (g *gate) sweep() {
+	defer func() { g.afterSweep = len(g.copies) }()
 	var holders map[inode]place
 	for _, s := range g.copies {
 		if s.isInPlace() || s.waiting != nil && s.waiting.isWaiting() {
@@ -184,8 +197,8 @@ func (g *gate) holders() (map[inode]place, error) {
 	return holders, nil
 }
 
-// borrow takes a copy of a socket that an offline plugin has made itself. The gate can't make one in that plugin's
-// network namespace. Docker's default profile refuses pidfd_getfd, but it refuses the namespace too.
+// borrow takes a copy of a socket that the gate has not made, as it can't in another network namespace. Docker's
+// default profile refuses pidfd_getfd, but it refuses such a namespace too.
 func (g *gate) borrow(p place) (*socket, error) {
 	if err := g.reserve(1); err != nil {
 		return nil, err
@@ -194,11 +207,13 @@ func (g *gate) borrow(p place) (*socket, error) {
 	fd, err := takeDescriptor(pid, int(p.fd))
 	if err != nil {
 		g.budget.give(1)
-		return nil, fmt.Errorf("the socket of an offline plugin can't be reached (%w)", err)
+		return nil, fmt.Errorf("a socket that shim did not make can't be reached (%w)", err)
 	}
 	family, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
 	kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-	return g.keep(fd, family, kind), nil
+	s := g.keep(fd, family, kind)
+	s.borrowed = true
+	return s, nil
 }
 
 func takeDescriptor(pid, fd int) (int, error) {

@@ -22,10 +22,12 @@ import (
 // divert connects the gate to the server, and the plugin's socket to the gate. serve gets both connections.
 func (g *gate) divert(r *request, to netip.AddrPort, serve func(tid uint32, client, server *net.TCPConn)) error {
 	s := r.socket
-	if s.server < 0 {
+	if s.server < 0 || s.divertedTo != to { // a signal may have ended an earlier connect
+		g.closeServer(s)
 		if err := g.dialServer(r); err != nil {
 			return err
 		}
+		s.divertedTo, s.divertedAt = to, time.Now()
 	}
 	state := []unix.PollFd{{Fd: int32(s.server), Events: unix.POLLOUT}}
 	_, _ = unix.Poll(state, 0)
@@ -81,7 +83,7 @@ func (g *gate) dialServer(r *request) error {
 		g.budget.give(2)
 		return blame(cmp.Or[error](err, unix.EBADF))
 	}
-	s.server, s.divertedAt = fd, time.Now()
+	s.server = fd
 	if err := r.to.use(unix.SYS_CONNECT, fd); err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		g.closeServer(s)
 		return err

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -47,7 +48,7 @@ func (g *gate) judgeFile(tid uint32, pinned, asked string) error {
 	path, err := os.Readlink(pinned)
 	if err != nil {
 		return fmt.Errorf("the path of a socket can't be read (%w)", err)
-	} else if err := unix.Access(pinned, unix.W_OK); err != nil && err != unix.EROFS { //nolint:errorlint // an errno
+	} else if err := unix.Access(pinned, unix.W_OK); err != nil && !errors.Is(err, unix.EROFS) {
 		return blame(err)
 	} else if info, err := os.Stat(pinned); err != nil {
 		return err

@@ -51,12 +51,14 @@ type gate struct {
 	resolvers resolvers
 
 	// Only Serve's thread uses these.
-	copies    map[inode]*socket
-	epoll     int // tells when a connection is made or has failed
-	ownPorts  map[uint16]bool
-	canBorrow bool
-	nextSweep time.Time
-	nextRetry time.Time // the earliest of any waiting connect; zero if there is none
+	copies     map[inode]*socket
+	epoll      int // tells when a connection is made or has failed
+	ownPorts   map[uint16]bool
+	canBorrow  bool
+	network    string // the name of its own namespace
+	afterSweep int    // how many copies the last sweep has left
+	nextSweep  time.Time
+	nextRetry  time.Time // the earliest of any waiting connect; zero if there is none
 }
 
 // Serve answers calls until no process has the filter any more, and closes listener. It takes over its thread.
@@ -73,9 +75,10 @@ func Serve(listener int, cfg Config) error {
 	}
 	g := &gate{
 		Config: cfg, book: names.New(cfg.Lists, cfg.Proxies.Names()), epoll: epoll,
-		copies: map[inode]*socket{}, ownPorts: map[uint16]bool{}, canBorrow: cfg.Offline && canBorrow(),
+		copies: map[inode]*socket{}, ownPorts: map[uint16]bool{}, canBorrow: cfg.Mode.Enforces && canBorrow(),
 	}
 	g.budget.limit, g.resolvers.all = descriptorLimit(), map[inode]*resolver{}
+	g.network, _ = os.Readlink("/proc/thread-self/ns/net") // a kernel may have no such namespaces
 	defer func() {
 		for _, s := range g.copies {
 			g.drop(s)

@@ -27,6 +27,7 @@ func (g *gate) connectInternet(r *request) error {
 		return g.dial(r, r.to) // in its own namespace
 	}
 	isServer, err := g.book.IsServer(to)
+	isServer = isServer && !r.socket.borrowed // the gate would reach it from another network namespace
 	switch {
 	case err != nil:
 		return blame(err)
@@ -51,7 +52,7 @@ func (g *gate) connectTCP(r *request, to netip.AddrPort) error {
 		return blame(err)
 	}
 	proxies := g.Proxies.At(to, names)
-	if readable := proxies.HTTP(); len(readable) > 0 {
+	if readable := proxies.HTTP(); len(readable) > 0 && !r.socket.borrowed {
 		return g.divert(r, to, func(tid uint32, client, server *net.TCPConn) { g.serveProxy(tid, readable, client, server) })
 	}
 	// Any of the spellings allows it, and the entries are what to report. No name opens a guarded address, but a name
@@ -87,11 +88,11 @@ func withPort(names []string, port uint16) (entries []string) {
 	return entries
 }
 
-func noteOn(unreadable proxy.Settings) string {
-	if len(unreadable) == 0 {
+func noteOn(proxies proxy.Settings) string {
+	if len(proxies) == 0 {
 		return ""
 	}
-	return "that is the proxy in " + unreadable[0].Variable + ", and listing it opens all that it reaches"
+	return "that is the proxy in " + proxies[0].Variable + ", and listing it opens all that it reaches"
 }
 
 // isOtherLocalhost reports whether to is the unlisted one of localhost's two addresses. A client that is given the

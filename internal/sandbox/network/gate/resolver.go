@@ -194,7 +194,11 @@ func (g *gate) answerQuestion(tid uint32, query []byte, exchange names.Exchange)
 		answer, serversErr = exchange(query)
 		return answer, serversErr
 	}, func(entry string, allowed bool) {
-		g.reportAndWait(tid, denial.Use{Kind: denial.Connect, What: entry, Refused: !allowed})
+		use := denial.Use{Kind: denial.Connect, What: entry, Refused: !allowed}
+		if entry == destination.Anywhere {
+			use.Note = "it sent the name server something other than a question about a host's name"
+		}
+		g.reportAndWait(tid, use)
 	})
 	if err != nil && (serversErr == nil || isShortage(err)) {
 		g.reportAndWait(tid, unknown(blame(err)))
