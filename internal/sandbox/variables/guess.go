@@ -40,7 +40,8 @@ func Guess(file string, names []string) ([]string, error) {
 		return nil, err
 	}
 	text, err := capitalsOf(constants)
-	return slices.DeleteFunc(names, func(name string) bool { return !standsIn(text, name) }), err
+	found := namesIn(text, names)
+	return slices.DeleteFunc(names, func(name string) bool { return !found[name] }), err
 }
 
 // constantsOf returns a program's .rodata, or nil.
@@ -55,7 +56,6 @@ func constantsOf(file io.ReaderAt) (io.Reader, error) {
 }
 
 // capitalsOf returns the runs of capitals, digits and underscores that could hold a name, with spaces around each.
-// They are a small part of a program's constants, so a search for thousands of names is quick.
 func capitalsOf(constants io.Reader) (string, error) {
 	runs := bufio.NewScanner(constants)
 	runs.Buffer(make([]byte, searchBuffer), searchBuffer)
@@ -92,14 +92,20 @@ func nextRun(data []byte, atEnd bool) (advance int, run []byte, _ error) {
 
 func isCapital(b byte) bool { return 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '_' }
 
-// standsIn reports whether text has name, and not only within a longer one, as APP_ID is in GITHUB_APP_ID.
-func standsIn(text, name string) bool {
-	for {
-		before, after, found := strings.Cut(text, name)
-		continues := strings.HasPrefix(after, "_") && !strings.HasPrefix(after, "_ ")
-		if !found || !strings.HasSuffix(before, "_") && !continues {
-			return found
-		}
-		text = after
+// namesIn finds names in the text from capitalsOf, in one pass, since Kubernetes may set thousands.
+// It skips one that is only a part of a longer name, as APP_ID is of GITHUB_APP_ID.
+func namesIn(text string, names []string) map[string]bool {
+	byStart, found := map[string][]string{}, map[string]bool{}
+	for _, name := range names {
+		byStart[name[:minGuessedName]] = append(byStart[name[:minGuessedName]], name)
 	}
+	for i := 1; i+minGuessedName < len(text); i++ {
+		for _, name := range byStart[text[i:i+minGuessedName]] {
+			after, starts := strings.CutPrefix(text[i:], name)
+			if starts && text[i-1] != '_' && (!strings.HasPrefix(after, "_") || strings.HasPrefix(after, "_ ")) {
+				found[name] = true
+			}
+		}
+	}
+	return found
 }
