@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 )
 
@@ -113,6 +114,7 @@ func write(t *testing.T, top string, files ...string) {
 }
 
 func TestFilesOfACheckoutBecomeTheirDirectory(t *testing.T) {
+	git := harness.Need(t, "git")
 	top := t.TempDir()
 	home, repo := top+"/home", top+"/repo"
 	unit := repo + "/live/test"
@@ -120,7 +122,7 @@ func TestFilesOfACheckoutBecomeTheirDirectory(t *testing.T) {
 	write(t, repo, "VERSION", "live/common.yaml", "modules/m/s.py", "secrets/a", "secrets/b")
 	write(t, unit, "main.tf", "top.sh", "site/index.html", "site/css/a", "site/js/a")
 	for _, command := range []string{"init", "add ."} {
-		out, err := exec.Command("git", append([]string{"-C", repo}, strings.Fields(command)...)...).CombinedOutput()
+		out, err := exec.Command(git, append([]string{"-C", repo}, strings.Fields(command)...)...).CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
 	write(t, unit, "loose/a", "loose/b", "a", "b", "site/index", "build/test.zip", ".terraform/modules/m/bin/s.sh")

@@ -72,7 +72,8 @@ func (p Pattern) Covers(other Pattern) bool {
 		registries, parts = parts[:1], parts[1:]
 	}
 	return !slices.ContainsFunc(registries, func(registry string) bool {
-		return !p.Matches(hosts.Plugin{File: hosts.ProviderPrefix + parts[1], Registry: registry, Namespace: parts[0], Type: parts[1]})
+		file := hosts.ProviderPrefix + parts[1]
+		return !p.Matches(hosts.Plugin{File: file, Registry: registry, Namespace: parts[0], Type: parts[1]})
 	})
 }
 
