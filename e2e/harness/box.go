@@ -72,7 +72,8 @@ func NewAs(t testing.TB, uid, tmpLen int) *Box {
 func SoleUser(t testing.TB, uid int) int {
 	t.Helper()
 	NeedRoot(t)
-	lock, err := os.OpenFile(fmt.Sprintf("/tmp/shim-tests-user-%d.lock", uid), os.O_RDONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+	lock, err := os.OpenFile(fmt.Sprintf("/tmp/shim-tests-user-%d.lock", uid),
+		os.O_RDONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = lock.Close() })
 	require.NoError(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))

@@ -81,7 +81,9 @@ func TestScannerEdges(t *testing.T) {
 }
 
 func FuzzScanner(f *testing.F) {
-	for _, seed := range []string{"1|5|unix|/real|grpc|\n", "x\n421|5|unix|/real\nrest", "1|tcp|:1\n", "|unix||tcp|", "1|1|tcp|a |netrpc"} {
+	for _, seed := range []string{
+		"1|5|unix|/real|grpc|\n", "x\n421|5|unix|/real\nrest", "1|tcp|:1\n", "|unix||tcp|", "1|1|tcp|a |netrpc",
+	} {
 		f.Add([]byte(seed), uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, stdout []byte, size uint8) {

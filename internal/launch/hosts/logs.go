@@ -10,7 +10,9 @@ import (
 
 // sdkLevels are the variables of the SDKs' loggers. Each is needed, because
 // terraform-plugin-log skips the work only for a subsystem whose own is set.
-var sdkLevels = []string{"TF_LOG_SDK", "TF_LOG_SDK_PROTO", "TF_LOG_SDK_FRAMEWORK", "TF_LOG_SDK_HELPER_SCHEMA", "TF_LOG_SDK_MUX"}
+var sdkLevels = []string{
+	"TF_LOG_SDK", "TF_LOG_SDK_PROTO", "TF_LOG_SDK_FRAMEWORK", "TF_LOG_SDK_HELPER_SCHEMA", "TF_LOG_SDK_MUX",
+}
 
 // KeptLogLevel returns the lowest level of a provider's log that a Terraform or
 // OpenTofu with this environment keeps, or "" if it may keep everything.

@@ -153,7 +153,8 @@ func (p *Private) lock(parent *os.File) error {
 // stillThere checks that no sweep removed dir between its opening and its lock.
 func stillThere(parent, dir *os.File) error {
 	var named, opened unix.Stat_t
-	err := errors.Join(unix.Fstatat(int(parent.Fd()), dir.Name(), &named, unix.AT_SYMLINK_NOFOLLOW), unix.Fstat(int(dir.Fd()), &opened))
+	err := errors.Join(unix.Fstatat(int(parent.Fd()), dir.Name(), &named, unix.AT_SYMLINK_NOFOLLOW),
+		unix.Fstat(int(dir.Fd()), &opened))
 	if err == nil && named.Ino != opened.Ino {
 		return errSwept
 	}

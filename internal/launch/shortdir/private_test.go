@@ -12,7 +12,8 @@ import (
 // Saved plans hold these names. This test must never need to change.
 func TestTheShortNameIsAStoredFormat(t *testing.T) {
 	for length, want := range map[int]string{
-		60: "jthj5ol2trlc5bc", 67: "jthj5ol2trlc5bc", 68: "jthj5ol2trlc5b", 70: "jthj5ol2trlc", 74: "jthj5ol2", 81: "jthj5ol2", 82: "",
+		60: "jthj5ol2trlc5bc", 67: "jthj5ol2trlc5bc", 68: "jthj5ol2trlc5b", 70: "jthj5ol2trlc", 74: "jthj5ol2",
+		81: "jthj5ol2", 82: "",
 	} {
 		assert.Equal(t, want, shortName(privateName("hashicorp/aws"), strings.Repeat("/", length)), length)
 	}

@@ -22,7 +22,8 @@ func FuzzFile(f *testing.F) {
 }
 
 func TestReadBuild(t *testing.T) {
-	require.Equal(t, Build{Go: true, Package: "github.com/plugin-shim/plugin-shim/internal/sys/executable.test"}, ReadBuild("/proc/self/exe"))
+	require.Equal(t, Build{Go: true, Package: "github.com/plugin-shim/plugin-shim/internal/sys/executable.test"},
+		ReadBuild("/proc/self/exe"))
 	require.Zero(t, ReadBuild("/bin/sh"))
 	require.Zero(t, ReadBuild("/dev/zero"))
 }

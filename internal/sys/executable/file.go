@@ -71,7 +71,8 @@ var signatures = []struct {
 }
 
 var machines = map[elf.Machine]string{
-	elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_RISCV: "riscv64", elf.EM_S390: "s390x", elf.EM_LOONGARCH: "loong64",
+	elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_RISCV: "riscv64", elf.EM_S390: "s390x",
+	elf.EM_LOONGARCH: "loong64",
 }
 
 // Inspect gathers the evidence about the file at path.

@@ -16,7 +16,9 @@ func TestContainsGoesByWholeNames(t *testing.T) {
 }
 
 func TestARulesRelativePathsStartAtTheDirectory(t *testing.T) {
-	for path, want := range map[string]bool{"/w/p/out/x": true, "/w/shared": true, "/data/x": true, "/w/p": false, "/out": false, "/w/p/data": false} {
+	for path, want := range map[string]bool{
+		"/w/p/out/x": true, "/w/shared": true, "/data/x": true, "/w/p": false, "/out": false, "/w/p/data": false,
+	} {
 		assert.Equal(t, want, Covers([]string{"out", "../shared", "/data"}, "/w/p", path), path)
 	}
 	assert.Equal(t, "out", InDir("", "out"))
