@@ -202,7 +202,7 @@ func TestCommonProgramsNeedOnlyTheBase(t *testing.T) {
 		}
 		b := harness.NewAs(t, uid, 40)
 		b.Write("given/A.java", java)
-		policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['given']")
+		policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['given']\nconnect = ['127.0.0.1']")
 		for _, c := range []struct{ script, want string }{
 			{"curl -V; curl -sS https://127.0.0.1:1", "connect to"},
 			{`git init -q "$TMPDIR"; cd "$TMPDIR"; git status; git ls-remote https://127.0.0.1:1/x`, "connect to"},
