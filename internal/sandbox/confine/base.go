@@ -44,6 +44,9 @@ var (
 	baseDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
 )
 
+// Base returns the fixed paths that every confined program may read. Some are links, or missing.
+func Base() []string { return slices.Concat(baseReadable, baseDevices) }
+
 // readableBase returns what every confined program may read. Java keeps its settings in a directory that is named
 // for its version, beside the passwords for remote management.
 func readableBase() []string {
@@ -65,11 +68,10 @@ var ResolverSockets = []string{"/var/run/nscd/socket", "/run/nscd/socket", "/run
 
 // InBase reports whether every confined program may read, or write, the file with this real path.
 func InBase(path string, write bool) bool {
-	return slices.Contains(baseDevices, path) || !write && paths.Covers(RealBase(), "", path)
+	return slices.Contains(baseDevices, path) || !write && paths.Covers(realBase(), "", path)
 }
 
-// RealBase returns the real paths of what every confined program may read.
-var RealBase = sync.OnceValue(func() (resolved []string) {
+var realBase = sync.OnceValue(func() (resolved []string) {
 	for _, path := range readableBase() {
 		if realPath, err := filepath.EvalSymlinks(path); err == nil {
 			resolved = append(resolved, realPath)

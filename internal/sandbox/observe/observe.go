@@ -28,7 +28,7 @@ type Tracer struct {
 	Used func(tid int, call ...denial.Use) (release <-chan struct{})
 	// All asks for the calls that succeed too, but for reads below Readable.
 	All bool
-	// Readable has the real paths that Landlock was asked to allow. It only makes the tracer faster.
+	// Readable has the paths that Landlock was asked to allow. It makes the tracer faster, for those without links.
 	Readable []string
 	// Variables are the names to look for in command lines, scripts and the table of programs.
 	Variables []string

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"os"
 	"slices"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
@@ -62,8 +61,7 @@ func wanted(w *denial.Plugin) []string {
 
 // readable returns the paths that every policy lets the plugin read, and that no draft needs.
 func readable(w *denial.Plugin) []string {
-	all := slices.Concat(confine.RealBase(), w.Certificates, policy.PackageOf(w.File),
-		[]string{w.File, w.OwnDir, os.DevNull})
+	all := slices.Concat(confine.Base(), w.Certificates, policy.PackageOf(w.File), []string{w.File, w.OwnDir})
 	if w.Auditor != "" {
 		return all
 	}
