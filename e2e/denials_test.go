@@ -35,7 +35,8 @@ resource "terraform_data" "live" { count = data.external.stage.result.stage == "
 	listed := underDenials(b, "list", []string{rule}, tf, "plan", "-no-color")
 	require.Zero(t, listed.Status, listed.Stderr)
 	require.Contains(t, listed.Stdout, "1 to destroy")
-	require.Equal(t, "shim: the policy denied hashicorp/external:\nshim:   the variable DEPLOY_STAGE; to allow it, add env = [\"DEPLOY_STAGE\"] to the rule at "+b.Root+"/policy.toml:3\n", listed.Stderr)
+	denied := `the variable DEPLOY_STAGE; to allow it, add env = ["DEPLOY_STAGE"] to the rule at ` + b.Root + "/policy.toml:3\n"
+	require.Equal(t, "shim: hashicorp/external was denied "+denied+"shim: the policy denied hashicorp/external:\nshim:   "+denied, listed.Stderr)
 
 	stopped := underDenials(b, "stop", []string{rule}, append([]string{tf}, apply...)...)
 	require.Equal(t, 1, stopped.Status)
@@ -151,17 +152,17 @@ func TestWherePtraceIsRefusedListWarnsOnceAndStopRefuses(t *testing.T) {
 	require.NotContains(t, stopped.Stderr, "<script>")
 }
 
-func TestAScriptMayTraceUnlessItIsWatched(t *testing.T) {
+func TestAScriptMayTraceUnlessItIsSupervised(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.NewAs(t, harness.Unprivileged(), 150), harness.NewTerraform(t)
 	b.InitWith(tf, probe("traced", fmt.Sprintf(`%s -o /dev/null echo traced; %s run -- echo nested`, harness.Need(t, "strace"), harness.Shim(t))), "external")
 	const rule = `match = "hashicorp/external"`
 
-	released := b.Must(applying(b, withPolicy(b, rule), tf)...)
+	off := b.Must(applying(b, withPolicy(b, rule+"\ndenials = \"off\""), tf)...)
 	require.Equal(t, "traced\nnested", probed(b, "traced"))
-	require.Regexp(t, `^.*denials are unseen.*add denials = "stop".*\n$`, released.Stderr)
+	require.Empty(t, off.Stderr)
 
-	require.Empty(t, b.Must(applying(b, flags("--policy", watchingPolicy(b, "policy.toml", "stop", rule)), tf)...).Stderr)
+	require.Empty(t, b.Must(applying(b, withPolicy(b, rule), tf)...).Stderr)
 	require.Regexp(t, `(?s)strace.*Operation not permitted.*\nnested$`, probed(b, "traced"))
 }
 

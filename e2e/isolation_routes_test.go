@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -159,13 +160,17 @@ func TestAGoHostsOwnIsolationDoesNotLiftTheRuns(t *testing.T) {
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b := harness.NewAs(t, uid, 150)
 		plugin, reached := spy(b, "spy")
-		for _, host := range []string{goHost(t), releasedGoHost(t, harness.FirstRelease), releasedGoHost(t, harness.LastRelease)} {
-			b.Must(host, harness.Shim(t), plugin)
+		helpers := map[string]string{goHost(t): harness.Shim(t)}
+		for _, release := range harness.Releases {
+			helpers[releasedGoHost(t, release)] = release.Shim(t)
+		}
+		for host, helper := range helpers {
+			b.Must(host, helper, plugin)
 			require.True(t, reached())
 			for _, prefix := range [][]string{nil, {"env", "-i"}} {
-				r := b.Must(b.Shim(flags("--offline=spy"), append(prefix, host, harness.Shim(t), plugin)...)...)
+				r := b.Run(b.Shim(flags("--offline=spy"), append(prefix, host, helper, plugin)...)...)
 				require.False(t, reached(), host)
-				require.Contains(t, r.Stdout, "|@plugin-shim-")
+				require.Equal(t, host == goHost(t), strings.Contains(r.Stdout, "|@plugin-shim-"), "another build refuses: %s", r.Text())
 			}
 		}
 	})
@@ -176,7 +181,7 @@ func TestVariablesThatAreSetBelowARunAddToIt(t *testing.T) {
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
 	b.InitWith(tf, probe("seen", reachOut(b)+`; echo "[$SECRET] $TMPDIR"`), "external")
 	b.Setenv("SECRET=made-up")
-	policy := withPolicy(b, `match = "*"`)[1]
+	policy := withPolicy(b, "match = \"*\"\nignore = [\"SECRET\"]")[1]
 	for _, c := range [][3]string{
 		{"--follow", "SHIM_OFFLINE=hashicorp/external", `^offline`},
 		{"--follow", "SHIM_TMPFS=1", `/proc/fs/nfsd$`},

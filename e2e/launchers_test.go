@@ -151,7 +151,8 @@ func TestNoWrapSaysWhatItDrops(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
 	b.Setenv("SHIM_NO_WRAP=1", "TF_PLUGIN_WRAPPER=env")
-	require.Contains(t, b.Must(b.Shim(nil, "true")...).Stderr, "TF_PLUGIN_WRAPPER is not used")
+	require.Contains(t, b.Run(b.Shim(nil, "true")...).Stderr, "TF_PLUGIN_WRAPPER would not be used")
+	b.Setenv("TF_PLUGIN_WRAPPER=")
 	require.Contains(t, b.Must(b.Shim(flags("--report", "--no-wrap"), "true")...).Stderr, "there will be no report")
 }
 

@@ -64,13 +64,16 @@ func TestAProviderGetsWhatItsRuleGivesAndFindsNoOtherRoute(t *testing.T) {
 		b.InitWith(tf, probe("found", script), "external")
 
 		inherit := []string{"/bin/sh", "-c", `exec "$@" 7<"$0" <"$0"`, secret}
-		for _, network := range []string{"offline", "online"} {
+		const supervised, unsupervised = `ignore = ["*"]`, `denials = "off"`
+		for _, c := range [][2]string{{"offline", supervised}, {"online", supervised}, {"online", unsupervised}} {
+			network := c[0]
 			mode := withPolicy(b, fmt.Sprintf(`match = "hashicorp/external"
 env = ["CLOUD_*"]
 set = { PROXY = "set value" }
 read = ["~/.cloud", "/missing", %q]
 write = ["out"]
-offline = %t`, harness.Fake(t), network == "offline"))
+offline = %t
+%s`, harness.Fake(t), network == "offline", c[1]))
 			require.Empty(t, b.Must(slices.Concat(prefix, inherit, applying(b, mode, tf))...).Stderr)
 			require.Equal(t, "terraform\ngiven variable, given file, set value, C\n"+network, probed(b, "found"))
 			require.FileExists(t, b.Path("out/moved"))
@@ -113,7 +116,7 @@ func TestPackersDescribeIsUnderThePolicyToo(t *testing.T) {
 
 	require.Contains(t, b.Run(b.Shim(withPolicy(b, `match = "packer"`), packer, "plugins", "installed")...).Stderr, "no rule in")
 	require.NoFileExists(t, b.Path("described"))
-	require.Contains(t, b.Must(b.Shim(withPolicy(b, "match = \"packer-plugin-tool\"\nwrite = [\".\"]"), packer, "plugins", "installed")...).Stdout, "packer-plugin-tool")
+	require.Contains(t, b.Must(b.Shim(withPolicy(b, "match = \"packer-plugin-tool\"\nwrite = [\".\"]\nignore = [\"SECRET\"]"), packer, "plugins", "installed")...).Stdout, "packer-plugin-tool")
 	require.Empty(t, strings.TrimSpace(b.Read("described")))
 }
 
@@ -141,7 +144,7 @@ func TestAPolicyHoldsOnEveryWayIn(t *testing.T) {
 	b, tf := harness.NewAs(t, harness.Unprivileged(), 150), harness.NewTerraform(t)
 	b.InitWith(tf, probe("seen", `echo "[$SECRET]"; cat main.tf >/dev/null 2>&1 && echo reads; mktemp >/dev/null`), "external")
 	b.Write("terragrunt.hcl", "")
-	mode := withPolicy(b, `match = "*"`)
+	mode := withPolicy(b, "match = \"*\"\nignore = [\"SECRET\", \"*/main.tf\"]")
 	b.Setenv("SECRET=made-up", "PATH="+linkDir(b, "links", harness.Shim(t))+":"+filepath.Dir(tf)+":/usr/bin:/bin")
 	for name, argv := range map[string][]string{
 		"a link":                 append([]string{"env", "SHIM_POLICY=../policy.toml", "terraform"}, apply...),
@@ -182,6 +185,7 @@ func TestNothingInMidRunLoosensAPolicy(t *testing.T) {
 	b.InitWith(tf, probe("seen", `echo "[$SECRET$GIVEN$PROXY]"; cat 2>/dev/null `+secrets+`/.cloud data/.cloud`), "external")
 	loose := b.Write(b.Root+"/loose.toml", "version = 1\n[[plugin]]\nmatch = \"*\"\nenv = [\"*\"]\nread = [\"/\"]\nset = { PROXY = \"other\" }\n")
 	rule := fmt.Sprintf("match = \"*\"\nenv = [\"GIVEN\"]\nread = [\"~/.cloud\", \"data\", %q]\nset = { PROXY = \" proxy\" }", b.Path("absolute"))
+	rule += "\ndenials = \"list\""
 	run := func(script string) harness.Result {
 		b.Must("rm", "-f", "data", "absolute")
 		return b.Run(applying(b, withPolicy(b, rule), b.Script(b.Root+"/job", strings.ReplaceAll(script, "TF", tf+` "$@"`)))...)
@@ -199,7 +203,7 @@ func TestNothingInMidRunLoosensAPolicy(t *testing.T) {
 		require.Contains(t, run("ln -s "+secrets+" "+link+"; TF").Text(), link+" leads through a link")
 	}
 	require.Equal(t, 125, run(shim+" run --no-wrap TF").Status)
-	run(shim + " run --policy " + b.Write(b.Root+"/tight.toml", "version = 1\n[[plugin]]\nmatch = \"*\"\n") + " TF")
+	run(shim + " run --policy " + b.Write(b.Root+"/tight.toml", "version = 1\ndenials = \"list\"\n[[plugin]]\nmatch = \"*\"\n") + " TF")
 	require.Equal(t, "[ proxy]", probed(b, "seen"), "an inner policy tightens")
 }
 
@@ -223,7 +227,7 @@ func TestAFailedRunSaysWhoWasConfined(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
 	b.InitWith(tf, harness.LocalFile, "local")
-	mode := withPolicy(b, `match = "*"`)
+	mode := withPolicy(b, "match = \"*\"\ndenials = \"off\"")
 	require.Empty(t, b.Run(b.Shim(mode, tf, "plan", "-detailed-exitcode")...).Stderr, "changes are no failure")
 	for _, host := range [][]string{{tf}, b.Shim(nil, tf)} {
 		r := b.Run(applying(b, mode, host...)...)
@@ -242,7 +246,7 @@ func TestDoctorShowsRulesAndWarnsOfBadOnes(t *testing.T) {
 		"match = \"hashicorp/external\"\nenv = [\"CLOUD_*\"]\nset = { PROXY = \"made-up-secret\" }\nread = [\"/opt\"]\noffline = true",
 		"match = \"*-local\"\nwrite = [\"..\"]", `match = "hashicorp/local"`)
 	r := doctor(b, 1, mode...)
-	require.Equal(t, []rule{{File: mode[1], Line: 2, Confined: true, Env: []string{"CLOUD_KEY"}, Set: []string{"PROXY"}, Read: []string{"/opt"}}}, r.Plugins[0].Rules)
+	require.Equal(t, []rule{{File: mode[1], Line: 2, Confined: true, Denials: "stop", Env: []string{"CLOUD_KEY"}, Set: []string{"PROXY"}, Read: []string{"/opt"}}}, r.Plugins[0].Rules)
 	require.Equal(t, []string{"ok", "ok", "fail"}, []string{r.Plugins[0].Status, r.Plugins[1].Status, r.Plugins[2].Status})
 	require.True(t, r.Plugins[0].Offline && !r.Plugins[1].Offline)
 	require.Contains(t, r.Plugins[2].Detail, "no rule")
@@ -263,7 +267,7 @@ func TestDoctorShowsRulesAndWarnsOfBadOnes(t *testing.T) {
 	require.Regexp(t, `match = "\*"\n +rule at .*policy.toml:2: confined`, b.Must(append([]string{"env", "-C", "there", harness.Shim(t), "doctor"}, mode...)...).Stdout, "with no plugin to try")
 
 	needy := b.Script("needy", "cat main.tf >/dev/null && exec "+harness.Fake(t))
-	require.Contains(t, doctor(b, 1, append(withPolicy(b, `match = "*"`), needy)...).Plugins[0].Detail, "Permission denied", "it is tried confined")
+	require.Contains(t, doctor(b, 1, append(withPolicy(b, `match = "*"`), needy)...).Plugins[0].Detail, "denied reading", "it is tried confined")
 }
 
 func TestAPolicyThatIsTooLargeToPassOnStopsAnInnerRun(t *testing.T) {

@@ -70,10 +70,9 @@ func TestAFollowedScriptKeepsItsPrivilegesOrIsTold(t *testing.T) {
 	require.Equal(t, bare, b.Must(b.Shim(nil, script)...))
 	require.Equal(t, bare, b.Must(b.Shim(flags("--follow"), "sh", script)...))
 
-	r := b.Must(b.Shim(flags("--wrapper", "env"), script)...)
-	require.Equal(t, bare.Stdout, r.Stdout)
-	require.Contains(t, r.Stderr, "so it runs untraced")
-	require.Regexp(t, "id755 is setuid.* without its privileges", b.Must(b.Shim(flags("--offline=*"), script)...).Stderr)
+	for _, strict := range []string{"--wrapper=env", "--offline=*"} { // to let it go could lose sight of a host
+		require.Regexp(t, "id755 is setuid.* without its privileges", b.Must(b.Shim(flags(strict), script)...).Stderr)
+	}
 	require.Contains(t, b.Must(b.Shim(nil, b.Script("tofu", setuid(b, 0o111)+" -u"))...).Stderr, "without its privileges")
 }
 
@@ -110,7 +109,7 @@ func TestAFollowedScriptsDaemonIsLetGo(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	var daemon int
-	_, err := fmt.Sscan(b.Must(b.Shim(flags("--wrapper", "env"), "sh", "-c", "sleep 170 >/dev/null 2>&1 & echo $!")...).Stdout, &daemon)
+	_, err := fmt.Sscan(b.Must(b.Shim(flags("--follow"), "sh", "-c", "sleep 170 >/dev/null 2>&1 & echo $!")...).Stdout, &daemon)
 	require.NoError(t, err)
 	harness.Eventually(t, "it stays traced", func() bool {
 		return harness.Watcher(daemon) == 0 && strings.HasPrefix(harness.Proc(daemon, "State"), "S")

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -33,10 +34,16 @@ func TestAPolicyFileOfTheLastReleaseMeansTheSame(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 150), harness.Terraform(t)
 	mode, check := underEveryKey(b, tf)
-	for _, shim := range []string{harness.Released(t), harness.Shim(t)} {
-		require.Empty(t, b.Must(slices.Concat([]string{shim, "run"}, mode, []string{tf}, apply)...).Stderr, shim)
-		check(shim)
-	}
+	b.Must(slices.Concat([]string{harness.Released(t), "run"}, mode, []string{tf}, apply)...)
+	check("the last release")
+
+	// Without the key denials, the file still opens. What it withholds now stops the plugin.
+	stopped := b.Run(applying(b, mode, tf)...)
+	require.Equal(t, 1, stopped.Status)
+	require.Contains(t, stopped.Stderr, "was stopped, as its policy denied the variable SECRET")
+	b.Write(mode[1], strings.Replace(b.Read(mode[1]), "version = 1", "version = 1\ndenials = 'off'", 1))
+	require.Empty(t, b.Must(applying(b, mode, tf)...).Stderr)
+	check("after the upgrade step")
 
 	b.InitWith(tf, realWork, "local", "random", "tls")
 	example := filepath.Join(harness.Root(), harness.LastRelease.Source(t), "packaging/policy.example.toml")

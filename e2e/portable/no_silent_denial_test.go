@@ -66,7 +66,7 @@ func TestEachDeniedCallIsListedByThePathThatWasDenied(t *testing.T) {
 		"write in/dir", "write missing", "write in/soft", "write in/arrived", "write in/hard", "write in/moved", "write in/socket",
 	}, kinds)
 	assert.Contains(t, denials, "read in/read 2")
-	for _, line := range []string{`env = ["STAGE"]`, `read = ["in/read"]`, `write = ["in"]`, `create = ["in/dir"]`, `create = ["missing"]`, "through a link, as " + b.Path("given/link")} {
+	for _, line := range []string{`env = ["STAGE"]`, `read = ["in/read"]`, `create = ["in"]`, `create = ["in/dir"]`, `create = ["missing"]`, "through a link, as " + b.Path("given/link")} {
 		assert.Contains(t, o.Stderr, line)
 	}
 	assert.NotContains(t, o.Stderr, "made-up-secret")

@@ -142,6 +142,8 @@ func (m mode) entering(parent process, t target) choice {
 		return m.cantWrap(unreadable)
 	case t.unreadable:
 		return choice{action: intercept.Keep, next: parent} // judged once it has executed
+	case m.isLaunch(parent, t) && len(t.args) > 1 && t.args[0] == "shim" && strings.HasPrefix(t.args[1], "internal-"):
+		return m.cantWrap(unseenLaunch) // another build's helper, which would hide the plugin
 	case m.isLaunch(parent, t):
 		c := choice{action: intercept.LetGo, wrap: true}
 		c.next = process{marks: t.marks, belowFrontEnd: true, wrapping: true}
