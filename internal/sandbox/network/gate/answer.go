@@ -43,7 +43,7 @@ func (g *gate) finish(c *call, result error) {
 		return // the gate could not look into a thread that has left
 	default:
 		errno, release = unix.ENOBUFS, g.Report(int(c.tid), unknown(result))
-		if !g.Mode.Enforces && c.number != unix.SYS_SOCKET {
+		if !g.Mode.Enforces { // an audit refuses nothing
 			errno, c.flags = 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 		}
 	}
