@@ -22,7 +22,8 @@ func TestNoiseOfAnyLengthGoesToStderrInBoundedMemory(t *testing.T) {
 	t.Parallel()
 	const size = 64 << 20
 	b := harness.New(t, 150)
-	wrapper := b.Start(harness.Shim(t), b.Script("plugin", fmt.Sprintf("head -c %d /dev/zero; exec %s -once", size, harness.Fake(t))))
+	wrapper := b.Start(harness.Shim(t),
+		b.Script("plugin", fmt.Sprintf("head -c %d /dev/zero; exec %s -once", size, harness.Fake(t))))
 	plugin := wrapper.Plugin()
 	require.Less(t, harness.ProcInt(wrapper.Process.Pid, "VmHWM"), 16<<10, "KiB")
 	require.NoError(t, echo(dial(t, plugin.Address), 1, 10))
@@ -33,7 +34,8 @@ func TestNoiseOfAnyLengthGoesToStderrInBoundedMemory(t *testing.T) {
 func TestWhatFollowsTheHandshakePassesThrough(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	r := b.Run(harness.Shim(t), b.Script("plugin", `printf 'before\n1|7|tcp|127.0.0.1:1|netrpc|\r\n1|7|unix|/x\n\0after'; echo err >&2; exit 9`))
+	r := b.Run(harness.Shim(t),
+		b.Script("plugin", `printf 'before\n1|7|tcp|127.0.0.1:1|netrpc|\r\n1|7|unix|/x\n\0after'; echo err >&2; exit 9`))
 	require.Equal(t, "1|7|tcp|127.0.0.1:1\n1|7|unix|/x\n\x00after", r.Stdout)
 	require.ElementsMatch(t, []string{"before", "err"}, strings.Fields(r.Stderr))
 	require.Equal(t, 9, r.Status)
@@ -43,7 +45,8 @@ func TestPackerBefore17KeepsItsThreeFields(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	b.Setenv("PACKER_PLUGIN_MIN_PORT=10000")
-	require.Regexp(t, `^4\|unix\|@plugin-shim-\w+\n$`, b.Must(harness.Shim(t), b.Script("plugin", `echo "4|unix|$TMPDIR/packer-plugin1"`)).Stdout)
+	require.Regexp(t, `^4\|unix\|@plugin-shim-\w+\n$`,
+		b.Must(harness.Shim(t), b.Script("plugin", `echo "4|unix|$TMPDIR/packer-plugin1"`)).Stdout)
 }
 
 func TestAScriptMayLeaveThePluginInTheBackground(t *testing.T) {

@@ -44,7 +44,9 @@ func TestEveryKindOfTmpdir(t *testing.T) {
 			"/tmp is read-only":   {long, only("--tmpfs", "/dev/shm"), "^/dev/shm/plugin-shim-"},
 			"the only writable":   {long, only("--unshare-pid", "--proc", "/proc"), `^/proc/\d+/fd/\d+/$`},
 			"and a foreign /proc": {long, only("--unshare-pid"), `^/proc/\d+/fd/\d+/$`},
-			"no /proc":            {long, only("--tmpfs", "/dev/shm", "--tmpfs", "/proc", "--remount-ro", "/proc"), "^/dev/shm/plugin-shim-"},
+			"no /proc": {
+				long, only("--tmpfs", "/dev/shm", "--tmpfs", "/proc", "--remount-ro", "/proc"), "^/dev/shm/plugin-shim-",
+			},
 		} {
 			b.Env = environ.Without(b.Env, "TMPDIR")
 			if c.tmpdir != "" {
@@ -57,7 +59,8 @@ func TestEveryKindOfTmpdir(t *testing.T) {
 				warnings = "^shim: warning: temp files go to /dev/shm/.*\nshim: hint: .*\n$"
 			}
 			require.Regexp(t, warnings, run(b.Shim(nil, tf, "validate")...).Stderr, name)
-			require.Contains(t, run(harness.Fake(t), "host", harness.Shim(t), harness.Fake(t), "-once").Stdout, "|@plugin-shim-", name)
+			require.Contains(t, run(harness.Fake(t), "host", harness.Shim(t), harness.Fake(t), "-once").Stdout,
+				"|@plugin-shim-", name)
 			b.RequireNoSurvivors()
 			run(harness.Shim(t), "wrap", "true") // sweeps after the host's kill
 			b.RequireCleanTmp()
@@ -74,7 +77,8 @@ func TestWhenNothingWorksEachChoiceGivesItsReason(t *testing.T) {
 		r := b.Run(slices.Concat(box, argv)...)
 		require.NotZero(t, r.Status)
 		for _, reason := range []string{
-			"TMPDIR: 150 bytes long, over the limit of 83", "a symlink in /tmp: ", "a symlink in /dev/shm: read-only file system",
+			"TMPDIR: 150 bytes long, over the limit of 83", "a symlink in /tmp: ",
+			"a symlink in /dev/shm: read-only file system",
 			"an alias in /proc: /proc/self: no such file", "; /var/tmp: read-only file system", "--tmpfs",
 		} {
 			require.Contains(t, r.Text(), reason)
@@ -129,7 +133,8 @@ func TestTheRunsTmpdirServesAStrippedEnvironment(t *testing.T) {
 	t.Parallel()
 	for _, length := range []int{40, 150} {
 		b := harness.New(t, length)
-		r := b.Must(slices.Concat(sandbox(t, "--bind", b.Tmp, b.Tmp, "--proc", "/proc"), fakeHost(b, nil, "-strip", harness.Fake(t)))...)
+		r := b.Must(slices.Concat(sandbox(t, "--bind", b.Tmp, b.Tmp, "--proc", "/proc"),
+			fakeHost(b, nil, "-strip", harness.Fake(t)))...)
 		require.Empty(t, r.Stderr)
 	}
 }
@@ -141,13 +146,18 @@ func TestAJobThatRemovesItsTmpdirRemovesNothingElse(t *testing.T) {
 		b := harness.NewAs(t, uid, 150)
 		tf, stage := terraform(b, harness.LocalFile), filepath.Dir(harness.Fake(t))
 		box := sandbox(t, "--proc", "/proc", "--tmpfs", "/tmp", "--ro-bind", stage, stage, "--bind", b.Root, b.Root)
-		job := b.Shim(nil, "sh", "-ec", `mkdir -p "$TMPDIR"; echo key >"$TMPDIR/secret"; `+tf+` validate >&2; rm -rf "$TMPDIR"`)
+		job := b.Shim(nil, "sh", "-ec",
+			`mkdir -p "$TMPDIR"; echo key >"$TMPDIR/secret"; `+tf+` validate >&2; rm -rf "$TMPDIR"`)
 		for _, tmpdir := range []string{b.Path("not/yet"), "/usr/read-only", b.Tmp} {
 			for _, runtimeDir := range []string{"", "/tmp/run"} {
 				b.Setenv("TMPDIR="+tmpdir, "XDG_RUNTIME_DIR="+runtimeDir)
-				r := b.Must(slices.Concat(box, []string{"sh", "-ec", `mkdir /tmp/run; touch /tmp/canary /tmp/run/canary; "$@"; find /tmp -name canary -o -name secret | sort`, "sh"}, job)...)
+				r := b.Must(slices.Concat(box, []string{
+					"sh", "-ec", `mkdir /tmp/run; touch /tmp/canary /tmp/run/canary; "$@"; ` +
+						`find /tmp -name canary -o -name secret | sort`, "sh",
+				}, job)...)
 				require.Equal(t, "/tmp/canary\n/tmp/run/canary\n", r.Stdout, tmpdir)
-				require.Equal(t, tmpdir == "/usr/read-only", strings.Contains(r.Stderr, "shim: warning: temp files go to"), r.Stderr)
+				require.Equal(t, tmpdir == "/usr/read-only", strings.Contains(r.Stderr, "shim: warning: temp files go to"),
+					r.Stderr)
 			}
 		}
 	})

@@ -29,7 +29,9 @@ func TestOutOfDescriptorsConnectionsWaitTheirTurn(t *testing.T) {
 	for range 60 {
 		conns = append(conns, dial(t, address))
 	}
-	harness.Eventually(t, "no cause is logged", func() bool { return strings.Contains(wrapper.Errors.String(), "too many open files") })
+	harness.Eventually(t, "no cause is logged", func() bool {
+		return strings.Contains(wrapper.Errors.String(), "too many open files")
+	})
 	requireAtRest(t, wrapper.Process.Pid)
 	var wg sync.WaitGroup
 	for i, conn := range conns {
@@ -64,10 +66,14 @@ func TestAFullDiskIsPassedOverOrNamed(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
 	onFullDisk := func(argv ...string) []string {
-		return append([]string{harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount -t tmpfs -o nr_inodes=1 full "$TMPDIR" && exec "$@"`, "sh"}, argv...)
+		return append([]string{
+			harness.Need(t, "unshare"), "-rm", "sh", "-c", `mount -t tmpfs -o nr_inodes=1 full "$TMPDIR" && exec "$@"`, "sh",
+		}, argv...)
 	}
-	require.Regexp(t, `^shim: warning: temp files go to /dev/shm/shim-0-tmp-\w+ instead \(TMPDIR: no space left on device\)\nshim: hint: .*\n$`,
-		b.Must(slices.Concat(sandbox(t, "--tmpfs", "/dev/shm", "--proc", "/proc"), onFullDisk(b.Shim(nil, terraform(b, harness.LocalFile), "validate")...))...).Stderr)
+	require.Regexp(t, `^shim: warning: temp files go to /dev/shm/shim-0-tmp-\w+ instead `+
+		`\(TMPDIR: no space left on device\)\nshim: hint: .*\n$`,
+		b.Must(slices.Concat(sandbox(t, "--tmpfs", "/dev/shm", "--proc", "/proc"),
+			onFullDisk(b.Shim(nil, terraform(b, harness.LocalFile), "validate")...))...).Stderr)
 	r := b.Run(onFullDisk(harness.Shim(t), "wrap", "--dir", b.Tmp, harness.Fake(t))...)
 	require.Equal(t, 125, r.Status)
 	require.Contains(t, r.Stderr, "no space left on device")
@@ -103,7 +109,8 @@ func TestWithoutPtraceRunDegradesOrFailsClosed(t *testing.T) {
 	b := harness.New(t, 150)
 	tf := terraform(b, harness.LocalFile)
 	for _, mode := range [][]string{nil, flags("--wrapper", harness.Shim(t)+" wrap --log warn")} {
-		require.Contains(t, b.Must(denying(t, "ptrace", b.Shim(mode, tf, "validate")...)...).Stderr, "going on as --no-wrap: ptrace is refused")
+		require.Contains(t, b.Must(denying(t, "ptrace", b.Shim(mode, tf, "validate")...)...).Stderr,
+			"going on as --no-wrap: ptrace is refused")
 	}
 	for _, mode := range [][]string{flags("--wrapper", "env"), flags("--offline", "*"), flags("--tmpfs")} {
 		r := b.Run(denying(t, "ptrace", b.Shim(mode, tf, "version")...)...)
@@ -148,7 +155,9 @@ data "external" "d%[1]d" {
 	}
 	for _, plan := range [][]string{{tf, "plan"}, b.Shim(nil, tf, "plan")} {
 		host := b.Start(limit(120, plan...)...)
-		harness.Eventually(t, "not all six run at once", func() bool { return b.Command("ls", "0", "1", "2", "3", "4", "5").Run() == nil })
+		harness.Eventually(t, "not all six run at once", func() bool {
+			return b.Command("ls", "0", "1", "2", "3", "4", "5").Run() == nil
+		})
 		b.Start("sh", "-c", "rm 0 1 2 3 4 5; exec 3<>go; seq 6 >&3; exec cat")
 		require.Zero(t, host.Status(), &host.Errors)
 	}
@@ -164,7 +173,8 @@ data "external" "d%[1]d" {
 	}
 	require.NotZero(t, byShim)
 
-	r := b.Run(limit(60, harness.Shim(t), "wrap", b.Script("plugin", "echo 'runtime: failed to create new OS thread' >&2; exit 2"))...)
+	r := b.Run(limit(60, harness.Shim(t), "wrap",
+		b.Script("plugin", "echo 'runtime: failed to create new OS thread' >&2; exit 2"))...)
 	require.Regexp(t, `ulimit -u is 60.* shim itself uses \d+\); .*shim's own threads .* --no-wrap`, r.Stdout)
 	require.NotContains(t, r.Stdout, "parallelism")
 }
@@ -184,7 +194,9 @@ func TestWithoutSpliceTheRelayCopies(t *testing.T) {
 	for _, argv := range [][]string{
 		denying(t, "splice", argv...),
 		// In mid-stream, with bytes in the pipe.
-		slices.Concat([]string{harness.Need(t, "strace"), "-f", "-o", "/dev/null", "-e", "trace=splice", "-e", "inject=splice:error=EINVAL:when=2+"}, argv),
+		slices.Concat([]string{
+			harness.Need(t, "strace"), "-f", "-o", "/dev/null", "-e", "trace=splice", "-e", "inject=splice:error=EINVAL:when=2+",
+		}, argv),
 	} {
 		wrapper := b.Start(argv...)
 		require.NoError(t, echo(dial(t, wrapper.Plugin().Address), 1, 8<<20))

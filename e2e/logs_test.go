@@ -22,7 +22,8 @@ var sdkConfigs = map[string]string{
 // providerLines returns the level and the place in the source of each line that a
 // provider logged. How often the host calls it may vary, so repeats are dropped.
 func providerLines(log string) (lines []string) {
-	caller, level := regexp.MustCompile(`@caller"?[=:]"?([^\s"]+)`), regexp.MustCompile(`\[[A-Z]+\] +provider|"@level":"\w+"`)
+	caller := regexp.MustCompile(`@caller"?[=:]"?([^\s"]+)`)
+	level := regexp.MustCompile(`\[[A-Z]+\] +provider|"@level":"\w+"`)
 	for line := range strings.Lines(log) {
 		if m := caller.FindStringSubmatch(line); m != nil {
 			lines = append(lines, level.FindString(line)+m[1])
@@ -42,13 +43,15 @@ func TestEveryLogLineThatShowsBareStillShows(t *testing.T) {
 				b.InitSDK(tf, kind, config)
 				settings := []string{"TF_LOG=Debug", "TF_LOG=error TF_LOG_PROVIDER=warn"}
 				if kind == "muxed" {
-					settings = append(settings, "TF_LOG=trace", "TF_LOG=json", "TF_LOG=1", "TF_LOG_PROVIDER=info TF_LOG_CORE=off", "TF_LOG=debug TF_LOG_SDK=error",
-						"TF_LOG=info TF_LOG_PROVIDER_MUXED=error", "TF_LOG=warn TF_LOG_PATH=log", "TF_TEMP_LOG_PATH=log")
+					settings = append(settings, "TF_LOG=trace", "TF_LOG=json", "TF_LOG=1", "TF_LOG_PROVIDER=info TF_LOG_CORE=off",
+						"TF_LOG=debug TF_LOG_SDK=error", "TF_LOG=info TF_LOG_PROVIDER_MUXED=error", "TF_LOG=warn TF_LOG_PATH=log",
+						"TF_TEMP_LOG_PATH=log")
 				}
 				for _, setting := range settings {
 					shown := func(argv ...string) []string {
 						b.Write("log", "")
-						return providerLines(b.Must(slices.Concat([]string{"env"}, strings.Fields(setting), argv)...).Stderr + b.Read("log"))
+						return providerLines(b.Must(slices.Concat([]string{"env"}, strings.Fields(setting), argv)...).Stderr +
+							b.Read("log"))
 					}
 					bare := shown(tf, "plan")
 					require.True(t, len(bare) > 0 || strings.HasPrefix(setting, "TF_TEMP"), setting)
@@ -62,7 +65,8 @@ func TestEveryLogLineThatShowsBareStillShows(t *testing.T) {
 					}
 					for _, plan := range [][]string{{tf, "plan"}, b.Shim(nil, tf, "plan")} {
 						b.Write("log", "")
-						shown := b.RunThroughCrash(slices.Concat([]string{"env"}, strings.Fields(setting), plan)...).Stderr + b.Read("log")
+						shown := b.RunThroughCrash(slices.Concat([]string{"env"}, strings.Fields(setting), plan)...).Stderr +
+							b.Read("log")
 						require.Contains(t, shown, "panic: the provider gives up", "%s %s", setting, plan)
 						require.Contains(t, shown, "main.speak", "%s %s", setting, plan)
 					}
@@ -101,7 +105,8 @@ echo $(((${EPOCHREALTIME/.} - start) / 1000)); read -r`))
 	wrapper.Line()
 	release(wrapper)
 	milliseconds := number(t, wrapper.Line())
-	writes := number(t, regexp.MustCompile(`syscw: (\d+)`).FindStringSubmatch(readFile(t, fmt.Sprintf("/proc/%d/io", wrapper.Process.Pid)))[1])
+	counters := readFile(t, fmt.Sprintf("/proc/%d/io", wrapper.Process.Pid))
+	writes := number(t, regexp.MustCompile(`syscw: (\d+)`).FindStringSubmatch(counters)[1])
 	require.Less(t, writes, 50+milliseconds)
 	release(wrapper)
 	wrapper.Status()

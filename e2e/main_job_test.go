@@ -30,7 +30,9 @@ func TestTerraformWorksWithAnyTmpdir(t *testing.T) {
 				b, tf := harness.NewAs(t, uid, length), harness.Terraform(t)
 				require.Len(t, b.Tmp, length)
 				b.Write("main.tf", harness.LocalFile)
-				for _, command := range []string{"init -plugin-dir=" + harness.LocalProvider(t), "validate", "plan", "apply -auto-approve", "destroy -auto-approve"} {
+				for _, command := range []string{
+					"init -plugin-dir=" + harness.LocalProvider(t), "validate", "plan", "apply -auto-approve", "destroy -auto-approve",
+				} {
 					require.Empty(t, b.Must(b.Shim(nil, append([]string{tf}, strings.Fields(command)...)...)...).Stderr)
 					require.Equal(t, strings.HasPrefix(command, "apply"), exists(b.Path("hello.txt"))())
 					b.RequireCleanTmp()
@@ -98,7 +100,8 @@ func TestEveryByteGoesThroughSplice(t *testing.T) {
 		return total / 2 // into the pipe and out of it
 	}
 	b := harness.New(t, 150)
-	strace := fmt.Sprintf("%s -f -qq -e trace=splice -e signal=none -A -o %s %s", harness.Need(t, "strace"), b.Path("trace"), harness.Shim(t))
+	strace := fmt.Sprintf("%s -f -qq -e trace=splice -e signal=none -A -o %s %s", harness.Need(t, "strace"),
+		b.Path("trace"), harness.Shim(t))
 
 	const size = 4 << 20
 	wrapper := b.Start(append(strings.Fields(strace), harness.Fake(t), "-once")...)

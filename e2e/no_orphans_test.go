@@ -26,9 +26,13 @@ func TestKillingAnyOneProcessLeavesNothingBehind(t *testing.T) {
 			for _, victim := range []string{"host", "wrapper", "keeper", "plugin"} {
 				b := harness.NewAs(t, uid, 150)
 				host, wrapper, plugin := holdHost(b, mode, harness.Fake(t))
-				pid := map[string]int{"host": host.Process.Pid, "wrapper": wrapper, "keeper": harness.ProcInt(plugin.Pid, "PPid"), "plugin": plugin.Pid}[victim]
+				pid := map[string]int{
+					"host": host.Process.Pid, "wrapper": wrapper, "keeper": harness.ProcInt(plugin.Pid, "PPid"), "plugin": plugin.Pid,
+				}[victim]
 				require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
-				harness.Eventually(t, victim+": the plugin is orphaned", func() bool { return !harness.Alive(plugin.Pid) && !harness.Alive(wrapper) })
+				harness.Eventually(t, victim+": the plugin is orphaned", func() bool {
+					return !harness.Alive(plugin.Pid) && !harness.Alive(wrapper)
+				})
 				release(host)
 				require.NotZero(t, host.Status())
 				b.RequireNoSurvivors()
@@ -45,7 +49,9 @@ func TestTheHostRunsOnWithoutItsWatcherAndTheNextLaunchSweeps(t *testing.T) {
 	watcher := harness.Watcher(host.Process.Pid)
 	require.NotZero(t, watcher)
 	require.NoError(t, syscall.Kill(watcher, syscall.SIGKILL))
-	harness.Eventually(t, "the host stays traced", func() bool { return !harness.Alive(watcher) && harness.Watcher(host.Process.Pid) == 0 })
+	harness.Eventually(t, "the host stays traced", func() bool {
+		return !harness.Alive(watcher) && harness.Watcher(host.Process.Pid) == 0
+	})
 	release(host)
 	require.Equal(t, "ok", host.Line(), "the first plugin still answers")
 	host.Line()
@@ -59,7 +65,9 @@ func TestTheHostRunsOnWithoutItsWatcherAndTheNextLaunchSweeps(t *testing.T) {
 	// With its keeper killed too, nobody is left to clean up after a wrapper.
 	wrapper, plugin := b.Wrap(nil)
 	require.NoError(t, syscall.Kill(wrapper.Process.Pid, syscall.SIGSTOP))
-	harness.Eventually(t, "the wrapper never stops", func() bool { return strings.HasPrefix(harness.Proc(wrapper.Process.Pid, "State"), "T") })
+	harness.Eventually(t, "the wrapper never stops", func() bool {
+		return strings.HasPrefix(harness.Proc(wrapper.Process.Pid, "State"), "T")
+	})
 	keeper := harness.ProcInt(plugin.Pid, "PPid")
 	require.NoError(t, syscall.Kill(keeper, syscall.SIGKILL))
 	require.NoError(t, wrapper.Process.Kill())
@@ -154,7 +162,8 @@ func TestAPluginBehindAScriptEndsWithItsHostOrItsWrapper(t *testing.T) {
 						_ = syscall.Kill(plugin.Pid, syscall.SIGKILL)
 					}
 				})
-				require.NoError(t, syscall.Kill(map[string]int{"host": host.Process.Pid, "wrapper": wrapper}[victim], syscall.SIGKILL))
+				require.NoError(t, syscall.Kill(map[string]int{"host": host.Process.Pid, "wrapper": wrapper}[victim],
+					syscall.SIGKILL))
 				harness.Eventually(t, "the plugin is orphaned", func() bool { return !harness.Alive(plugin.Pid) })
 			})
 		}
@@ -166,7 +175,10 @@ func TestAScriptMayEndAfterItsPluginsHandshake(t *testing.T) {
 	b := harness.New(t, 150)
 	p := b.Start(harness.Shim(t), "wrap", b.Script("plugin", harness.Fake(t)+" -once=false & echo $$ >pid; read line"))
 	plugin := p.Plugin()
-	harness.Eventually(t, "the script writes no pid", func() bool { text, _ := os.ReadFile(b.Path("pid")); return len(text) > 0 })
+	harness.Eventually(t, "the script writes no pid", func() bool {
+		text, _ := os.ReadFile(b.Path("pid"))
+		return len(text) > 0
+	})
 	script, _ := strconv.Atoi(strings.TrimSpace(b.Read("pid")))
 	release(p)
 	harness.Eventually(t, "the script runs on", func() bool { return !harness.Alive(script) })
@@ -198,7 +210,8 @@ func TestAProvidersProgramEndsWhenTheHostIsKilled(t *testing.T) {
 	t.Parallel()
 	harness.EachHost(t, func(t *testing.T, tf string) {
 		b := harness.New(t, 40)
-		b.InitWith(tf, `data "external" "slow" { program = ["sh", "-c", "echo $$ >pid; mv pid started; exec sleep 100"] }`, "external")
+		b.InitWith(tf, `data "external" "slow" { program = ["sh", "-c", "echo $$ >pid; mv pid started; exec sleep 100"] }`,
+			"external")
 		for range 4 {
 			host := b.Start(b.Shim(nil, tf, "plan")...)
 			harness.Eventually(t, "the program never starts", exists(b.Path("started")))

@@ -61,7 +61,8 @@ func (term *terminal) expect(text string) {
 
 // slowApply makes hello.txt, and then waits in a provisioner for a file "go".
 var slowApply = harness.LocalFile + strings.Replace(
-	provisioner("slow", `command = "touch started; until [ -e go ]; do sleep 0.05; done"`), `"x"`, "local_file.hello.id", 1)
+	provisioner("slow", `command = "touch started; until [ -e go ]; do sleep 0.05; done"`),
+	`"x"`, "local_file.hello.id", 1)
 
 func interactiveApply(t *testing.T) (*harness.Box, *terminal) {
 	b := harness.New(t, 150)
@@ -99,7 +100,9 @@ func TestCtrlZStopsTheJobAndFgResumesIt(t *testing.T) {
 		harness.Eventually(t, "more runs than the shell, the watcher and the keepers", func() bool {
 			running := 0
 			for _, pid := range b.Survivors() {
-				if name := harness.Proc(pid, "Name"); name != "shim-keeper" && name != "shim-reaper" && !strings.ContainsAny(harness.Proc(pid, "State")+" ", "D") && !strings.Contains(harness.Proc(pid, "State"), "stop") {
+				if name := harness.Proc(pid, "Name"); name != "shim-keeper" && name != "shim-reaper" &&
+					!strings.ContainsAny(harness.Proc(pid, "State")+" ", "D") &&
+					!strings.Contains(harness.Proc(pid, "State"), "stop") {
 					running++
 				}
 			}
@@ -123,7 +126,8 @@ func TestCtrlZStopsTheJobAndFgResumesIt(t *testing.T) {
 func TestCtrlZWhileTheHostStartsChildrenReturnsTheTerminal(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
-	b.Init(tf, "resource \"terraform_data\" \"d\" {\n count = 1500\n provisioner \"local-exec\" { command = \"echo >>ran\" }\n}\n")
+	b.Init(tf, "resource \"terraform_data\" \"d\" {\n count = 1500\n"+
+		" provisioner \"local-exec\" { command = \"echo >>ran\" }\n}\n")
 	b.Setenv("PS1=ready> ")
 	term := onTerminal(t, b, harness.Need(t, "bash"), "--norc", "-i")
 	term.expect("ready> ")

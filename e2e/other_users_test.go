@@ -33,7 +33,8 @@ func TestAnotherUserConnectsOnlyThroughTheSocketGroup(t *testing.T) {
 		require.False(t, connects(plugin.Address, 7), transport)
 		require.True(t, connects(plugin.Address, 7, harness.UserID), transport)
 		require.Zero(t, wrapper.Status())
-		require.Equal(t, transport == "abstract", strings.Contains(wrapper.Errors.String(), "refused a connection from uid 40002"))
+		require.Equal(t, transport == "abstract",
+			strings.Contains(wrapper.Errors.String(), "refused a connection from uid 40002"))
 	}
 }
 
@@ -54,7 +55,8 @@ func TestAnotherUserCantTakeADeadPluginsName(t *testing.T) {
 			require.Equal(t, "ok", host.Line())
 			require.NoError(t, syscall.Kill(map[string]int{"plugin": plugin.Pid, "wrapper": wrapper}[victim], syscall.SIGKILL))
 			harness.Eventually(t, "a dial is not refused", func() bool {
-				return !harness.Alive(wrapper) && strings.Contains(b.Must(harness.Fake(t), "try", "connect", "unix", plugin.Address).Stdout, "refused")
+				return !harness.Alive(wrapper) &&
+					strings.Contains(b.Must(harness.Fake(t), "try", "connect", "unix", plugin.Address).Stdout, "refused")
 			})
 			bind := func() string { return stranger.Must(harness.Fake(t), "try", "bind", plugin.Address).Stdout }
 			require.Contains(t, bind(), "address already in use")

@@ -17,7 +17,8 @@ import (
 // of the data source.
 func probe(name, script string, extra ...string) string {
 	script = "out=$({\n" + script + "\n} 2>&1 | base64 -w0); printf '{\"out\": \"%s\"}' \"$out\""
-	return fmt.Sprintf("data \"external\" %q {\n  program = [\"bash\", \"-c\", %s]\n  %s\n}\noutput %[1]q { value = base64decode(data.external.%[1]s.result.out) }\n",
+	return fmt.Sprintf("data \"external\" %q {\n  program = [\"bash\", \"-c\", %s]\n  %s\n}\n"+
+		"output %[1]q { value = base64decode(data.external.%[1]s.result.out) }\n",
 		name, hclString(script), strings.Join(extra, "\n  "))
 }
 
@@ -42,7 +43,8 @@ func reachOut(b *harness.Box) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(b.T, err)
 	b.T.Cleanup(func() { _ = listener.Close() })
-	return fmt.Sprintf("(: </dev/tcp/127.0.0.1/%d) 2>/dev/null && echo online || echo offline", listener.Addr().(*net.TCPAddr).Port)
+	return fmt.Sprintf("(: </dev/tcp/127.0.0.1/%d) 2>/dev/null && echo online || echo offline",
+		listener.Addr().(*net.TCPAddr).Port)
 }
 
 // applying is the command that applies a configuration under `shim run MODE`.
@@ -56,7 +58,8 @@ func forTerragrunt(b *harness.Box, host string, providers ...string) string {
 	for _, name := range providers {
 		args = append(args, "-plugin-dir="+harness.Provider(b.T, name))
 	}
-	b.Setenv("TG_TF_PATH="+host, "TG_NO_COLOR=true", "TG_NON_INTERACTIVE=true", "TG_TF_FORWARD_STDOUT=true", "TF_CLI_ARGS_init="+strings.Join(args, " "))
+	b.Setenv("TG_TF_PATH="+host, "TG_NO_COLOR=true", "TG_NON_INTERACTIVE=true", "TG_TF_FORWARD_STDOUT=true",
+		"TF_CLI_ARGS_init="+strings.Join(args, " "))
 	return harness.Terragrunt(b.T)
 }
 

@@ -44,10 +44,12 @@ func costs(b *harness.Box) []cost {
 func TestTheReportAgreesWithTime(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 150), harness.NewTerraform(t)
-	b.InitWith(tf, harness.LocalFile+probe("hog", `head -c 150M /dev/zero | tr '\0' x | tail -n 1 | wc -c; for ((i = 0; i < 200000; i++)); do :; done`), "external", "local")
+	const hog = `head -c 150M /dev/zero | tr '\0' x | tail -n 1 | wc -c; for ((i = 0; i < 200000; i++)); do :; done`
+	b.InitWith(tf, harness.LocalFile+probe("hog", hog), "external", "local")
 	timed := b.Script("timed", harness.Need(t, "time")+` -a -o "${1##*/}.time" -f '%U %S %M' "$@"`)
 	r := b.Must(b.Shim(append(flags("--report", "--wrapper", timed), toFile...), tf, "plan")...)
-	require.Regexp(t, `^PLUGIN +LAUNCHES +FAILURES +START +CPU +PEAK MEMORY +RELAYED +AT ONCE +TOTAL MEMORY\nhashicorp/external .* MiB .*\nhashicorp/local .*\n$`, r.Stderr)
+	require.Regexp(t, `^PLUGIN +LAUNCHES +FAILURES +START +CPU +PEAK MEMORY +RELAYED +AT ONCE +TOTAL MEMORY\n`+
+		`hashicorp/external .* MiB .*\nhashicorp/local .*\n$`, r.Stderr)
 	require.NotContains(t, r.Stdout, "LAUNCHES")
 
 	for _, got := range costs(b) {
@@ -94,7 +96,8 @@ func TestTheReportCoversNestedHosts(t *testing.T) {
 		b.Write(unit+"/terragrunt.hcl", "")
 	}
 	b.InitWith(tf, harness.LocalFile, "local")
-	b.Write("outer/main.tf", "resource \"terraform_data\" \"d\" {\n provisioner \"local-exec\" { command = \"cd ..; terraform plan\" }\n}")
+	b.Write("outer/main.tf",
+		"resource \"terraform_data\" \"d\" {\n provisioner \"local-exec\" { command = \"cd ..; terraform plan\" }\n}")
 	wrapper, calls := counting(b, b.Root+"/wrapper")
 	b.Setenv("SHIM_REPORT=1", "SHIM_REPORT_FILE=report.json", "TF_PLUGIN_WRAPPER="+wrapper, "TG_WORKING_DIR=units",
 		"PATH="+linkDir(b, "links", harness.Shim(t))+":"+filepath.Dir(tf)+":/usr/bin:/bin")
@@ -107,7 +110,8 @@ func TestTheReportCoversNestedHosts(t *testing.T) {
 		"a host in a subprocess": {"sh", "-c", tf + " plan | cat"},
 	} {
 		// A shell reads the file as soon as shim returns, with no pipe to wait for.
-		b.Must(append([]string{"sh", "-c", `"$@" >out 2>err; cp report.json copy; sleep 0.1; cp copy report.json`, "sh"}, b.Shim(nil, argv...)...)...)
+		b.Must(append([]string{"sh", "-c", `"$@" >out 2>err; cp report.json copy; sleep 0.1; cp copy report.json`, "sh"},
+			b.Shim(nil, argv...)...)...)
 		require.Len(t, costs(b), 1, name)
 		require.Equal(t, calls(), costs(b)[0].Launches, name)
 		require.Equal(t, 1, strings.Count(b.Read("out")+b.Read("err"), "LAUNCHES"), name)
@@ -118,7 +122,9 @@ func TestTheReportCoversNestedHosts(t *testing.T) {
 func TestTheReportNeverEmptiesALog(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
-	for _, script := range []string{`"$0" run --report-file /dev/stderr true 2>>log`, `"$0" run --report-file log true >>log`} {
+	for _, script := range []string{
+		`"$0" run --report-file /dev/stderr true 2>>log`, `"$0" run --report-file log true >>log`,
+	} {
 		b.Write("log", "earlier\n")
 		require.Equal(t, 125, b.Run("sh", "-c", script, harness.Shim(t)).Status)
 		require.True(t, strings.HasPrefix(b.Read("log"), "earlier\n"))
@@ -136,7 +142,8 @@ func TestAPluginThatIsKilledAfterItsHandshakeIsNoFailure(t *testing.T) {
 func TestTheReportGoesToAnInheritedDescriptor(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	b.Must(append([]string{"sh", "-c", `"$@" 7>report.json`, "sh"}, fakeHost(b, flags("--report-file=/dev/fd/7"), harness.Fake(t))...)...)
+	b.Must(append([]string{"sh", "-c", `"$@" 7>report.json`, "sh"},
+		fakeHost(b, flags("--report-file=/dev/fd/7"), harness.Fake(t))...)...)
 	require.Equal(t, 1, costs(b)[0].Launches)
 }
 
@@ -152,7 +159,8 @@ func TestAReportThatTheJobRemovesIsMadeAgain(t *testing.T) {
 func aliases(count int, script string) (config string) {
 	for i := range count {
 		wait := fmt.Sprintf(`: >%d.runs; until [ "$(ls *.runs | wc -l)" = %d ]; do sleep 0.05; done; `, i, count)
-		config += fmt.Sprintf("provider \"external\" { alias = \"a%d\" }\n", i) + probe(fmt.Sprint("d", i), wait+script, fmt.Sprint("provider = external.a", i))
+		config += fmt.Sprintf("provider \"external\" { alias = \"a%d\" }\n", i) +
+			probe(fmt.Sprint("d", i), wait+script, fmt.Sprint("provider = external.a", i))
 	}
 	return config
 }

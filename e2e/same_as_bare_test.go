@@ -27,53 +27,64 @@ type bareCase struct {
 
 // step is a resource that runs a command in the host, after another resource.
 func step(name, command, after string) string {
-	return fmt.Sprintf("resource \"local_file\" %q {\n filename = \"%[1]s.txt\"\n content = \"x\"\n depends_on = [%s]\n provisioner \"local-exec\" { command = %s }\n}\n", name, after, hclString(command))
+	return fmt.Sprintf("resource \"local_file\" %q {\n filename = \"%[1]s.txt\"\n content = \"x\"\n depends_on = [%s]\n"+
+		" provisioner \"local-exec\" { command = %s }\n}\n", name, after, hclString(command))
 }
 
 // onceExited waits until the provider whose pid is in a file has exited.
 const onceExited = `while kill -0 $(cat provider.pid) 2>/dev/null; do sleep 0.02; done; `
 
 // helperAnswers asks a helper that waits for the file "ask".
-const helperAnswers = `sleep 0.2; touch ask; timeout 20 sh -c 'until [ -s answer ]; do sleep 0.02; done'; cp answer helper.txt`
+const helperAnswers = `sleep 0.2; touch ask; timeout 20 sh -c 'until [ -s answer ]; do sleep 0.02; done'; ` +
+	`cp answer helper.txt`
 
 // daemon answers once.
-const daemon = `(until [ -e ask ]; do sleep 0.02; done; mktemp >/dev/null && echo has a TMPDIR >answer) >/dev/null 2>&1 &`
+const daemon = `(until [ -e ask ]; do sleep 0.02; done; ` +
+	`mktemp >/dev/null && echo has a TMPDIR >answer) >/dev/null 2>&1 &`
 
 var bareCases = map[string]bareCase{
 	"a temp path feeds a replacement": {
 		config: probe("path", `echo zip >"${TMPDIR:-/tmp}/build.zip"; printf %s "${TMPDIR:-/tmp}/build.zip"`) +
-			"resource \"local_file\" \"copy\" {\n filename = \"copy\"\n source = base64decode(data.external.path.result.out)\n}\n",
+			"resource \"local_file\" \"copy\" {\n filename = \"copy\"\n" +
+			" source = base64decode(data.external.path.result.out)\n}\n",
 		want: "(?s)1 added.*No changes", showsTmp: true,
 	},
 	"a temp path is used after its provider has exited": {
-		config: probe("path", `echo $PPID >provider.pid; printf %s "$TMPDIR/later"`) + fmt.Sprintf(`resource "local_file" "later" {
+		config: probe("path", `echo $PPID >provider.pid; printf %s "$TMPDIR/later"`) +
+			fmt.Sprintf(`resource "local_file" "later" {
   filename = "later.txt"
   content  = "x"
-  provisioner "local-exec" { command = "%s echo x >${base64decode(data.external.path.result.out)} && echo written >result.txt" }
+  provisioner "local-exec" { command = "%s echo x >${base64decode(data.external.path.result.out)} `+
+				`&& echo written >result.txt" }
 }`, onceExited),
 		want: "result.txt: written", showsTmp: true,
 	},
 	"a provisioner hands a file to a provider": {
-		config: step("first", `echo handed over >"$TMPDIR/out.json"`, "") + probe("read", `cat "$TMPDIR/out.json"`, "depends_on = [local_file.first]"),
-		want:   "handed over", sharesTmp: true,
+		config: step("first", `echo handed over >"$TMPDIR/out.json"`, "") +
+			probe("read", `cat "$TMPDIR/out.json"`, "depends_on = [local_file.first]"),
+		want: "handed over", sharesTmp: true,
 	},
 	"TMPDIR is emptied under a running provider": {
-		config: probe("before", "true", "depends_on = [local_file.first]") + step("first", "true", "") + step("clean", `find "$TMPDIR/" -mindepth 1 -delete`, "data.external.before") +
+		config: probe("before", "true", "depends_on = [local_file.first]") + step("first", "true", "") +
+			step("clean", `find "$TMPDIR/" -mindepth 1 -delete`, "data.external.before") +
 			probe("after", `mktemp >/dev/null && echo made a file`, "depends_on = [local_file.clean]"),
 		want: "made a file",
 	},
 	"a daemon keeps its TMPDIR": {
-		config: probe("daemon", `echo $PPID >provider.pid; [ -e ask ] && exit; `+daemon) + step("later", onceExited+helperAnswers, "data.external.daemon"),
-		want:   "helper.txt: has a TMPDIR",
+		config: probe("daemon", `echo $PPID >provider.pid; [ -e ask ] && exit; `+daemon) +
+			step("later", onceExited+helperAnswers, "data.external.daemon"),
+		want: "helper.txt: has a TMPDIR",
 	},
 	"a tunnel lives as long as the provider's parent": {
 		config: probe("tunnel", `echo $PPID >provider.pid; [ -e ask ] && exit; parent=$(ps -o ppid= -p $PPID)
-(while ps -p $parent && { [[ $TMPDIR == /proc/* ]] || kill -0 $parent; }; do [ -e ask ] && echo open >>answer && break; sleep 0.02; done) >/dev/null 2>&1 &`) +
+(while ps -p $parent && { [[ $TMPDIR == /proc/* ]] || kill -0 $parent; }; do
+[ -e ask ] && echo open >>answer && break; sleep 0.02; done) >/dev/null 2>&1 &`) +
 			step("later", onceExited+helperAnswers, "data.external.tunnel"),
 		want: "helper.txt: open", isolated: true,
 	},
 	"what a provider's program can see": {
-		config: probe("seen", `id; umask; ulimit -a; pwd; nice; hostname; ls /proc/self/fd; readlink /proc/$$/ns/{mnt,net,user,pid} /proc/$PPID/{exe,fd/0}
+		config: probe("seen", `id; umask; ulimit -a; pwd; nice; hostname; ls /proc/self/fd
+readlink /proc/$$/ns/{mnt,net,user,pid} /proc/$PPID/{exe,fd/0}
 cat /proc/$PPID/{cmdline,comm,oom_score_adj,cgroup}; ps -o pgid=,sid=,tty= -p $PPID
 grep -hE '^(Cap|NoNewPrivs|Seccomp|TracerPid|SigIgn|Cpus_allowed_list)' /proc/$PPID/status /proc/self/status
 env | cut -d= -f1 | grep -E '^[A-Z_]+$' | grep -vE '^TF_LOG_|^PLUGIN_UNIX_SOCKET_DIR$' | sort
@@ -110,11 +121,13 @@ func (c bareCase) perform(t *testing.T, tf string, uid, tmpLen int, mode []strin
 		// Resources that don't depend on each other are read in any order.
 		lines := strings.Split(varying.ReplaceAllString(r.Stdout, ""), "\n")
 		progress := func(line string) bool { return regexp.MustCompile(`^(data\.|local_file\.)`).MatchString(line) }
-		fmt.Fprintf(&seen, "status %d\n%q\n%s\n%s\n", r.Status, slices.Sorted(slices.Values(slices.DeleteFunc(slices.Clone(lines), func(l string) bool { return !progress(l) }))),
+		fmt.Fprintf(&seen, "status %d\n%q\n%s\n%s\n", r.Status,
+			slices.Sorted(slices.Values(slices.DeleteFunc(slices.Clone(lines), func(l string) bool { return !progress(l) }))),
 			strings.Join(slices.DeleteFunc(lines, progress), "\n"), r.Stderr)
 	}
 	for _, name := range harness.Tree(b.Dir) {
-		if info, err := os.Lstat(b.Path(name)); err == nil && info.Mode().IsRegular() && name != "provider.pid" && name != "main.tf" {
+		if info, err := os.Lstat(b.Path(name)); err == nil && info.Mode().IsRegular() && name != "provider.pid" &&
+			name != "main.tf" {
 			fmt.Fprintf(&seen, "%s: %s %s\n", name, b.Read(name), info.Mode())
 		}
 	}
@@ -149,7 +162,8 @@ func TestSameAsBare(t *testing.T) {
 					require.Equal(t, bare, c.perform(t, tf, uid, 150, long), "a long TMPDIR")
 					for _, mode := range [][]string{
 						{"--offline=hashicorp/*"}, {"--tmpfs"}, {"--wrapper=env"},
-						{"--policy=../policy.toml", "--log=error"}, {"--policy=../watched.toml", "--log=error"}, // without the warnings about these policies
+						// Without the warnings about these policies.
+						{"--policy=../policy.toml", "--log=error"}, {"--policy=../watched.toml", "--log=error"},
 					} {
 						if c.isolated && tf == harness.NewTerraform(t) {
 							require.Equal(t, bare, c.perform(t, tf, uid, 150, mode), mode)
@@ -190,7 +204,9 @@ func TestADaemonKeepsItsTmpdirAfterTheRun(t *testing.T) {
 	b.InitWith(tf, probe("daemon", daemon), "external")
 	b.Must(b.Shim(nil, tf, "plan")...)
 	harness.Eventually(t, "more than the daemon survives", func() bool {
-		return !slices.ContainsFunc(b.Survivors(), func(pid int) bool { return strings.HasPrefix(harness.Proc(pid, "Name"), "shim") })
+		return !slices.ContainsFunc(b.Survivors(), func(pid int) bool {
+			return strings.HasPrefix(harness.Proc(pid, "Name"), "shim")
+		})
 	})
 	b.Must(harness.Shim(t), "wrap", "true")
 	b.Must("sh", "-c", helperAnswers)
@@ -202,10 +218,14 @@ func TestADaemonKeepsItsTmpdirAfterTheRun(t *testing.T) {
 func TestATunnelClosesWhereInitReapsNothing(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
-	b.InitWith(tf, probe("tunnel", `parent=$(ps -o ppid= -p $PPID); (while ps -p $parent; do sleep 0.02; done; echo closed >tunnel) >/dev/null 2>&1 &`), "external")
+	b.InitWith(tf, probe("tunnel", `parent=$(ps -o ppid= -p $PPID); (while ps -p $parent; do sleep 0.02; done; `+
+		`echo closed >tunnel) >/dev/null 2>&1 &`), "external")
 	for _, host := range [][]string{{tf}, b.Shim(nil, tf)} {
 		b.Must("sh", "-c", "rm -f tunnel; mkfifo tunnel")
-		container := []string{"timeout", "-sKILL", "20", harness.Need(t, "unshare"), "-rpf", "--kill-child", "--mount-proc", "sh", "-c", `("$@" plan >/dev/null; true) & exec cat tunnel`, "sh"}
+		container := []string{
+			"timeout", "-sKILL", "20", harness.Need(t, "unshare"), "-rpf", "--kill-child", "--mount-proc", "sh", "-c",
+			`("$@" plan >/dev/null; true) & exec cat tunnel`, "sh",
+		}
 		require.Equal(t, "closed\n", b.Must(append(container, host...)...).Stdout)
 	}
 }

@@ -52,7 +52,8 @@ func (f *faults) settle(t *testing.T, b *harness.Box) {
 		f.leftovers.Add(1)
 	}
 	got := fmt.Sprintf("orphans %d, leftovers %d, leaked descriptors %d, hangs %d, corrupt streams %d, other failures %d",
-		f.orphans.Load(), f.leftovers.Load(), f.leakedDescriptors.Load(), f.hangs.Load(), f.corruptStreams.Load(), f.failures.Load())
+		f.orphans.Load(), f.leftovers.Load(), f.leakedDescriptors.Load(), f.hangs.Load(), f.corruptStreams.Load(),
+		f.failures.Load())
 	t.Log(got)
 	require.NotRegexp(t, "[1-9]", got)
 }
@@ -107,7 +108,8 @@ func TestStressLaunchesWithRandomKills(t *testing.T) {
 			f.failures.Add(1)
 		}
 	})
-	t.Logf("seed %d; killed %d hosts, %d wrappers, %d plugins, %d keepers, %d watchers", *stressSeed, kills[0].Load(), kills[1].Load(), kills[2].Load(), kills[3].Load(), kills[4].Load())
+	t.Logf("seed %d; killed %d hosts, %d wrappers, %d plugins, %d keepers, %d watchers", *stressSeed,
+		kills[0].Load(), kills[1].Load(), kills[2].Load(), kills[3].Load(), kills[4].Load())
 	for i := range kills {
 		require.NotZero(t, kills[i].Load())
 	}
@@ -126,7 +128,9 @@ func killMember(host, wrapper, victim int) bool {
 			return harness.ProcInt(pid, "PPid") == keeperOf(wrapper) && harness.ProcInt(wrapper, "PPid") == host
 		}
 	case 3:
-		pid, related = keeperOf(wrapper), func() bool { return pid == keeperOf(wrapper) && harness.ProcInt(wrapper, "PPid") == host }
+		pid, related = keeperOf(wrapper), func() bool {
+			return pid == keeperOf(wrapper) && harness.ProcInt(wrapper, "PPid") == host
+		}
 	case 4:
 		pid = harness.Watcher(host)
 		related = func() bool { return harness.Watcher(host) == pid }
@@ -169,7 +173,8 @@ func TestStressConcurrentConnections(t *testing.T) {
 	sockets := func() (n int) {
 		fds, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", wrapper.Process.Pid))
 		for _, fd := range fds {
-			if target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", wrapper.Process.Pid, fd.Name())); strings.HasPrefix(target, "socket:") {
+			target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", wrapper.Process.Pid, fd.Name()))
+			if strings.HasPrefix(target, "socket:") {
 				n++
 			}
 		}

@@ -17,7 +17,8 @@ func TestAThreadLimitRefusesTheStartOrSparesTheHost(t *testing.T) {
 	var refused, spared int
 	for tasks := 8; tasks <= 26; tasks++ {
 		b := harness.NewAs(t, harness.SoleUser(t, 40100+tasks), 40) // the zombies of an earlier round would count
-		b.Setenv("GOMAXPROCS=2", "SHIM_LOG=error", "SHIM_HOST=fake", "SHIM_POLICY="+b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = '*'\n"))
+		b.Setenv("GOMAXPROCS=2", "SHIM_LOG=error", "SHIM_HOST=fake",
+			"SHIM_POLICY="+b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = '*'\n"))
 		launch := fmt.Sprintf("%[1]s host %[1]s & ", harness.Fake(t))
 		host := b.Script("host", "echo began\n("+strings.Repeat(launch, 6)+"wait) >/dev/null 2>&1\nexit 0")
 		r := b.Run(append([]string{"prlimit", fmt.Sprint("--nproc=", tasks)}, b.Shim(nil, host)...)...)
@@ -28,7 +29,8 @@ func TestAThreadLimitRefusesTheStartOrSparesTheHost(t *testing.T) {
 		} else {
 			spared++
 			assert.Equal(t, "began\n", r.Stdout)
-			assert.Contains(t, []int{0, 2}, r.Status, "killed at %d: %s", tasks, r.Stderr) // a shell that can't fork exits with 2
+			// A shell that can't fork exits with 2.
+			assert.Contains(t, []int{0, 2}, r.Status, "killed at %d: %s", tasks, r.Stderr)
 		}
 	}
 	require.NotZero(t, refused)

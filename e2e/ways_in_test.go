@@ -67,10 +67,12 @@ func TestEveryWayInWrapsEachLaunchOnce(t *testing.T) {
 		"make":                   {nil, b.Shim(nil, harness.Need(t, "make"))},
 		"a script and a link":    {[]string{links, realDir}, b.Shim(nil, "bash", "-c", "(terraform validate) | cat")},
 		"run inside run":         {nil, b.Shim(nil, b.Shim(nil, tf, "validate")...)},
-		"and env -i between":     {nil, b.Shim(nil, append([]string{"env", "-i", "CHECKPOINT_DISABLE=1"}, b.Shim(nil, tf, "validate")...)...)},
-		"--host":                 {nil, b.Shim(flags("--host", " TF-1.3 ,"), renamed, "validate")},
-		"an unnamed Go host":     {nil, b.Shim(nil, renamed, "validate")},
-		"an exported port":       {nil, b.Shim(nil, "sh", "-c", "export PLUGIN_MIN_PORT=10000; ls; "+tf+" validate")},
+		"and env -i between": {
+			nil, b.Shim(nil, append([]string{"env", "-i", "CHECKPOINT_DISABLE=1"}, b.Shim(nil, tf, "validate")...)...),
+		},
+		"--host":             {nil, b.Shim(flags("--host", " TF-1.3 ,"), renamed, "validate")},
+		"an unnamed Go host": {nil, b.Shim(nil, renamed, "validate")},
+		"an exported port":   {nil, b.Shim(nil, "sh", "-c", "export PLUGIN_MIN_PORT=10000; ls; "+tf+" validate")},
 	} {
 		b.Setenv("PATH=" + strings.Join(append(c.path, "/usr/bin", "/bin"), ":"))
 		require.Empty(t, b.Must(c.argv...).Stderr, name)
@@ -112,7 +114,8 @@ func TestSnapIsLeftAloneOrRefused(t *testing.T) {
 	b := harness.New(t, 150)
 	link := linkDir(b, "bin", b.Write("snap", readFile(t, "/bin/bash"))) + "/terraform"
 	for _, mode := range [][]string{nil, flags("--wrapper", harness.Shim(t))} {
-		require.Equal(t, harness.Result{Stdout: "TracerPid:\t0\n"}, b.Must(b.Shim(mode, link, "-c", "grep TracerPid /proc/$$/status; true")...))
+		require.Equal(t, harness.Result{Stdout: "TracerPid:\t0\n"},
+			b.Must(b.Shim(mode, link, "-c", "grep TracerPid /proc/$$/status; true")...))
 	}
 	require.Equal(t, 125, b.Run(b.Shim(flags("--offline=*"), link, "-c", "true")...).Status)
 }
@@ -148,7 +151,8 @@ func TestA32BitPluginIsWrappedAndSuchAHostIsNot(t *testing.T) {
 		harness.Skip(t, "%s", "this kernel runs no 386 programs")
 	}
 	require.Contains(t, b.Must(fakeHost(b, nil, fake32)...).Stdout, "|@plugin-shim-")
-	require.Contains(t, b.Must(b.Shim(flags("--host", fake32), fake32, "host", fake32)...).Stderr, "is a 32-bit or execute-only program")
+	require.Contains(t, b.Must(b.Shim(flags("--host", fake32), fake32, "host", fake32)...).Stderr,
+		"is a 32-bit or execute-only program")
 }
 
 func TestPathsThatAreNotUTF8ReachEveryProcess(t *testing.T) {

@@ -20,7 +20,8 @@ func TestAnUnreadableProfileSwitchesNoAccountInSilence(t *testing.T) {
 	b.Must("mv", link, profile)
 	b.Must("ln", "-s", profile, link)
 	plan := func(denials, read string) harness.Result {
-		policy := fmt.Sprintf("version = 1\ndenials = %q\n[[plugin]]\nmatch = \"hashicorp/aws\"\nenv = [\"AWS_*\"]\nread = [%s]\n", denials, read)
+		policy := fmt.Sprintf("version = 1\ndenials = %q\n[[plugin]]\nmatch = \"hashicorp/aws\"\nenv = [\"AWS_*\"]\n"+
+			"read = [%s]\n", denials, read)
 		return b.Run(b.Shim([]string{"--policy", b.Write(b.Root+"/policy.toml", policy)}, tf, "plan", "-no-color")...)
 	}
 	requireStopped := func(r harness.Result) {

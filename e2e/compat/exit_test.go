@@ -32,8 +32,10 @@ func TestHostExitsWhileStartingThreads(t *testing.T) {
 func TestAProviderThatExitsInMidRequestIsQuoted(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, longTmp), harness.NewTerraform(t)
-	b.Init(tf, requireProviders("fixture")+`data "fixture_fatal" "now" { input = "the vm manager is not installed" }`, fixtureMirror(b, "fixture"))
+	b.Init(tf, requireProviders("fixture")+`data "fixture_fatal" "now" { input = "the vm manager is not installed" }`,
+		fixtureMirror(b, "fixture"))
 	r := b.Run(b.Shim(nil, tf, "plan", "-no-color")...)
 	require.Equal(t, 1, r.Status)
-	require.Regexp(t, `^shim: terraform-provider-fixture\S* exited with status 1 while in use, saying: .*the vm manager is not installed\n`, r.Stderr)
+	require.Regexp(t, `^shim: terraform-provider-fixture\S* exited with status 1 while in use, saying: `+
+		`.*the vm manager is not installed\n`, r.Stderr)
 }

@@ -34,7 +34,8 @@ var realHosts = []struct {
 // hello is a configuration for any release. Its path is absolute, since
 // Terragrunt works in a copy.
 func hello(b *harness.Box) string {
-	return fmt.Sprintf("resource \"local_file\" \"hello\" {\n  filename = %q\n  content = \"hello\"\n}\n", b.Path("hello.txt"))
+	return fmt.Sprintf("resource \"local_file\" \"hello\" {\n  filename = %q\n  content = \"hello\"\n}\n",
+		b.Path("hello.txt"))
 }
 
 func checkHello(b *harness.Box) func(harness.Result) {
@@ -80,8 +81,12 @@ func terragruntApply(b *harness.Box, engine program, pathPrefix string) job {
 	b.Write("main.tf", requireProviders("local")+hello(b))
 	b.Write("terragrunt.hcl", "")
 	useMirror(b, harness.LocalProvider(b.T), "")
-	b.Setenv("PATH="+pathPrefix+engine.dir(b.T)+":/usr/bin:/bin", "TG_TF_PATH="+engine.file, "TG_NO_COLOR=true", "TG_NON_INTERACTIVE=true")
-	return job{[]string{terragrunt.path(b.T), "apply", "-auto-approve", "-no-color"}, `/terraform-provider-local_v2\.3\.0$`, checkHello(b)}
+	b.Setenv("PATH="+pathPrefix+engine.dir(b.T)+":/usr/bin:/bin", "TG_TF_PATH="+engine.file, "TG_NO_COLOR=true",
+		"TG_NON_INTERACTIVE=true")
+	return job{
+		[]string{terragrunt.path(b.T), "apply", "-auto-approve", "-no-color"}, `/terraform-provider-local_v2\.3\.0$`,
+		checkHello(b),
+	}
 }
 
 // lint needs the broker: the ruleset reads the files, and reports the issue,
@@ -112,10 +117,11 @@ build {
   }
 }
 `)
-	return job{[]string{host.path(b.T), "build", "-color=false", "build.pkr.hcl"}, `/packer execute --protobuf packer-\S+$`, func(r harness.Result) {
-		checkHello(b)(r)
-		assert.NotEmpty(b.T, b.Read("socket-dir"), "the provisioner was not wrapped")
-	}}
+	return job{[]string{host.path(b.T), "build", "-color=false", "build.pkr.hcl"},
+		`/packer execute --protobuf packer-\S+$`, func(r harness.Result) {
+			checkHello(b)(r)
+			assert.NotEmpty(b.T, b.Read("socket-dir"), "the provisioner was not wrapped")
+		}}
 }
 
 func (j job) checkLaunches(t testing.TB, launches []string) {

@@ -96,7 +96,8 @@ func TestEveryRealHostWorksUnderAPolicy(t *testing.T) {
 				if host.program == packer { // its provisioners hand a file over
 					paths, flags = append(paths, b.Tmp), append(flags, "--shared-tmp")
 				}
-				policy := b.Write(b.Root+"/policy.toml", "version = 1\n[[plugin]]\nmatch = \"*\"\nwrite = [\""+strings.Join(paths, `", "`)+"\"]\n")
+				policy := b.Write(b.Root+"/policy.toml",
+					"version = 1\n[[plugin]]\nmatch = \"*\"\nwrite = [\""+strings.Join(paths, `", "`)+"\"]\n")
 				r := b.Run(b.Shim(append(flags, "--log=error", "--policy", policy), j.argv...)...)
 				before, report, _ := strings.Cut(r.Stderr, "PLUGIN ")
 				assert.Regexp(t, `\n\S+ +[1-9]\d* +0 `, report, "launches and no failure")
@@ -112,13 +113,17 @@ func TestIsolatedPairUsesTheBroker(t *testing.T) {
 	for _, c := range []struct {
 		plugin version
 		flags  string
-	}{{rev2017, "-netrpc"}, {v101, "-mtls=false"}, {v149, "-mtls"}, {v180, "-mtls"}, {v180, "-mux"}, {v180, "-skip-host-env"}} {
+	}{
+		{rev2017, "-netrpc"}, {v101, "-mtls=false"}, {v149, "-mtls"}, {v180, "-mtls"}, {v180, "-mux"},
+		{v180, "-skip-host-env"},
+	} {
 		t.Run(c.plugin.String()+" "+c.flags, func(t *testing.T) {
 			t.Parallel()
 			eachIsolation(t, func(t *testing.T, b *harness.Box, i isolation) {
 				address := listen(t)
 				flags := slices.Concat(v180.hostFlag(), i.flags("plugin-*"))
-				out := b.Must(b.Shim(flags, v180.host(t), "-broker", "-getenv=TMPDIR", "-connect", address, c.flags, c.plugin.plugin(t))...).Stdout
+				out := b.Must(b.Shim(flags, v180.host(t), "-broker", "-getenv=TMPDIR", "-connect", address, c.flags,
+					c.plugin.plugin(t))...).Stdout
 				want := "connected"
 				if i.offline {
 					want = "dial tcp " + address + ": connect: connection refused"

@@ -37,7 +37,10 @@ var features = []feature{
 	{letter: "M", host: v101, plugin: v149, flags: "-mtls -broker", want: relayedGRPC},
 	{letter: "S", host: v149, plugin: v149, flags: "-stdio", want: relayedGRPC},
 	{letter: "X", host: v160, plugin: v160, flags: "-mux -mtls -broker", want: relayedGRPC},
-	{letter: "E", host: v160, flags: "-skip-host-env -getenv=HOME", want: `^(netrpc|grpc) unix @\S+\nHOME: \nok\n$`, worksBare: true},
+	{
+		letter: "E", host: v160, flags: "-skip-host-env -getenv=HOME", want: `^(netrpc|grpc) unix @\S+\nHOME: \nok\n$`,
+		worksBare: true,
+	},
 	{letter: "E", host: v160, plugin: v101, flags: "-skip-host-env -broker", want: relayedGRPC, worksBare: true},
 }
 
