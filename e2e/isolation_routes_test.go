@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -169,8 +168,12 @@ func TestAGoHostsOwnIsolationDoesNotLiftTheRuns(t *testing.T) {
 			require.True(t, reached())
 			for _, prefix := range [][]string{nil, {"env", "-i"}} {
 				r := b.Run(b.Shim(flags("--offline=spy"), append(prefix, host, helper, plugin)...)...)
+				if host != goHost(t) {
+					require.NoFileExists(t, b.Path("reached"), "another build starts no plugin: %s", r.Text())
+					continue
+				}
 				require.False(t, reached(), host)
-				require.Equal(t, host == goHost(t), strings.Contains(r.Stdout, "|@plugin-shim-"), "another build refuses: %s", r.Text())
+				require.Contains(t, r.Stdout, "|@plugin-shim-")
 			}
 		}
 	})

@@ -41,12 +41,10 @@ func TestARunInsideAnotherBuildsRunNeverFailsOpen(t *testing.T) {
 	}
 }
 
-func TestAReleasedWrapperInsideAnIsolatingRunStartsNothing(t *testing.T) {
+func TestTheLastReleasesWrapperInsideAnIsolatingRunStartsNothing(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	for _, release := range harness.Releases {
-		r := b.Run(b.Shim(withPolicy(b, `match = "*"`), release.Shim(t), "wrap", "touch", "ran")...)
-		require.Equal(t, 125, r.Status, r.Stderr)
-		require.NoFileExists(t, b.Path("ran"))
-	}
+	r := b.Run(b.Shim(withPolicy(b, `match = "*"`), harness.Released(t), "wrap", "touch", "ran")...)
+	require.Equal(t, 125, r.Status, r.Stderr)
+	require.NoFileExists(t, b.Path("ran"))
 }

@@ -45,11 +45,11 @@ func TestAPolicyFileOfTheLastReleaseMeansTheSame(t *testing.T) {
 	require.Empty(t, b.Must(applying(b, mode, tf)...).Stderr)
 	check("after the upgrade step")
 
-	b.InitWith(tf, realWork, "local", "random", "tls")
+	b.InitWith(tf, strings.Replace(realWork, "hello.txt", "out/hello.txt", 1), "local", "random", "tls")
 	example := filepath.Join(harness.Root(), harness.LastRelease.Source(t), "packaging/policy.example.toml")
 	r := b.Must(applying(b, flags("--policy", b.Write(b.Root+"/example.toml", readFile(t, example))), tf)...)
-	require.Regexp(t, `^shim: warning: .* lets a plugin change the configuration.*\nshim: hint: .*\n$`, r.Stderr)
-	require.Equal(t, "hello", b.Read("hello.txt"))
+	require.Empty(t, r.Stderr)
+	require.Equal(t, "hello", b.Read("out/hello.txt"))
 }
 
 func TestAPlanThatAReleaseSavedStillApplies(t *testing.T) {

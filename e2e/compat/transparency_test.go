@@ -148,7 +148,7 @@ func TestTransparency(t *testing.T) {
 				t.Parallel()
 				want := perform(t, host, bare, scenario)
 				assert.Equal(t, want, perform(t, host, underShim, scenario))
-				if host == terraform115 {
+				if host == terraform115 && name != "TF_REATTACH_PROVIDERS" { // a policy refuses what it can't confine
 					assert.Equal(t, want, perform(t, host, underWatchingPolicy, scenario))
 				}
 			})
