@@ -204,7 +204,7 @@ func (p *life) settleStatus() {
 		failed = false
 	case served:
 		// An exit with a status is worth a word only if it fails a request, and was not asked for.
-		wasInUse := p.endpoint.server.Load() != 0 || p.spec.Keeper != nil && p.spec.Keeper.Watcher.FD != 0
+		wasInUse := p.endpoint.server.Load() != 0 || p.spec.Keeper != nil && p.spec.Keeper.Watcher != 0
 		if status.Signaled() || wasInUse && p.signalled.Load() == 0 {
 			ending = launch.Crashed
 		}

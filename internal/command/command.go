@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
+	"github.com/plugin-shim/plugin-shim/internal/command/keep"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
@@ -35,7 +36,7 @@ func ForPrograms(args []string) func() (status int, err error) {
 	case name == watch.Command:
 		return func() (int, error) { return 0, watch.Main(rest) }
 	case name == keeper.Command:
-		return func() (int, error) { return 0, keeper.Main(rest) }
+		return func() (int, error) { return 0, keep.Main(rest) }
 	case name == supervisor.Command:
 		return func() (int, error) { return 0, supervisor.Main() }
 	case name == doctor.ProbeCommand:

@@ -9,7 +9,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
-	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/restricted"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -86,7 +86,7 @@ func (tr *tracer) run() error {
 		case errno == unix.ECHILD:
 			return nil // nothing is traced any more
 		case errno != 0:
-			return limits.CantWait(errno)
+			return restricted.CantWait(errno)
 		case t != nil && info.code == cldTrapped && code == int(tracee.SyscallStop):
 			tr.atSyscall(t) // resuming it clears the event, so most stops cost one wait
 			continue

@@ -12,7 +12,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // Transport is what a host dials.
@@ -75,7 +74,7 @@ type Keeper struct {
 	Shim     string // the program that it then runs
 	Host     int    // the pid that it does not outlive
 	HoldName bool   // after a crash, it keeps the relay's name from other users
-	Watcher  wire.Line
+	Watcher  int    // a connection to it, or 0
 }
 
 // Command is a process that a sandbox is asked to start.

@@ -16,6 +16,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/netns"
 	"github.com/plugin-shim/plugin-shim/relay"
@@ -104,7 +105,7 @@ func tmpDirIsMissing() bool {
 // linkOnPath returns a link to shim that a shell would find for Terraform or OpenTofu.
 func (v *visit) linkOnPath() string {
 	for _, host := range []string{"terraform", "tofu"} {
-		if path, err := executable.LookUp(host, nil); err == nil && paths.SameFile(path, v.Run.Self) {
+		if path, err := programs.LookUp(host, nil); err == nil && paths.SameFile(path, v.Run.Self) {
 			return path
 		}
 	}

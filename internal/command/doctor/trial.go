@@ -20,6 +20,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
@@ -29,7 +30,7 @@ const trialLimit = 10 * time.Second
 func (v *visit) examinePlugin(p *Plugin) {
 	file, who := executable.Inspect(p.Path), hosts.Identify(p.Path)
 	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader,
-		executable.ReadBuild(p.Path).GoPlugin
+		programs.ReadBuild(p.Path).GoPlugin
 	isProvider := who.IsProvider()
 	if file.Missing && file.LinkTarget != "" && isProvider {
 		p.Check = missing(p.Name, p.Path, "is a dangling link to "+file.LinkTarget).Check

@@ -1,6 +1,6 @@
 // Package notice is what wrappers, keepers, supervisors and the watchers of inner runs tell the watcher, and the server
 // that receives it. A wrapper's own stderr ends in the host's debug log, so the watcher, which has the stderr that
-// `shim run` was given, prints on its behalf. Senders use wire.Send and wire.Post.
+// `shim run` was given, prints on its behalf. Senders use uplink.Send and uplink.Post.
 package notice
 
 import (
@@ -13,13 +13,13 @@ import (
 // Notice is one message. Any part may be missing. Supervisors and keepers send only their own part.
 type Notice struct {
 	supervisor.News
-	Usage *launch.Usage `json:",omitempty"` // as in keeper.News
+	Usage *launch.Usage `json:",omitempty"` // as in keep.News
 
 	Text string `json:",omitempty"` // for the user's screen, once in a run
 	// OutOfMemory is the cause to show for a plugin that the kernel killed for its memory.
 	OutOfMemory string `json:",omitempty"`
 
-	// Launch is the number of the launch that the notice is about. On a wire.Line only the first, with Start, has it.
+	// Launch is the number of the launch that the notice is about. On a uplink.Line only the first, with Start, has it.
 	Launch int           `json:",omitempty"`
 	Start  *report.Start `json:",omitempty"`
 

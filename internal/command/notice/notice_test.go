@@ -7,11 +7,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugin-shim/plugin-shim/internal/command/keep"
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
-	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 )
 
 func serve(t *testing.T) (s *Server, taken chan Notice, ended chan int) {
@@ -25,7 +25,7 @@ func serve(t *testing.T) (s *Server, taken chan Notice, ended chan int) {
 
 func TestSendReturnsOnceTheNoticeIsDealtWith(t *testing.T) {
 	s, taken, _ := serve(t)
-	require.NoError(t, wire.Send(s.Address, Notice{Text: "caf\xe9\n"}))
+	require.NoError(t, uplink.Send(s.Address, Notice{Text: "caf\xe9\n"}))
 	require.Len(t, taken, 1)
 	require.Equal(t, "caf\xe9\n", (<-taken).Text)
 }
@@ -34,8 +34,8 @@ func TestALineCarriesADescriptorAndItsEndEndsTheWait(t *testing.T) {
 	s, taken, ended := serve(t)
 	dir, err := os.Open(t.TempDir())
 	require.NoError(t, err)
-	line := wire.Open(s.Address)
-	wire.Post(line, Notice{Launch: 7, Start: &report.Start{}, Hold: dir.Name()}, int(dir.Fd()))
+	line := uplink.Open(s.Address)
+	uplink.Post(line, Notice{Launch: 7, Start: &report.Start{}, Hold: dir.Name()}, int(dir.Fd()))
 	n := <-taken
 	sent, _ := dir.Stat()
 	got, _ := os.NewFile(uintptr(n.File), "").Stat()
@@ -49,22 +49,22 @@ func TestALineCarriesADescriptorAndItsEndEndsTheWait(t *testing.T) {
 func TestASenderLearnsThatTheRunHasEnded(t *testing.T) {
 	s, _, _ := serve(t)
 	s.Closed.Store(true)
-	require.Error(t, wire.Send(s.Address, Notice{Text: "late"}))
+	require.Error(t, uplink.Send(s.Address, Notice{Text: "late"}))
 }
 
 func TestNothingDependsOnAWatcher(t *testing.T) {
 	for _, address := range []string{"", sock.AbstractName()} {
-		require.Error(t, wire.Send(address, Notice{}))
-		require.Zero(t, wire.Open(address))
+		require.Error(t, uplink.Send(address, Notice{}))
+		require.Zero(t, uplink.Open(address))
 	}
 }
 
 func TestAKeepersNewsIsAboutTheLaunchOfItsLine(t *testing.T) {
 	s, taken, _ := serve(t)
-	line := wire.Open(s.Address)
+	line := uplink.Open(s.Address)
 	defer line.Close()
-	wire.Post(line, Notice{Launch: 7, Start: &report.Start{}})
-	wire.Post(line, keeper.News{Usage: &launch.Usage{PeakMemory: 1}})
+	uplink.Post(line, Notice{Launch: 7, Start: &report.Start{}})
+	uplink.Post(line, keep.News{Usage: &launch.Usage{PeakMemory: 1}})
 	<-taken
 	require.Equal(t, Notice{Launch: 7, Usage: &launch.Usage{PeakMemory: 1}}, <-taken)
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
@@ -21,7 +22,7 @@ import (
 type Server struct {
 	Address string
 	Take    func(Notice)
-	Ended   func(launch int) // a wire.Line has ended
+	Ended   func(launch int) // a uplink.Line has ended
 
 	// Closed tells senders that their notices will no longer reach the user.
 	Closed atomic.Bool
@@ -59,7 +60,7 @@ func (s *Server) Start() error {
 
 // AwaitLaunches returns when every connection made so far has ended, or after limit.
 func (s *Server) AwaitLaunches(limit time.Duration) (allEnded bool) {
-	_ = wire.Send(s.Address, Notice{}) // after this, the earlier ones are accepted
+	_ = uplink.Send(s.Address, Notice{}) // after this, the earlier ones are accepted
 	for timeout := time.After(limit); s.open.Load() > 0; {
 		select {
 		case <-s.ended:

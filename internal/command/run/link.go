@@ -11,8 +11,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 )
 
 // IsLink reports whether shim was started under a host's name.
@@ -44,9 +44,9 @@ func Link(args []string) error {
 		return isShim(path) || visits >= maxVisits && !isHost(path)
 	}
 	cameBack := func(path string) bool { return slices.Contains(trail, visit(path)) && !isHost(path) }
-	path, err := executable.LookUp(name, func(path string) bool { return unusable(path) || cameBack(path) })
+	path, err := programs.LookUp(name, func(path string) bool { return unusable(path) || cameBack(path) })
 	if err != nil {
-		path, err = executable.LookUp(name, unusable)
+		path, err = programs.LookUp(name, unusable)
 	}
 	if err != nil {
 		return &finding.Finding{

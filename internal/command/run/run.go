@@ -20,13 +20,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // Main runs the host that argv names. It returns only on failure: nothing stays
 // between the host and its terminal or its parent.
 func Main(flags []settings.Setting, argv []string) error {
-	path, err := executable.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && isShim(path) })
+	path, err := programs.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && isShim(path) })
 	if err != nil {
 		return err
 	}
@@ -142,7 +143,7 @@ func attach(c *settings.Config, host hosts.Program, argv []string, reportFile *o
 		return nil
 	}
 	var err error
-	switch privilege := executable.Privilege(path); {
+	switch privilege := programs.Privilege(path); {
 	case kind == hosts.Snap:
 		err = &finding.Finding{
 			Cause: "Snap's front end needs privileges that tracing would take away", Remedy: "install the host in another way",

@@ -20,7 +20,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
-	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 )
 
 // rootEnded holds up the host's exit, so that TMPDIR is clean and the report is
@@ -73,7 +73,7 @@ func (w *watcher) end(status int) {
 			summary.RootStatus = &status
 		}
 		if w.Outer.Watcher != "" {
-			_ = wire.Send(w.Outer.Watcher, notice.Notice{Inner: &summary})
+			_ = uplink.Send(w.Outer.Watcher, notice.Notice{Inner: &summary})
 		}
 	})
 }
@@ -84,7 +84,7 @@ func (w *watcher) passOn(denials []denial.Denial) (listed bool) {
 		return false
 	}
 	for some := range slices.Chunk(denials, supervisor.MaxDenials) {
-		if err := wire.Send(w.Outer.Watcher, notice.Notice{InnerDenials: some}); err != nil {
+		if err := uplink.Send(w.Outer.Watcher, notice.Notice{InnerDenials: some}); err != nil {
 			return false
 		}
 	}

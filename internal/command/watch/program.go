@@ -11,10 +11,10 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 )
 
 // program answers the tracer for one traced program: it gathers the facts,
@@ -34,10 +34,10 @@ type fileID struct {
 }
 
 // Describe reads what hosts.Classify needs to know of a program.
-func Describe(path string) hosts.Program { return describe(path, path, executable.ReadBuild(path)) }
+func Describe(path string) hosts.Program { return describe(path, path, programs.ReadBuild(path)) }
 
 // describe is Describe for a program that is executed as path and found here as file.
-func describe(path, file string, build executable.Build) hosts.Program {
+func describe(path, file string, build programs.Build) hosts.Program {
 	realPath, err := paths.RealPath(file)
 	if err != nil {
 		realPath = path
@@ -62,7 +62,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 	key := programKey{e.Path, next.file}
 	described, known := p.w.programs[key]
 	if !known {
-		described = describe(e.Path, file, executable.ReadBuild(file))
+		described = describe(e.Path, file, programs.ReadBuild(file))
 		if len(p.w.programs) < maxPrograms {
 			p.w.programs[key] = described
 		}
@@ -73,7 +73,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 	if t.sameFile && p.kind.IsHost() { // as Terraform 0.11 executes itself, by any name
 		t.kind, next.terraform = p.kind, p.terraform
 	}
-	t.inGo, t.privileged = described.Go, executable.Privilege(file) != ""
+	t.inGo, t.privileged = described.Go, programs.Privilege(file) != ""
 	return t, next
 }
 
@@ -169,12 +169,12 @@ func (w *watcher) tell(c choice, path string, e intercept.Exec) {
 	case unreadable:
 		w.warn(unwrapped(path+" is a 32-bit or execute-only program, whose plugins can't be intercepted", c.action))
 	case needsPrivilege:
-		w.warn(unwrapped(path+" "+executable.Privilege(e.View(path))+", which tracing would take away", c.action))
+		w.warn(unwrapped(path+" "+programs.Privilege(e.View(path))+", which tracing would take away", c.action))
 	case keptPrivilege:
-		w.warn(Untraced(path, executable.Privilege(e.View(path))))
+		w.warn(Untraced(path, programs.Privilege(e.View(path))))
 	case lostPrivilege:
 		w.warn(&finding.Finding{
-			Cause: path + " " + executable.Privilege(e.View(path)) +
+			Cause: path + " " + programs.Privilege(e.View(path)) +
 				", and runs without its privileges while shim follows the script",
 			Remedy: "put shim run inside the script, directly before the host",
 		})

@@ -16,7 +16,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 )
 
 // reporter is a wrapper's Reporter. It speaks through the watcher, which has the user's stderr. Without one it has
@@ -27,21 +27,21 @@ type reporter struct {
 	goHost *goHost // nil for any other host
 
 	log        hclog.Logger
-	line       wire.Line
+	line       uplink.Line
 	describing bool        // the plugin only answers Packer's describe
 	denied     denial.List // belongs to Tell
 }
 
 // begin opens the launch's line to the watcher.
 func (r *reporter) begin(l *Launch) {
-	r.log, r.line, r.describing = r.Logger(true), wire.Open(r.Run.Watcher), l.Spec.Handshake.None
+	r.log, r.line, r.describing = r.Logger(true), uplink.Open(r.Run.Watcher), l.Spec.Handshake.None
 	r.denied.Limit = denial.MaxListed
-	l.Spec.Keeper.Watcher = r.line
+	l.Spec.Keeper.Watcher = r.line.FD
 	if l.Supervised != nil && r.goHost != nil {
 		l.Supervised.Watcher = "" // its news has to pass through here
 	}
 	unseen := len(l.Confine) > 0 && l.Refusal == nil && (l.Supervised == nil || !l.Supervised.SeesFiles())
-	wire.Post(r.line, notice.Notice{Launch: r.launch, Start: &report.Start{Matched: l.Matched, Confined: unseen}})
+	uplink.Post(r.line, notice.Notice{Launch: r.launch, Start: &report.Start{Matched: l.Matched, Confined: unseen}})
 }
 
 func (r *reporter) Notify(err error) {
@@ -65,18 +65,18 @@ func (r *reporter) Warn(err error) {
 }
 
 func (r *reporter) say(n notice.Notice, level hclog.Level, what error) {
-	if err := wire.Send(r.Run.Watcher, n); err != nil {
+	if err := uplink.Send(r.Run.Watcher, n); err != nil {
 		r.log.Log(level, finding.Printable(what.Error()))
 	}
 }
 
 func (r *reporter) Record(figures launch.Usage) {
 	if r.Counts() {
-		wire.Post(r.line, notice.Notice{Usage: &figures})
+		uplink.Post(r.line, notice.Notice{Usage: &figures})
 	}
 }
 
-func (r *reporter) Hold(name string, fd int) { wire.Post(r.line, notice.Notice{Hold: name}, fd) }
+func (r *reporter) Hold(name string, fd int) { uplink.Post(r.line, notice.Notice{Hold: name}, fd) }
 
 // Tell takes the supervisor's news, if no watcher has.
 func (r *reporter) Tell(news supervisor.News) {
@@ -89,7 +89,7 @@ func (r *reporter) Tell(news supervisor.News) {
 				Denial: &channel.Denial{Kind: string(d.Kind), What: d.What, Count: d.Count, Line: d.Line()},
 			})
 		}
-		_ = wire.Send(r.Sandbox().Watcher, news) // a run around the host lists them too
+		_ = uplink.Send(r.Sandbox().Watcher, news) // a run around the host lists them too
 		return
 	}
 	added := r.denied.Add(news.Denials...)

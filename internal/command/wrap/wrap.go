@@ -13,8 +13,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
@@ -65,7 +65,7 @@ func ownCommand(argv0 string, argv []string) *exec.Cmd {
 // wrap sees one plugin through its life, and returns the status to exit with.
 func wrap(r *reporter, cmd *exec.Cmd, facts Facts) int {
 	go proc.InitReaps() // the keeper's plan needs that, and it can be read meanwhile
-	path, err := executable.LookUp(cmd.Path, nil)
+	path, err := programs.LookUp(cmd.Path, nil)
 	if err != nil {
 		return r.notStarted(err)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/command/keep"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) {
 	case "redirected":
 		os.Exit(Redirected(os.Args[2:]))
 	case keeper.Command:
-		_ = keeper.Main(os.Args[2:])
+		_ = keep.Main(os.Args[2:])
 	default:
 		os.Exit(m.Run())
 	}

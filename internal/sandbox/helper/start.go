@@ -14,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/restricted"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 	"github.com/plugin-shim/plugin-shim/netns"
@@ -47,7 +49,7 @@ func Start(forkExec ForkExec, shim string, o Orders, attr syscall.ProcAttr) (tmp
 	_, err = forkExec(shim, []string{"shim", Command, strconv.Itoa(pass(&attr, theirs))}, &attr)
 	_ = unix.Close(theirs)
 	if err != nil {
-		return "", executable.NoHelper(shim, attr.Dir, o.Namespaces != nil, err)
+		return "", cantStart(shim, attr.Dir, o.Namespaces != nil, err)
 	}
 	procPid, err := o.drive(control)
 	if err != nil || o.Namespaces == nil || !o.Namespaces.Tmpfs {
@@ -100,4 +102,22 @@ func (o Orders) drive(control *os.File) (procPid string, err error) {
 	default:
 		return "", netns.Explain(os.NewSyscallError(failure.Call, failure.Errno))
 	}
+}
+
+// cantStart explains why the helper, which may have been given namespaces, could not be executed.
+func cantStart(path, dir string, namespaces bool, err error) error {
+	const what = "the isolation helper can't be started"
+	if early := executable.BeforeExec(what, dir, err); early != nil {
+		return early
+	}
+	// These are how the kernel and its security modules refuse a namespace.
+	refusals := []error{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EUSERS, unix.EINVAL, unix.ENOSYS}
+	system, unfit := restricted.System(), executable.Unfit(executable.Inspect(path))
+	switch {
+	case namespaces && (system.NoProc || unfit == nil && slices.Contains(refusals, err)):
+		return restricted.NoNamespaces(system, os.NewSyscallError("clone", err))
+	case unfit != nil:
+		return &finding.Finding{Cause: "the isolation helper " + unfit.Cause, Remedy: unfit.Remedy}
+	}
+	return fmt.Errorf("%s: %w", what, err)
 }

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -27,7 +27,7 @@ func findHost(pid int) host {
 	for ; pid > 0; pid = proc.StatusNumber(pid, "PPid") {
 		dir := tracee.Dir(pid)
 		file, _ := os.Readlink(dir + "/exe")
-		build := executable.ReadBuild(dir + "/exe")
+		build := programs.ReadBuild(dir + "/exe")
 		program := hosts.Program{
 			Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != "",
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
@@ -27,11 +28,11 @@ type denialLog struct {
 	denied, audited denial.List
 	ended           bool
 	// While these are open, the watchers wait for what is still to be sent.
-	lines []wire.Line
+	lines []uplink.Line
 }
 
 func newDenialLog(w *denial.Plugin, events io.Writer) *denialLog {
-	b := &denialLog{Plugin: w, events: events, lines: []wire.Line{wire.Open(w.Watcher), wire.Open(w.Auditor)}}
+	b := &denialLog{Plugin: w, events: events, lines: []uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}}
 	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
 	b.stopper = &stopper{kill: b.kill}
 	if w.Auditor != "" {
@@ -113,7 +114,7 @@ func (b *denialLog) pluginEnded() {
 // flush sends what has been counted, along with what that has led to.
 func (b *denialLog) flush(stop *finding.Finding) {
 	for uses := range slices.Chunk(b.audited.Drain(), MaxDenials) {
-		_ = wire.Send(b.Auditor, News{Audited: uses})
+		_ = uplink.Send(b.Auditor, News{Audited: uses})
 	}
 	for denials := range slices.Chunk(b.denied.Drain(), MaxDenials) {
 		b.send(News{Denials: denials, Stop: stop})
@@ -121,7 +122,7 @@ func (b *denialLog) flush(stop *finding.Finding) {
 }
 
 func (b *denialLog) send(news News) {
-	if err := wire.Send(b.Watcher, news); err != nil {
+	if err := uplink.Send(b.Watcher, news); err != nil {
 		_ = wire.Write(b.events, event{News: &news})
 	}
 }

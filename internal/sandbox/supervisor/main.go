@@ -14,8 +14,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/restricted"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -82,7 +82,7 @@ func seize(tracer *observe.Tracer, pid int, log *denialLog) answer {
 		if errno == 0 {
 			return answer{Traced: true}
 		}
-		why = limits.NoPtrace(limits.System(), errno)
+		why = restricted.NoPtrace(restricted.System(), errno)
 	}
 	if log.Has(func(l denial.Layer) bool { return l.HasConnect || l.Denials == policy.Stop }) {
 		why.Cause = `connect and denials = "stop" have to trace it, and ` + why.Cause

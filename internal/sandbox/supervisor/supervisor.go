@@ -88,7 +88,7 @@ func Start(shim string, setup Setup, tell func(News)) (*Supervisor, error) {
 	}
 	if err != nil {
 		sock.Close(events, helper)
-		return nil, executable.NoHelper(shim, "", false, err)
+		return nil, executable.NotExecuted(shim, "", false, err)
 	}
 	s := &Supervisor{
 		Attachment: Attachment{FD: helper, Pid: pid, Files: setup.Plugin.SeesFiles(), Gate: gateMode(setup.Plugin)},

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -119,7 +117,7 @@ func notAProgram(format Format) (what, remedy string) {
 
 // NotExecuted explains the one errno that fork and exec give for all their steps.
 func NotExecuted(path, dir string, confined bool, err error) error {
-	if early := beforeExec(filepath.Base(path)+" was not started", dir, err); early != nil {
+	if early := BeforeExec(filepath.Base(path)+" was not started", dir, err); early != nil {
 		return early
 	}
 	file := Inspect(paths.From(dir, path))
@@ -133,26 +131,8 @@ func NotExecuted(path, dir string, confined bool, err error) error {
 	return CantStart(file, err)
 }
 
-// NoHelper is NotExecuted for the isolation helper, which may have been given namespaces.
-func NoHelper(path, dir string, namespaces bool, err error) error {
-	const what = "the isolation helper can't be started"
-	if early := beforeExec(what, dir, err); early != nil {
-		return early
-	}
-	// These are how the kernel and its security modules refuse a namespace.
-	refusals := []error{unix.EPERM, unix.EACCES, unix.ENOSPC, unix.EUSERS, unix.EINVAL, unix.ENOSYS}
-	system, unfit := limits.System(), Unfit(Inspect(path))
-	switch {
-	case namespaces && (system.NoProc || unfit == nil && slices.Contains(refusals, err)):
-		return limits.NoNamespaces(system, os.NewSyscallError("clone", err))
-	case unfit != nil:
-		return &finding.Finding{Cause: "the isolation helper " + unfit.Cause, Remedy: unfit.Remedy}
-	}
-	return fmt.Errorf("%s: %w", what, err)
-}
-
-// beforeExec explains a failure of the fork or of the change of directory, or returns nil.
-func beforeExec(what, dir string, err error) error {
+// BeforeExec explains a failure of the fork or of the change of directory, or returns nil.
+func BeforeExec(what, dir string, err error) error {
 	if dirErr := unix.Access(cmp.Or(dir, "/")+"/", unix.X_OK); dirErr != nil {
 		return fmt.Errorf("the working directory %s can't be entered: %w", dir, dirErr)
 	}

@@ -1,4 +1,4 @@
-// Package limits finds out what this system forbids, such as ptrace or more threads, and says so with a remedy.
+// Package limits finds out which limit on threads and processes has been reached, and says so with a remedy.
 package limits
 
 import (

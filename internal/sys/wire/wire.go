@@ -1,5 +1,5 @@
 // Package wire is how shim's processes talk. A message is one line: the identity of the build that wrote it, and JSON.
-// Only the same build reads it, so messages may change freely. Start with Encode; send.go reaches the watcher.
+// Only the same build reads it, so messages may change freely. Start with Encode.
 package wire
 
 import (

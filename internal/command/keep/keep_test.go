@@ -1,4 +1,4 @@
-package keeper
+package keep
 
 import (
 	"bufio"
@@ -12,13 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // The test binary is the keeper too.
 func TestMain(m *testing.M) {
-	if len(os.Args) < 2 || os.Args[1] != Command {
+	if len(os.Args) < 2 || os.Args[1] != keeper.Command {
 		os.Exit(m.Run())
 	}
 	if err := Main(os.Args[2:]); err != nil {
@@ -55,11 +56,11 @@ func begin(t *testing.T, why string, holdName bool, script string) scene {
 	var st unix.Stat_t
 	require.NoError(t, unix.Fstat(int(stdout.Fd()), &st))
 
-	plan := Duties{
+	plan := keeper.Duties{
 		Host: host.Process.Pid, Pipes: []uint64{st.Ino}, Listener: 3, HoldName: holdName,
 		Dir: shortdir.Lock{Path: s.dir, FD: 4},
 	}.Plan(os.Args[0])
-	args := map[string][]string{toldToStay: plan.Stay, wrapperKilled: plan.Abandoned}[why]
+	args := map[string][]string{keeper.ToldToStay: plan.Stay, keeper.WrapperKilled: plan.Abandoned}[why]
 	s.keeper = exec.Command("sh", append([]string{
 		"-c", "exec 5<&0\n" + script + "\necho ready; exec \"$0\" \"$@\" >/dev/null", plan.Program,
 	}, args[1:]...)...)
@@ -82,7 +83,7 @@ func begin(t *testing.T, why string, holdName bool, script string) scene {
 const daemon = "cat <&5 >/dev/null 3>&- 4>&- &"
 
 func TestTheDirectoryGoesWithTheLastChild(t *testing.T) {
-	s := begin(t, toldToStay, false, daemon)
+	s := begin(t, keeper.ToldToStay, false, daemon)
 	require.DirExists(t, s.dir)
 	require.NoError(t, s.stdin.Close())
 	require.NoError(t, s.keeper.Wait())
@@ -90,14 +91,14 @@ func TestTheDirectoryGoesWithTheLastChild(t *testing.T) {
 }
 
 func TestADaemonThatOutlivesTheHostKeepsTheDirectory(t *testing.T) {
-	s := begin(t, toldToStay, false, daemon)
+	s := begin(t, keeper.ToldToStay, false, daemon)
 	s.endHost()
 	require.NoError(t, s.keeper.Wait())
 	require.FileExists(t, s.dir+"/.in-use")
 }
 
 func TestAKilledWrappersKeeperKillsWhatWritesToItsPipes(t *testing.T) {
-	s := begin(t, wrapperKilled, false, "cat <&5 3>&- 4>&- &")
+	s := begin(t, keeper.WrapperKilled, false, "cat <&5 3>&- 4>&- &")
 	_, err := io.ReadAll(s.stdout)
 	require.NoError(t, err)
 	require.NoError(t, s.keeper.Wait())
@@ -105,7 +106,7 @@ func TestAKilledWrappersKeeperKillsWhatWritesToItsPipes(t *testing.T) {
 }
 
 func TestANameIsHeldUntilTheHostEnds(t *testing.T) {
-	s := begin(t, toldToStay, true, "")
+	s := begin(t, keeper.ToldToStay, true, "")
 	harness.Eventually(t, "the directory stays", func() bool { return unix.Access(s.dir, unix.F_OK) != nil })
 	_, err := sock.Listen(s.address, 0)
 	require.ErrorIs(t, err, unix.EADDRINUSE)
@@ -117,10 +118,10 @@ func TestANameIsHeldUntilTheHostEnds(t *testing.T) {
 }
 
 func TestOnlyDescriptorsThatExistArePassedOn(t *testing.T) {
-	require.Equal(t, []int{7}, Duties{Dir: shortdir.Lock{FD: 7}}.Plan("shim").Files)
+	require.Equal(t, []int{7}, keeper.Duties{Dir: shortdir.Lock{FD: 7}}.Plan("shim").Files)
 }
 
 func TestMainRefusesOtherArguments(t *testing.T) {
 	require.ErrorContains(t, Main(nil), "for shim's own use")
-	require.Error(t, Main([]string{toldToStay, "{"}))
+	require.Error(t, Main([]string{keeper.ToldToStay, "{"}))
 }

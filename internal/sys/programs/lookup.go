@@ -1,4 +1,5 @@
-package executable
+// Package programs finds a program on PATH, and reads what a tracer has to know of it: its build and its privileges.
+package programs
 
 import (
 	"cmp"

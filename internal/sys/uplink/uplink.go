@@ -1,4 +1,5 @@
-package wire
+// Package uplink takes a message from any of a run's processes up to its watcher.
+package uplink
 
 import (
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // Line is a lasting connection to the watcher. The watcher waits for its end, which comes even if the
@@ -33,7 +35,7 @@ func Post[T any](l Line, message T, files ...int) {
 	if len(files) > 0 {
 		rights = unix.UnixRights(files...)
 	}
-	_ = unix.Sendmsg(l.FD, append(Encode(message), '\n'), rights, nil, unix.MSG_NOSIGNAL)
+	_ = unix.Sendmsg(l.FD, append(wire.Encode(message), '\n'), rights, nil, unix.MSG_NOSIGNAL)
 }
 
 // Close closes this process's end.
@@ -53,7 +55,7 @@ func Send[T any](address string, message T) error {
 	conn := os.NewFile(uintptr(fd), "watcher")
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(sendTimeout))
-	if _, err := conn.Write(Encode(message)); err != nil {
+	if _, err := conn.Write(wire.Encode(message)); err != nil {
 		return err
 	}
 	_ = unix.Shutdown(fd, unix.SHUT_WR)

@@ -1,4 +1,5 @@
-package limits
+// Package restricted finds out why this system forbids namespaces or ptrace, and says so with a remedy.
+package restricted
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package executable
+package programs
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
@@ -94,7 +95,7 @@ func Privilege(path string) string {
 		what = "has file capabilities"
 	}
 	noNewPrivs, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
-	if noNewPrivs == 1 || mountedWith(path, unix.ST_NOSUID) {
+	if noNewPrivs == 1 || executable.MountedWith(path, unix.ST_NOSUID) {
 		return ""
 	}
 	return what
