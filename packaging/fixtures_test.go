@@ -145,13 +145,15 @@ func apply(t *testing.T, b *harness.Box, command string) {
 	requireRelayed(t, r.Stderr)
 }
 
-// readme runs the README's first commands, and doctor, in a project with the shim in bin.
+// readme runs the README's commands for Terraform, and doctor, in a project with the shim in bin.
 func readme(t *testing.T, b *harness.Box, bin string) {
 	t.Helper()
-	commands := harness.CodeBlock(t, "README.md", "# plugin-shim", "sh") +
-		harness.CodeBlock(t, "README.md", "without root:", "sh")
+	_, cure, _ := strings.Cut(harness.CodeBlock(t, "README.md", "## The cure", "console"), "\n\n$ ")
+	cure, output, _ := strings.Cut(cure, "\n")
+	commands := cure + " -no-color\n" + harness.CodeBlock(t, "README.md", "## The policy", "sh")
 	r := b.Must("sh", "-ec", "PATH="+bin+":$PATH\n"+commands+"\nshim doctor")
-	require.Equal(t, 3, strings.Count(r.Stdout, "No changes"), r.Text())
+	require.Contains(t, r.Stdout, output)
+	require.Equal(t, 2, strings.Count(r.Stdout, "No changes"), r.Text())
 	require.Contains(t, b.Read("policy.toml"), `match = "hashicorp/local"`)
 }
 

@@ -112,6 +112,7 @@ func toolWithDeps(t testing.TB, spec string) string {
 	install.Stderr = &stderr
 	dir, err := install.Output()
 	if err != nil {
+		Need(t, "micromamba")
 		Skip(t, "%s", fmt.Sprintf("%s: %v\n%s", spec, err, &stderr))
 	}
 	return strings.TrimSpace(string(dir))

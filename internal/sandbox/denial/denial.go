@@ -1,5 +1,5 @@
 // Package denial says whether something that a plugin tried was denied by a policy,
-// which line would allow it, and keeps the list of those denials. It does no I/O.
+// which line would allow it, and keeps the list of those denials.
 package denial
 
 import (
