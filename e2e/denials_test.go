@@ -14,7 +14,8 @@ import (
 
 // watchingPolicy writes a policy with this value of denials and these rules, and returns its path.
 func watchingPolicy(b *harness.Box, name, denials string, rules ...string) string {
-	return b.Write(b.Root+"/"+name, fmt.Sprintf("version = 1\ndenials = %q\n[[plugin]]\n%s\n", denials, strings.Join(rules, "\n[[plugin]]\n")))
+	return b.Write(b.Root+"/"+name,
+		fmt.Sprintf("version = 1\ndenials = %q\n[[plugin]]\n%s\n", denials, strings.Join(rules, "\n[[plugin]]\n")))
 }
 
 // underDenials runs a command under such a policy.
@@ -35,8 +36,10 @@ resource "terraform_data" "live" { count = data.external.stage.result.stage == "
 	listed := underDenials(b, "list", []string{rule}, tf, "plan", "-no-color")
 	require.Zero(t, listed.Status, listed.Stderr)
 	require.Contains(t, listed.Stdout, "1 to destroy")
-	denied := `the variable DEPLOY_STAGE; to allow it, add env = ["DEPLOY_STAGE"] to the rule at ` + b.Root + "/policy.toml:3\n"
-	require.Equal(t, "shim: hashicorp/external was denied "+denied+"shim: the policy denied hashicorp/external:\nshim:   "+denied, listed.Stderr)
+	denied := `the variable DEPLOY_STAGE; to allow it, add env = ["DEPLOY_STAGE"] to the rule at ` + b.Root +
+		"/policy.toml:3\n"
+	require.Equal(t, "shim: hashicorp/external was denied "+denied+
+		"shim: the policy denied hashicorp/external:\nshim:   "+denied, listed.Stderr)
 
 	stopped := underDenials(b, "stop", []string{rule}, append([]string{tf}, apply...)...)
 	require.Equal(t, 1, stopped.Status)
@@ -52,7 +55,8 @@ func TestAFileThatStaysIsNotCalledDestroyedInSilence(t *testing.T) {
 	b, tf := harness.NewAs(t, harness.Unprivileged(), 40), harness.NewTerraform(t)
 	b.InitWith(tf, harness.LocalFile, "local")
 	b.Must(append([]string{tf}, apply...)...)
-	rules, destroy := []string{"match = \"hashicorp/local\"\nread = [\".\"]"}, []string{tf, "destroy", "-auto-approve", "-no-color"}
+	rules, destroy := []string{"match = \"hashicorp/local\"\nread = [\".\"]"},
+		[]string{tf, "destroy", "-auto-approve", "-no-color"}
 
 	stopped := underDenials(b, "stop", rules, destroy...)
 	require.Equal(t, 1, stopped.Status)
@@ -78,7 +82,9 @@ func withPluginLog(argv ...string) []string {
 
 // wrapping is the command of a host that itself puts `shim wrap` before its plugin.
 func wrapping(b *harness.Box, policy string, plugin ...string) []string {
-	return withPluginLog(append([]string{harness.Fake(b.T), "host", "-log", "log", harness.Shim(b.T), "wrap", "--policy", policy, "--"}, plugin...)...)
+	return withPluginLog(append([]string{
+		harness.Fake(b.T), "host", "-log", "log", harness.Shim(b.T), "wrap", "--policy", policy, "--",
+	}, plugin...)...)
 }
 
 func TestDenialsAreSeenByEveryWayIn(t *testing.T) {
@@ -91,19 +97,23 @@ func TestDenialsAreSeenByEveryWayIn(t *testing.T) {
 			b.Write(b.Root+"/real/terraform", b.Read(harness.Fake(t)))
 			symlink(b, shim, b.Root+"/links/terraform")
 			for way, argv := range map[string][]string{
-				"run":             under(),
-				"tmpfs":           under("--tmpfs"),
-				"offline":         under("--offline", "*"),
-				"tmpfs, offline":  under("--tmpfs", "--offline", "*"),
-				"no namespaces":   denying(t, "userns", under("--offline", "*")...),
-				"in a plain run":  b.Shim(nil, under()...),
-				"around a run":    b.Shim(flags("--policy", policy), fakeHost(b, nil, plugin...)...),
-				"link":            slices.Concat([]string{"env", "SHIM_POLICY=" + policy, "SHIM_HOST=terraform", fmt.Sprintf("PATH=%s/links:%[1]s/real:/usr/bin:/bin", b.Root), "terraform", "host"}, plugin),
+				"run":            under(),
+				"tmpfs":          under("--tmpfs"),
+				"offline":        under("--offline", "*"),
+				"tmpfs, offline": under("--tmpfs", "--offline", "*"),
+				"no namespaces":  denying(t, "userns", under("--offline", "*")...),
+				"in a plain run": b.Shim(nil, under()...),
+				"around a run":   b.Shim(flags("--policy", policy), fakeHost(b, nil, plugin...)...),
+				"link": slices.Concat([]string{
+					"env", "SHIM_POLICY=" + policy, "SHIM_HOST=terraform",
+					fmt.Sprintf("PATH=%s/links:%[1]s/real:/usr/bin:/bin", b.Root), "terraform", "host",
+				}, plugin),
 				"wrap on its own": wrapping(b, policy, plugin...),
 			} {
 				r := b.Run(argv...)
 				assert.Equal(t, denials == "stop", r.Status != 0, "%s, %s: %s", denials, way, r.Stderr)
-				assert.Equal(t, []string{"shim:   reading " + b.Path("secret") + `; to allow it, add read = ["secret"]`}, matches(`shim:   .*\]`, r.Stderr), "%s, %s: %s", denials, way, r.Stderr)
+				assert.Equal(t, []string{"shim:   reading " + b.Path("secret") + `; to allow it, add read = ["secret"]`},
+					matches(`shim:   .*\]`, r.Stderr), "%s, %s: %s", denials, way, r.Stderr)
 			}
 		}
 	})
@@ -155,7 +165,8 @@ func TestWherePtraceIsRefusedListWarnsOnceAndStopRefuses(t *testing.T) {
 func TestAScriptMayTraceUnlessItIsSupervised(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.NewAs(t, harness.Unprivileged(), 150), harness.NewTerraform(t)
-	b.InitWith(tf, probe("traced", fmt.Sprintf(`%s -o /dev/null echo traced; %s run -- echo nested`, harness.Need(t, "strace"), harness.Shim(t))), "external")
+	b.InitWith(tf, probe("traced", fmt.Sprintf(`%s -o /dev/null echo traced; %s run -- echo nested`,
+		harness.Need(t, "strace"), harness.Shim(t))), "external")
 	const rule = `match = "hashicorp/external"`
 
 	off := b.Must(applying(b, withPolicy(b, rule+"\ndenials = \"off\""), tf)...)

@@ -86,7 +86,8 @@ func TestDoctorClearsAHealthyProvider(t *testing.T) {
 		require.Equal(t, r, doctor(b, 0, "./"))
 		require.Contains(t, r.environment("TMPDIR").Detail, "150 bytes long, over the limit of 83")
 		require.Contains(t, r.environment("short directory").Detail, "/tmp/plugin-shim-")
-		require.Contains(t, r.environment("TF_PLUGIN_WRAPPER").Detail, "does nothing unless the host is started through shim run")
+		require.Contains(t, r.environment("TF_PLUGIN_WRAPPER").Detail,
+			"does nothing unless the host is started through shim run")
 		for _, name := range []string{"ptrace", "splice", "abstract sockets", "user namespaces"} {
 			require.Equal(t, "ok", r.environment(name).Status, name)
 		}
@@ -122,12 +123,16 @@ func TestDoctorTriesWhatTheSystemAllows(t *testing.T) {
 	for what, name := range map[string]string{"ptrace": "ptrace", "splice": "splice", "userns": "user namespaces"} {
 		require.Equal(t, "warn", decode(b, 0, denying(t, what, argv...)).environment(name).Status)
 	}
-	require.Contains(t, decode(b, 1, slices.Concat(sandbox(t, "--proc", "/proc"), argv)).environment("short directory").Detail, "read-only")
+	require.Contains(t, decode(b, 1,
+		slices.Concat(sandbox(t, "--proc", "/proc"), argv)).environment("short directory").Detail, "read-only")
 	b.Setenv("SHIM_OFFLINE=*")
-	require.Equal(t, "warn", decode(b, 0, denying(t, "userns", argv...)).environment("user namespaces").Status, "seccomp will do")
-	require.Equal(t, "warn", decode(b, 0, denying(t, "mount", argv...)).environment("user namespaces").Status, "only --tmpfs mounts")
+	require.Equal(t, "warn", decode(b, 0, denying(t, "userns", argv...)).environment("user namespaces").Status,
+		"seccomp will do")
+	require.Equal(t, "warn", decode(b, 0, denying(t, "mount", argv...)).environment("user namespaces").Status,
+		"only --tmpfs mounts")
 	b.Setenv("SHIM_OFFLINE=", "SHIM_TMPFS=1")
-	require.Equal(t, "warn", decode(b, 0, denying(t, "netns", argv...)).environment("user namespaces").Status, "only --offline needs that")
+	require.Equal(t, "warn", decode(b, 0, denying(t, "netns", argv...)).environment("user namespaces").Status,
+		"only --offline needs that")
 	require.Contains(t, decode(b, 1, denying(t, "userns", argv...)).environment("user namespaces").Remedy, "seccomp")
 	b.Setenv("TF_PLUGIN_WRAPPER=missing")
 	require.Contains(t, doctor(b, 1).environment("settings").Detail, "not on PATH")
@@ -137,7 +142,8 @@ func TestDoctorOnNamedPlugins(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
 	foreign := b.Script("other-hosts", "TF_PLUGIN_MAGIC_COOKIE= exec "+realProvider(t))
-	dynamic := harness.Tool(t, "terraform-provider-random=3.9.0") + "/plugins/registry.terraform.io/hashicorp/random/3.9.0/" + platform + "/terraform-provider-random_v3.9.0"
+	dynamic := harness.Tool(t, "terraform-provider-random=3.9.0") +
+		"/plugins/registry.terraform.io/hashicorp/random/3.9.0/" + platform + "/terraform-provider-random_v3.9.0"
 	plugins := doctor(b, 1, dynamic, foreign, "missing").Plugins
 	require.Equal(t, []string{"ok", "warn", "fail"}, []string{plugins[0].Status, plugins[1].Status, plugins[2].Status})
 	require.Contains(t, plugins[0].Loader, "/ld-linux")

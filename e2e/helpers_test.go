@@ -60,18 +60,21 @@ func crossBuild(b *harness.Box, goos, goarch, source string) string {
 
 // provisioner is a configuration that runs a command during apply.
 func provisioner(name, arguments string) string {
-	return fmt.Sprintf("resource \"local_file\" %q {\n filename = \"%[1]s.txt\"\n content = \"x\"\n provisioner \"local-exec\" {\n%s\n }\n}\n", name, arguments)
+	return fmt.Sprintf("resource \"local_file\" %q {\n filename = \"%[1]s.txt\"\n content = \"x\"\n"+
+		" provisioner \"local-exec\" {\n%s\n }\n}\n", name, arguments)
 }
 
 var apply = []string{"apply", "-auto-approve", "-no-color"}
 
 // fakeHost runs the fake host and plugin under `shim run`.
 func fakeHost(b *harness.Box, flags []string, hostArgs ...string) []string {
-	return b.Shim(append([]string{"--host", "fake"}, flags...), slices.Concat([]string{harness.Fake(b.T), "host"}, hostArgs)...)
+	return b.Shim(append([]string{"--host", "fake"}, flags...),
+		slices.Concat([]string{harness.Fake(b.T), "host"}, hostArgs)...)
 }
 
 // holdHost starts the fake host and waits until it has used its plugin.
-func holdHost(b *harness.Box, flags []string, hostArgs ...string) (host *harness.Process, wrapper int, plugin harness.Plugin) {
+func holdHost(b *harness.Box, flags []string, hostArgs ...string) (host *harness.Process, wrapper int,
+	plugin harness.Plugin) {
 	host = b.Start(fakeHost(b, flags, append([]string{"-hold"}, hostArgs...)...)...)
 	wrapper, err := strconv.Atoi(host.Line())
 	require.NoError(b.T, err)
@@ -85,7 +88,9 @@ func release(host *harness.Process) { _, _ = io.WriteString(host.Input, "\n") }
 
 // sandbox is bubblewrap with nothing writable but what args add.
 func sandbox(t testing.TB, args ...string) []string {
-	return slices.Concat([]string{harness.Need(t, "bwrap"), "--ro-bind", "/", "/", "--dev", "/dev", "--remount-ro", "/dev"}, args, []string{"--"})
+	return slices.Concat([]string{
+		harness.Need(t, "bwrap"), "--ro-bind", "/", "/", "--dev", "/dev", "--remount-ro", "/dev",
+	}, args, []string{"--"})
 }
 
 func denying(t testing.TB, what string, argv ...string) []string {

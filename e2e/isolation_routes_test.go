@@ -19,7 +19,9 @@ func TestEachSpellingOfAProviderTakesItOffline(t *testing.T) {
 	harness.EachHost(t, func(t *testing.T, tf string) {
 		b := harness.New(t, 150)
 		b.InitWith(tf, probe("net", reachOut(b)), "external")
-		for _, pattern := range []string{"terraform-provider-external", "HashiCorp/External", "hashicorp/*", "registry.terraform.io/hashicorp/external"} {
+		for _, pattern := range []string{
+			"terraform-provider-external", "HashiCorp/External", "hashicorp/*", "registry.terraform.io/hashicorp/external",
+		} {
 			require.Empty(t, b.Must(applying(b, flags("--offline", pattern), tf)...).Stderr)
 			require.Equal(t, "offline", probed(b, "net"), pattern)
 		}
@@ -37,10 +39,15 @@ func TestOfflineWorksWhereNamespacesAreRefused(t *testing.T) {
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b, tf := harness.NewAs(t, uid, 150), harness.NewTerraform(t)
 		fake32 := b.Write("fake32", b.Read(crossBuild(b, "linux", "386", "./e2e/fixtures/fake")))
-		b.InitWith(tf, probe("net", fmt.Sprintf("%s; %s try connect udp 127.0.0.1:9; %[2]s try io_uring; %s try connect udp 127.0.0.1:9", reachOut(b), harness.Fake(t), fake32)), "external")
-		for _, refusal := range [][]string{denying(t, "userns"), {harness.Need(t, "bwrap"), "--dev-bind", "/", "/", "--unshare-user", "--disable-userns"}} {
+		b.InitWith(tf, probe("net",
+			fmt.Sprintf("%s; %s try connect udp 127.0.0.1:9; %[2]s try io_uring; %s try connect udp 127.0.0.1:9", reachOut(b),
+				harness.Fake(t), fake32)), "external")
+		for _, refusal := range [][]string{
+			denying(t, "userns"), {harness.Need(t, "bwrap"), "--dev-bind", "/", "/", "--unshare-user", "--disable-userns"},
+		} {
 			require.Empty(t, b.Must(slices.Concat(refusal, applying(b, flags("--offline=hashicorp/external"), tf))...).Stderr)
-			require.Regexp(t, "^offline\n.*network is unreachable\nfunction not implemented\n.*(not implemented|format error)$", probed(b, "net"))
+			require.Regexp(t, "^offline\n.*network is unreachable\nfunction not implemented\n"+
+				".*(not implemented|format error)$", probed(b, "net"))
 		}
 	})
 }
@@ -57,7 +64,8 @@ func TestTerragruntLeadsNowhereRoundIsolation(t *testing.T) {
 	}
 
 	// Each command that Terragrunt runs through a link is a run of its own.
-	b.Setenv("TG_TF_PATH=tofu", "PATH="+filepath.Dir(symlink(b, harness.Shim(t), b.Root+"/links/tofu"))+":"+filepath.Dir(tofu)+":/usr/bin:/bin")
+	b.Setenv("TG_TF_PATH=tofu",
+		"PATH="+filepath.Dir(symlink(b, harness.Shim(t), b.Root+"/links/tofu"))+":"+filepath.Dir(tofu)+":/usr/bin:/bin")
 	r := b.Must(applying(b, flags("--offline=hashicorp/external,acme/other"), terragrunt)...)
 	require.Contains(t, r.Text(), "net = <<EOT offline")
 	require.Equal(t, []string{`"acme/other" matched no plugin`}, matches(`"\S+" matched no plugin`, r.Text()))
@@ -70,7 +78,8 @@ func TestAnEnginesHostIsWrappedAndIsolated(t *testing.T) {
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b, tofu := harness.NewAs(t, uid, 150), harness.OpenTofu(t)
 		b.InitWith(tofu, probe("net", reachOut(b)+`; stat -f -c %T "$TMPDIR"; echo "$WRAPPED"`), "external")
-		engine := b.Script(b.Root+"/terragrunt-iac-engine-opentofu", fmt.Sprintf("cd %s; unset WRAPPED; %s apply -auto-approve >&2; exit 1", b.Dir, tofu))
+		engine := b.Script(b.Root+"/terragrunt-iac-engine-opentofu",
+			fmt.Sprintf("cd %s; unset WRAPPED; %s apply -auto-approve >&2; exit 1", b.Dir, tofu))
 		b.Write("unit/main.tf", "")
 		b.Write("unit/terragrunt.hcl", fmt.Sprintf("engine {\n source = %q\n}\n", engine))
 		b.Setenv("TG_EXPERIMENTAL_ENGINE=1", "TG_WORKING_DIR=unit")
@@ -126,7 +135,8 @@ func TestAPluginIsKnownHoweverItsHostStartsIt(t *testing.T) {
 	unexecutable := b.Write("text/spy", b.Read(plugin))
 	require.NoError(t, os.Chmod(unexecutable, 0o644))
 	for _, command := range [][]string{
-		{"/bin/bash", plugin}, {"/bin/bash", unexecutable}, {"/bin/sh", "-c", "cd .;exec '" + plugin + "'"}, {"/usr/bin/env", "spy"}, {symlink(b, plugin, "other")},
+		{"/bin/bash", plugin}, {"/bin/bash", unexecutable}, {"/bin/sh", "-c", "cd .;exec '" + plugin + "'"},
+		{"/usr/bin/env", "spy"}, {symlink(b, plugin, "other")},
 	} {
 		for _, wrapper := range []string{"", "env"} {
 			require.Empty(t, b.Must(fakeHost(b, flags("--offline=spy", "--wrapper", wrapper), command...)...).Stderr)
@@ -139,12 +149,14 @@ func TestNoNameOrExportLiftsIsolation(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
 	b.InitWith(tf, probe("net", reachOut(b)), "external")
-	const marks = "PLUGIN_MIN_PORT=10000 TF_PLUGIN_MAGIC_COOKIE=d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
+	const marks = "PLUGIN_MIN_PORT=10000 " +
+		"TF_PLUGIN_MAGIC_COOKIE=d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
 	for name, script := range map[string]string{
 		"a named host that runs a script": `sh -c '"$@"' sh ` + tf + ` "$@"`,
 		"an exported port":                `PLUGIN_MIN_PORT=10000 ` + tf + ` "$@"`,
 		"emptied variables":               `env -i CHECKPOINT_DISABLE=1 PATH=$PATH ` + tf + ` "$@"`,
-		"forged settings":                 `SHIM_INTERNAL_SETTINGS='{"Version":1}' SHIM_INTERNAL_ISOLATION= SHIM_OFFLINE=x ` + harness.Shim(t) + ` run ` + tf + ` "$@"`,
+		"forged settings": `SHIM_INTERNAL_SETTINGS='{"Version":1}' SHIM_INTERNAL_ISOLATION= ` +
+			`SHIM_OFFLINE=x ` + harness.Shim(t) + ` run ` + tf + ` "$@"`,
 	} {
 		b.Must(applying(b, flags("--offline=*external*", "--host=named"), b.Script("named", script))...)
 		require.Equal(t, "offline", probed(b, "net"), name)

@@ -32,7 +32,8 @@ func TestAnIsolatedPluginKeepsItsIdentityAndHasALoopback(t *testing.T) {
 	t.Parallel()
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b := harness.NewAs(t, uid, 150)
-		plugin := b.Script("plugin", fmt.Sprintf(`{ id -u; id -g; grep -E '^Cap(Inh|Prm|Eff|Bnd|Amb)' /proc/self/status; } >identity
+		plugin := b.Script("plugin", fmt.Sprintf(`{ id -u; id -g
+grep -E '^Cap(Inh|Prm|Eff|Bnd|Amb)' /proc/self/status; } >identity
 %[1]s host %[1]s -tcp | tail -n 1 >>identity`, harness.Fake(t)))
 		b.Must(plugin)
 		bare := b.Read("identity")
@@ -53,7 +54,8 @@ func TestATmpfsNeverReachesTheDiskAndEndsWithThePlugin(t *testing.T) {
 	t.Parallel()
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b := harness.NewAs(t, uid, 150)
-		wrapper := b.Start(harness.Shim(t), "wrap", "--tmpfs", b.Script("plugin", `echo key >"$(realpath "$TMPDIR")/secret"; exec `+harness.Fake(t)))
+		wrapper := b.Start(harness.Shim(t), "wrap", "--tmpfs",
+			b.Script("plugin", `echo key >"$(realpath "$TMPDIR")/secret"; exec `+harness.Fake(t)))
 		plugin := wrapper.Plugin()
 		require.Equal(t, "key\n", readFile(t, plugin.Tmp+"/secret"))
 		var fs syscall.Statfs_t
@@ -72,7 +74,9 @@ func TestIsolationWorksInsideBubblewrapWithNothingWritable(t *testing.T) {
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b := harness.NewAs(t, uid, 150)
 		tf := terraform(b, harness.LocalFile)
-		for _, args := range [][]string{{"--proc", "/proc"}, {"--unshare-all", "--proc", "/proc"}, {"--unshare-pid", "--bind", "/proc", "/proc"}} {
+		for _, args := range [][]string{
+			{"--proc", "/proc"}, {"--unshare-all", "--proc", "/proc"}, {"--unshare-pid", "--bind", "/proc", "/proc"},
+		} {
 			for _, transport := range []string{"abstract", "path", "direct"} {
 				run := b.Shim(flags("--tmpfs", "--offline=terraform-provider-*", "--transport", transport), tf, "validate")
 				require.Empty(t, b.Must(slices.Concat(sandbox(t, args...), run)...).Stderr)
@@ -87,7 +91,9 @@ func TestWhereNamespacesAreRefusedThePluginDoesNotStart(t *testing.T) {
 		b := harness.NewAs(t, uid, 150)
 		tf, _ := withProvider(b, "#!/bin/sh\ntouch started\nexec "+realProvider(t))
 		bwrap := []string{harness.Need(t, "bwrap"), "--dev-bind", "/", "/"}
-		noUserns := []string{harness.Need(t, "unshare"), "-r", "sh", "-c", `echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"`, "sh"}
+		noUserns := []string{
+			harness.Need(t, "unshare"), "-r", "sh", "-c", `echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"`, "sh",
+		}
 		for remedy, prefix := range map[string][]string{
 			"the sysctl user.max_user_namespaces, which is 0": noUserns,
 			"--disable-userns":  slices.Concat(bwrap, []string{"--unshare-user", "--disable-userns"}),
@@ -127,11 +133,16 @@ func TestGlobsMatchThePluginWhateverStandsBeforeIt(t *testing.T) {
 
 		b.Setenv("TF_PLUGIN_WRAPPER=")
 		for name, inner := range map[string][]string{
-			"an inner run can't lift it": append([]string{"env", "-i"}, fakeHost(b, flags("--offline=other", "--log=off"), plugin)...),
-			"nor --no-wrap":              append([]string{"env", "-i"}, fakeHost(b, flags("--no-wrap"), plugin)...),
-			"nor one in a provisioner":   append([]string{b.Write("provisioner", readFile(t, "/bin/bash")), "-c", `"$@"; true`, "-", "env"}, fakeHost(b, flags("--offline=other"), plugin)...),
-			"an unnamed host":            {harness.Fake(t), "host", plugin},
-			"a host that outlives run":   {"sh", "-c", `{ while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "$@"; } &`, "sh", harness.Fake(t), "host", plugin},
+			"an inner run can't lift it": append([]string{"env", "-i"},
+				fakeHost(b, flags("--offline=other", "--log=off"), plugin)...),
+			"nor --no-wrap": append([]string{"env", "-i"}, fakeHost(b, flags("--no-wrap"), plugin)...),
+			"nor one in a provisioner": append([]string{
+				b.Write("provisioner", readFile(t, "/bin/bash")), "-c", `"$@"; true`, "-", "env",
+			}, fakeHost(b, flags("--offline=other"), plugin)...),
+			"an unnamed host": {harness.Fake(t), "host", plugin},
+			"a host that outlives run": {
+				"sh", "-c", `{ while kill -0 $$ 2>/dev/null; do sleep 0.01; done; "$@"; } &`, "sh", harness.Fake(t), "host", plugin,
+			},
 		} {
 			b.Must(b.Shim(flags("--offline=spy*", "--host=provisioner"), inner...)...)
 			require.False(t, reached(), name)
@@ -163,7 +174,8 @@ func TestAnOfflinePluginOnTCPIsRefused(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	r := b.Run(fakeHost(b, flags("--offline=fake"), harness.Fake(t), "-tcp")...)
-	require.Regexp(t, `plugin message: shim: fake is offline, so its host can't reach the tcp address .*; take it out of --offline`, r.Stderr)
+	require.Regexp(t, `plugin message: shim: fake is offline, so its host can't reach the tcp address .*; `+
+		`take it out of --offline`, r.Stderr)
 	b.RequireNoSurvivors()
 }
 

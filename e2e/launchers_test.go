@@ -55,10 +55,13 @@ exec "$TFENV_ROOT/versions/$("$TFENV_ROOT/libexec/tfenv-version-name")/terraform
 		b.Must(mise, "reshim")
 		return b.Root + "/home/.local/share/mise/shims", "terraform"
 	},
-	"setup-terraform": func(b *harness.Box, tf string) (string, string) { return installSetupTerraform(b, tf), "terraform" },
+	"setup-terraform": func(b *harness.Box, tf string) (string, string) {
+		return installSetupTerraform(b, tf), "terraform"
+	},
 	"nixpkgs' withPlugins": func(b *harness.Box, tf string) (string, string) {
 		b.Must("cp", tf, b.Mkdir("nix")+"/.terraform-wrapped")
-		return filepath.Dir(b.Write("nix/terraform", "#!/bin/bash -e\nexport NIX_TERRAFORM_PLUGIN_DIR=/none\nexec -a \"$0\" "+b.Path("nix/.terraform-wrapped")+` "$@"`)), "terraform"
+		return filepath.Dir(b.Write("nix/terraform", "#!/bin/bash -e\nexport NIX_TERRAFORM_PLUGIN_DIR=/none\n"+
+			"exec -a \"$0\" "+b.Path("nix/.terraform-wrapped")+` "$@"`)), "terraform"
 	},
 	"Atlantis": func(b *harness.Box, tf string) (string, string) {
 		b.Must("cp", tf, b.Mkdir("atlantis")+"/terraform1.5.7")
@@ -80,7 +83,9 @@ func TestTheREADMEsExampleIsWrappedThroughEachLauncher(t *testing.T) {
 			require.Contains(t, b.Run("env", name, "validate", "-no-color").Text(), "Unrecognized remote plugin message")
 
 			links := filepath.Dir(symlink(b, harness.Shim(t), "links/"+name))
-			for _, argv := range [][]string{b.Shim(nil, name, "validate"), {"env", "PATH=" + links + ":" + dir + ":/usr/bin:/bin", name, "validate"}} {
+			for _, argv := range [][]string{
+				b.Shim(nil, name, "validate"), {"env", "PATH=" + links + ":" + dir + ":/usr/bin:/bin", name, "validate"},
+			} {
 				r := b.Must(argv...)
 				require.Contains(t, r.Stdout, "Success!")
 				require.Empty(t, r.Stderr)
@@ -137,11 +142,14 @@ func TestALinkedHostMayRunItselfAgain(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 150), harness.NewTerraform(t)
 	b.Init(tf, `resource "terraform_data" "d" {
-  provisioner "local-exec" { command = "[ -n \"$AGAIN\" ] || AGAIN=1 terraform apply -auto-approve -lock=false; echo >>runs" }
+  provisioner "local-exec" {
+    command = "[ -n \"$AGAIN\" ] || AGAIN=1 terraform apply -auto-approve -lock=false; echo >>runs"
+  }
 }`)
 	for _, real := range []string{filepath.Dir(tf), filepath.Dir(b.Script("manager/terraform", "exec "+tf+` "$@"`))} {
 		b.Setenv("PATH=" + strings.Join([]string{b.Path("links"), real, "/usr/bin", "/bin"}, ":"))
-		b.Must("sh", "-c", fmt.Sprintf("rm -f runs terraform.tfstate; mkdir -p links; ln -sf %s links/terraform", harness.Shim(t)))
+		b.Must("sh", "-c", fmt.Sprintf("rm -f runs terraform.tfstate; mkdir -p links; ln -sf %s links/terraform",
+			harness.Shim(t)))
 		b.Must("env", "terraform", "apply", "-auto-approve", "-lock=false")
 		require.Equal(t, "\n\n", b.Read("runs"))
 	}
@@ -159,7 +167,8 @@ func TestNoWrapSaysWhatItDrops(t *testing.T) {
 func TestAPluginsOwnRunSeesNoInternalSettings(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
-	plugin := b.Script("plugin", fmt.Sprintf("env >env; %s run true; echo $? >status; exec %s", harness.Shim(t), harness.Fake(t)))
+	plugin := b.Script("plugin",
+		fmt.Sprintf("env >env; %s run true; echo $? >status; exec %s", harness.Shim(t), harness.Fake(t)))
 	b.Must(fakeHost(b, flags("--wrapper=env", "--transport=path", "--tmpfs"), plugin)...)
 	require.Equal(t, "0\n", b.Read("status"))
 	require.NotRegexp(t, "(?m)^SHIM_(TRANSPORT|SHARED_TMP|INTERNAL_SETTINGS)|WRAPPER", b.Read("env"))

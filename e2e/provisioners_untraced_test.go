@@ -45,7 +45,9 @@ func TestProvisionersAreNotTraced(t *testing.T) {
 			var daemon int
 			_, err := fmt.Sscan(b.Read("daemon"), &daemon)
 			require.NoError(t, err)
-			harness.Eventually(t, "more than the daemon survives", func() bool { return slices.Equal(b.Survivors(), []int{daemon}) })
+			harness.Eventually(t, "more than the daemon survives", func() bool {
+				return slices.Equal(b.Survivors(), []int{daemon})
+			})
 			require.NoError(t, syscall.Kill(daemon, syscall.SIGKILL))
 			require.NoError(t, os.Remove(b.Path("terraform.tfstate")))
 		}
@@ -56,7 +58,8 @@ func TestProvisionersAreNotTraced(t *testing.T) {
 func TestTheOldestHostsProvisionersAreNotTraced(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 150), harness.Tool(t, "terraform=0.11.14")+"/bin/terraform"
-	b.Init(tf, provisioner("strace", fmt.Sprintf(`command = "%s -o /dev/null true"`, harness.Need(t, "strace"))), harness.Tool(t, "terraform-provider-local=1.1.0")+"/bin")
+	b.Init(tf, provisioner("strace", fmt.Sprintf(`command = "%s -o /dev/null true"`, harness.Need(t, "strace"))),
+		harness.Tool(t, "terraform-provider-local=1.1.0")+"/bin")
 	b.Must(b.Shim(flags("--offline", "terraform-provider-local"), append([]string{tf}, apply...)...)...)
 }
 
@@ -99,7 +102,8 @@ func TestAnIsolatedScriptsDaemonHoldsUpNobody(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	var daemon int
-	_, err := fmt.Sscan(b.Must(b.Shim(flags("--tmpfs"), "sh", "-c", "sleep 170 >/dev/null 2>&1 & echo $!")...).Stdout, &daemon)
+	_, err := fmt.Sscan(b.Must(b.Shim(flags("--tmpfs"), "sh", "-c", "sleep 170 >/dev/null 2>&1 & echo $!")...).Stdout,
+		&daemon)
 	require.NoError(t, err)
 	require.NoError(t, syscall.Kill(daemon, syscall.SIGKILL))
 	b.RequireNoSurvivors()
@@ -109,7 +113,8 @@ func TestAFollowedScriptsDaemonIsLetGo(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	var daemon int
-	_, err := fmt.Sscan(b.Must(b.Shim(flags("--follow"), "sh", "-c", "sleep 170 >/dev/null 2>&1 & echo $!")...).Stdout, &daemon)
+	_, err := fmt.Sscan(b.Must(b.Shim(flags("--follow"), "sh", "-c", "sleep 170 >/dev/null 2>&1 & echo $!")...).Stdout,
+		&daemon)
 	require.NoError(t, err)
 	harness.Eventually(t, "it stays traced", func() bool {
 		return harness.Watcher(daemon) == 0 && strings.HasPrefix(harness.Proc(daemon, "State"), "S")

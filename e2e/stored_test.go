@@ -22,12 +22,15 @@ func underEveryKey(b *harness.Box, tf string) (mode []string, check func(what st
 	b.Write("withheld", "made-up")
 	b.Mkdir("out")
 	b.Setenv("SECRET=made-up")
-	b.InitWith(tf, probe("seen", `echo "[$SECRET] $PROXY, $(cat given withheld 2>/dev/null)"; touch out/made planted 2>/dev/null; `+reachOut(b)), "external")
-	return withPolicy(b, fmt.Sprintf(everyKey, harness.Provider(b.T, "external")), "match = \"hashicorp/local\"\nconfine = false"), func(what string) {
-		require.Equal(b.T, "[] set value, given file\noffline", probed(b, "seen"), what)
-		require.NoError(b.T, os.Remove(b.Path("out/made")), what)
-		require.NoFileExists(b.T, b.Path("planted"), what)
-	}
+	b.InitWith(tf, probe("seen",
+		`echo "[$SECRET] $PROXY, $(cat given withheld 2>/dev/null)"; touch out/made planted 2>/dev/null; `+reachOut(b)),
+		"external")
+	return withPolicy(b, fmt.Sprintf(everyKey, harness.Provider(b.T, "external")),
+			"match = \"hashicorp/local\"\nconfine = false"), func(what string) {
+			require.Equal(b.T, "[] set value, given file\noffline", probed(b, "seen"), what)
+			require.NoError(b.T, os.Remove(b.Path("out/made")), what)
+			require.NoFileExists(b.T, b.Path("planted"), what)
+		}
 }
 
 func TestAPolicyFileOfTheLastReleaseMeansTheSame(t *testing.T) {

@@ -170,7 +170,8 @@ data "local_file" "label" { filename = "label.txt" }
 provider "fixture" { label = data.local_file.label.content }
 `)
 	// Not recorded: init reports two providers in either order.
-	k.Must(slices.Concat(k.host, []string{"init", "-plugin-dir=" + k.Root + "/mirror", "-plugin-dir=" + harness.LocalProvider(k.T)})...)
+	k.Must(slices.Concat(k.host,
+		[]string{"init", "-plugin-dir=" + k.Root + "/mirror", "-plugin-dir=" + harness.LocalProvider(k.T)})...)
 	assert.Contains(k.T, k.apply(), `result = "from a file:one"`)
 }
 
@@ -235,7 +236,8 @@ output "result" { value = fixture_note.reader.result }
 `)
 	k.run(0, "plan", "-out=saved")
 	assert.Contains(k.T, k.run(0, "apply", "saved").Stdout, `result = ":written by the plan"`)
-	assert.Regexp(k.T, `(?m)(^|/)fixture\d+$`, strings.Join(harness.Tree(k.Tmp), "\n"), "the file should be in the assigned TMPDIR")
+	assert.Regexp(k.T, `(?m)(^|/)fixture\d+$`, strings.Join(harness.Tree(k.Tmp), "\n"),
+		"the file should be in the assigned TMPDIR")
 }
 
 func pluginCache(k *take) {

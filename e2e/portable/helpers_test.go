@@ -49,7 +49,8 @@ func rule(lines ...string) string {
 func install(b *harness.Box, name string) string {
 	path := b.Path(name)
 	if _, kind, isAddress := strings.Cut(name, "/"); isAddress {
-		path = b.Path(".terraform/providers/registry.terraform.io/" + name + "/1.0.0/linux_" + runtime.GOARCH + "/terraform-provider-" + kind)
+		path = b.Path(".terraform/providers/registry.terraform.io/" + name + "/1.0.0/linux_" + runtime.GOARCH +
+			"/terraform-provider-" + kind)
 	}
 	if _, err := os.Lstat(path); err != nil {
 		b.Write(path, b.Read(harness.Fake(b.T)))
@@ -68,7 +69,8 @@ func run(b *harness.Box, l launch) (o outcome) {
 		flags = append(flags, "--policy", b.Write(b.Root+"/policy.toml", "version = 1\n"+l.Policy))
 	}
 	log := b.Write(b.Root+"/plugin.log", "")
-	r := b.Run(slices.Concat(l.Prefix, b.Shim(flags, harness.Fake(b.T), "host", "-log", log, l.Path, "script", l.Script))...)
+	r := b.Run(slices.Concat(l.Prefix,
+		b.Shim(flags, harness.Fake(b.T), "host", "-log", log, l.Path, "script", l.Script))...)
 
 	before, rest, started := strings.Cut(b.Read(log), "<script>\n")
 	output, after, _ := strings.Cut(rest, "</script>\n")

@@ -43,7 +43,9 @@ func runReported(b *harness.Box, l launch) (o outcome, denials []string) {
 func TestEachDeniedCallIsListedByThePathThatWasDenied(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
-	for _, name := range []string{"in/read", "in/changed", "in/removed", "in/moved", "in/target", "in/ignored", "given/file"} {
+	for _, name := range []string{
+		"in/read", "in/changed", "in/removed", "in/moved", "in/target", "in/ignored", "given/file",
+	} {
 		b.Write(name, "text")
 	}
 	b.Script("in/program", "true")
@@ -53,8 +55,10 @@ func TestEachDeniedCallIsListedByThePathThatWasDenied(t *testing.T) {
 
 	o, denials := runReported(b, launch{
 		Policy: watching("list", `read = ["given"]`, `write = ["missing"]`, `ignore = ["*/ignored"]`),
-		Script: `cat in/read in/read given/link in/ignored; ls listed; in/program; echo $STAGE >>in/changed; echo >in/made; rm -f in/removed
-			mkdir in/dir missing; ln -s x in/soft; echo >"$TMPDIR/own"; mv "$TMPDIR/own" in/arrived; ln "$TMPDIR/own" in/hard; mv in/moved "$TMPDIR"; try bind in/socket`,
+		Script: `cat in/read in/read given/link in/ignored; ls listed; in/program
+			echo $STAGE >>in/changed; echo >in/made; rm -f in/removed
+			mkdir in/dir missing; ln -s x in/soft; echo >"$TMPDIR/own"; mv "$TMPDIR/own" in/arrived
+			ln "$TMPDIR/own" in/hard; mv in/moved "$TMPDIR"; try bind in/socket`,
 	})
 	require.Zero(t, o.Status, o.Stderr)
 	var kinds []string
@@ -62,11 +66,16 @@ func TestEachDeniedCallIsListedByThePathThatWasDenied(t *testing.T) {
 		kinds = append(kinds, d[:strings.LastIndex(d, " ")])
 	}
 	assert.Equal(t, []string{
-		"variable STAGE", "read in/read", "read in/target", "read listed", "read in/program", "write in/changed", "write in/made", "write in/removed",
-		"write in/dir", "write missing", "write in/soft", "write in/arrived", "write in/hard", "write in/moved", "write in/socket",
+		"variable STAGE", "read in/read", "read in/target", "read listed", "read in/program", "write in/changed",
+		"write in/made", "write in/removed",
+		"write in/dir", "write missing", "write in/soft", "write in/arrived", "write in/hard", "write in/moved",
+		"write in/socket",
 	}, kinds)
 	assert.Contains(t, denials, "read in/read 2")
-	for _, line := range []string{`env = ["STAGE"]`, `read = ["in/read"]`, `create = ["in"]`, `create = ["in/dir"]`, `create = ["missing"]`, "through a link, as " + b.Path("given/link")} {
+	for _, line := range []string{
+		`env = ["STAGE"]`, `read = ["in/read"]`, `create = ["in"]`, `create = ["in/dir"]`, `create = ["missing"]`,
+		"through a link, as " + b.Path("given/link"),
+	} {
 		assert.Contains(t, o.Stderr, line)
 	}
 	assert.NotContains(t, o.Stderr, "made-up-secret")
@@ -89,7 +98,8 @@ func TestWhatFailsBareTooIsNoDenial(t *testing.T) {
 	b.Mkdir("given/dir")
 	o := run(b, launch{
 		Policy: watching("stop", `read = ["given"]`),
-		Script: `cat closed absent; given/plain; given/dir; mkdir given /usr/made; rm -f absent; echo >"$TMPDIR/own"; mv "$TMPDIR/own" /bin/; true </dev/tty; echo >/dev/stderr`,
+		Script: `cat closed absent; given/plain; given/dir; mkdir given /usr/made; rm -f absent; echo >"$TMPDIR/own"; ` +
+			`mv "$TMPDIR/own" /bin/; true </dev/tty; echo >/dev/stderr`,
 	})
 	require.Zero(t, o.Status, o.Stderr)
 	require.Empty(t, o.Stderr)
@@ -130,16 +140,27 @@ func TestADenialSaysThatAFileWasReplaced(t *testing.T) {
 	t.Parallel()
 	const volume = "mkdir volume/..2026_$v; echo $v >volume/..2026_$v/token; ln -sfn ..2026_$v volume/..data"
 	for name, c := range map[string]struct{ before, change, given, file string }{
-		"by rename":     {"echo 1 >volume/token", "echo 2 >volume/new; mv volume/new volume/token", "volume/token", "volume/token"},
-		"by Kubernetes": {"v=1; " + volume + "; ln -s ..data/token volume/token", "v=2; " + volume, "volume/token", "volume/token"},
-		"its directory": {"mkdir volume/d; echo 1 >volume/d/token", "mv volume/d volume/old; mkdir volume/d; echo 2 >volume/d/token", "volume/d", "volume/d/token"},
+		"by rename": {
+			"echo 1 >volume/token", "echo 2 >volume/new; mv volume/new volume/token", "volume/token", "volume/token",
+		},
+		"by Kubernetes": {
+			"v=1; " + volume + "; ln -s ..data/token volume/token", "v=2; " + volume, "volume/token", "volume/token",
+		},
+		"its directory": {
+			"mkdir volume/d; echo 1 >volume/d/token", "mv volume/d volume/old; mkdir volume/d; echo 2 >volume/d/token",
+			"volume/d", "volume/d/token",
+		},
 	} {
 		launchWith := func(denials, given string) outcome {
 			b := newBox(t)
 			b.Must("sh", "-c", "mkdir volume; "+c.before)
-			return meanwhile(b, c.change, launch{Policy: watching(denials, fmt.Sprintf("read = [%q]", b.Path(given))), Script: "cat " + c.file + "; pause; cat " + c.file})
+			return meanwhile(b, c.change, launch{
+				Policy: watching(denials, fmt.Sprintf("read = [%q]", b.Path(given))),
+				Script: "cat " + c.file + "; pause; cat " + c.file,
+			})
 		}
-		assert.Regexp(t, `was stopped.*was replaced.*name its directory.*read = \["volume"\]`, launchWith("stop", c.given).Stderr, name)
+		assert.Regexp(t, `was stopped.*was replaced.*name its directory.*read = \["volume"\]`,
+			launchWith("stop", c.given).Stderr, name)
 		assert.Equal(t, outcome{Started: true, Output: "1\n2\n"}, launchWith("stop", "volume"), name)
 	}
 }
@@ -175,7 +196,8 @@ func TestADaemonOfAWatchedPluginOutlivesTheRun(t *testing.T) {
 	b.Must("mkfifo", b.Mkdir("out")+"/go")
 	output(b, launch{
 		Policy: watching("list", `write = ["out"]`),
-		Script: `setsid sh -c 'echo >out/ready; read _ <out/go; cat secret 2>out/result; echo done >>out/result' </dev/null >/dev/null 2>&1 &
+		Script: `setsid sh -c 'echo >out/ready; read _ <out/go; cat secret 2>out/result; echo done >>out/result' \
+			</dev/null >/dev/null 2>&1 &
 			until [ -e out/ready ]; do :; done`,
 	})
 	b.Must("sh", "-c", "echo >out/go")

@@ -61,6 +61,8 @@ func TestAConfinedPluginSignalsOthersOnlyBeforeLandlock6(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
 	other := b.Start("cat")
-	signalled := output(b, launch{Script: fmt.Sprintf("kill -0 %d 2>/dev/null && echo yes", other.Process.Pid), Policy: rule()}) == "yes\n"
+	signalled := output(b, launch{
+		Script: fmt.Sprintf("kill -0 %d 2>/dev/null && echo yes", other.Process.Pid), Policy: rule(),
+	}) == "yes\n"
 	require.Equal(t, landlockVersion(t) < 6, signalled)
 }
