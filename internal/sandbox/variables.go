@@ -82,7 +82,7 @@ func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
 
 // keeps reports whether a confined plugin keeps a variable.
 func keeps(rule policy.Rule, key, cookie string) bool {
-	return slices.Contains([]string{"PATH", "HOME", "TMPDIR", "TZ", "LANG", "LANGUAGE"}, key) ||
+	return slices.Contains([]string{"PATH", "HOME", "TMPDIR", "TZ", "LANG", "LANGUAGE", "CHECKPOINT_DISABLE"}, key) ||
 		strings.HasPrefix(key, "LC_") || strings.HasPrefix(key, "TF_LOG") || hosts.IsProtocolVariable(key) ||
 		rule.Keeps(key) || key == cookie
 }

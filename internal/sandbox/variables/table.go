@@ -52,8 +52,8 @@ var providers = map[string]string{
 	"amazon":        "AWS_*",
 	"azure":         azure,
 	"googlecompute": google,
-	"packer":        "PACKER_* CHECKPOINT_DISABLE",
-	"terraform":     "CHECKPOINT_DISABLE",
+	"packer":        "PACKER_*",
+	"terraform":     "",
 }
 
 // programs has those that choose an identity or a target by their variables, and have a default without them.
