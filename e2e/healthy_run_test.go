@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // summed returns what matches in the list with which a run ends.
@@ -131,7 +131,7 @@ func TestNoMachinesOwnVariablesAreDenials(t *testing.T) {
 		for name, file := range files {
 			plugin := b.Path("terraform-provider-" + name)
 			require.NoError(t, os.Symlink(file, plugin))
-			argv := []string{"env", hosts.TrialEnv[0], "PLUGIN_PROTOCOL_VERSIONS=5,6"}
+			argv := []string{"env", plugins.TrialEnv[0], "PLUGIN_PROTOCOL_VERSIONS=5,6"}
 			p := b.Start(append(argv, harness.Shim(t), "wrap", "--policy", policy, plugin)...)
 			assert.Contains(t, p.Line(), "|unix|", "%s on %s", name, machine)
 			require.NoError(t, p.Process.Signal(syscall.SIGTERM))

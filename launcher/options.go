@@ -11,7 +11,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
@@ -79,7 +79,7 @@ func (o Options) plan(cmd *exec.Cmd, keepOrphans bool) launch.Spec {
 	env := cmd.Environ()
 	transport, _ := launch.ParseTransport(string(o.Transport))
 	return launch.Plan(launch.Request{
-		Plugin: hosts.Identify(cmd.Path), File: cmd.Path, Path: cmd.Path, Args: cmd.Args, WorkDir: cmd.Dir,
+		Plugin: plugins.Identify(cmd.Path), File: cmd.Path, Path: cmd.Path, Args: cmd.Args, WorkDir: cmd.Dir,
 		HostEnv: env, Env: launch.PluginEnv(env, len(o.Wrapper) > 0, o.HostSockets),
 		Wrapper: o.Wrapper, Transport: transport, Dir: o.Dir,
 		SharedTmp: o.SharedTmp, PrivateTmp: !o.SharedTmp, KeepOrphans: keepOrphans,

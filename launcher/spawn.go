@@ -13,8 +13,8 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/child"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
@@ -141,7 +141,7 @@ func (p *life) execInPlace() error {
 		}
 		env = environ.With(env, "TMPDIR="+name.Value())
 		if err := shortdir.Check(p.spec.SocketDir, shortdir.MaxLen); err != nil {
-			env = environ.With(env, hosts.SocketDir+"="+name.Path)
+			env = environ.With(env, plugins.SocketDir+"="+name.Path)
 		}
 	}
 	p.Logger.Debug("executing the plugin in place", "path", p.spec.Path)

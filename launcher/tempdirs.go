@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -34,7 +34,7 @@ func (p *life) prepareTempDirs() error {
 	}
 	if p.spec.SocketDir != "" {
 		if err := shortdir.Check(p.spec.SocketDir, shortdir.MaxLen); err != nil {
-			log.Info("ignoring "+hosts.SocketDir, "reason", err)
+			log.Info("ignoring "+plugins.SocketDir, "reason", err)
 		} else {
 			t.sockets = p.spec.SocketDir
 		}
@@ -80,7 +80,7 @@ func (p *life) prepareTempDirs() error {
 	}
 	t.sockets = cmp.Or(t.sockets, t.shared)
 	if t.sockets != "" {
-		t.env = append(t.env, hosts.SocketDir+"="+t.sockets)
+		t.env = append(t.env, plugins.SocketDir+"="+t.sockets)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -17,7 +17,7 @@ import (
 
 // Request is a host's request to start a plugin, with the settings that apply to it.
 type Request struct {
-	Plugin  hosts.Plugin
+	Plugin  plugins.Plugin
 	File    string // as the host named it
 	Path    string // what to execute for it
 	Args    []string
@@ -51,11 +51,11 @@ func Plan(r Request) Spec {
 		s.Args = []string{r.File}
 	}
 	s.Handshake = handshake.Expected{
-		None: hosts.IsDescribe(r.File, r.Args), Timeout: handshakeTimeout,
-		ThreeFields: hosts.ForPacker(r.Env), BreaksTLS: hosts.BreaksTLS(r.Env),
+		None: plugins.IsDescribe(r.File, r.Args), Timeout: handshakeTimeout,
+		ThreeFields: plugins.ForPacker(r.Env), BreaksTLS: plugins.BreaksTLS(r.Env),
 	}
-	if hosts.ForGoPlugin(r.Env) {
-		s.Handshake.Core, s.Handshake.Versions = "1", environ.Get(r.Env, hosts.Versions)
+	if plugins.ForGoPlugin(r.Env) {
+		s.Handshake.Core, s.Handshake.Versions = "1", environ.Get(r.Env, plugins.Versions)
 	}
 	s.chooseTmp(r)
 	s.chooseRelay(r)
@@ -77,18 +77,18 @@ func (s *Spec) chooseTmp(r Request) {
 		s.Tmp = Private
 	case r.Nested && r.Dir == "":
 		s.Tmp = Shared // the outer wrapper has chosen it
-	case hosts.ForPacker(r.HostEnv), s.Handshake.None:
+	case plugins.ForPacker(r.HostEnv), s.Handshake.None:
 		s.Tmp = Shared // Packer's provisioners hand files to each other there
 	case r.MayKeepTmp && r.Dir == "" && !shortdir.IsSubstitute(hostTmp):
 		s.Tmp = KeepIfUsable
 	}
 	s.TmpRequest = shortdir.Request{
 		TmpDir: hostTmp, RunTmpDir: r.RunTmpDir, RuntimeDir: environ.Get(r.HostEnv, "XDG_RUNTIME_DIR"), Dir: r.Dir,
-		Lasting: r.KeepOrphans, Isolated: r.Isolated, Group: environ.Get(r.HostEnv, hosts.SocketGroup) != "",
+		Lasting: r.KeepOrphans, Isolated: r.Isolated, Group: environ.Get(r.HostEnv, plugins.SocketGroup) != "",
 	}
 	s.NeedsPrivate = r.NeedsOwnTmp || r.Dir != ""
 	if !r.NeedsOwnTmp { // a confined plugin could not write there
-		s.SocketDir = environ.Get(r.Env, hosts.SocketDir)
+		s.SocketDir = environ.Get(r.Env, plugins.SocketDir)
 	}
 }
 
@@ -109,7 +109,7 @@ func (s *Spec) chooseRelay(r Request) {
 // chooseCommand puts the wrapper before the plugin, and finds out which file a failure is about.
 func (s *Spec) chooseCommand(r Request) {
 	for _, arg := range s.Args[1:] { // the command may be a shell or a sandbox that starts the plugin
-		if !r.Plugin.HasUsualName() && s.Through == "" && hosts.Identify(arg).HasUsualName() {
+		if !r.Plugin.HasUsualName() && s.Through == "" && plugins.Identify(arg).HasUsualName() {
 			if info, err := os.Stat(paths.From(r.WorkDir, arg)); err == nil && info.Mode().IsRegular() {
 				s.File, s.Through = arg, r.Plugin.File
 			}
@@ -129,7 +129,7 @@ func PluginEnv(env []string, hasWrapper bool, hostSockets string) []string {
 		env = environ.Without(env, "SHIM_OFFLINE", "SHIM_TMPFS", "SHIM_POLICY", "SHIM_DIR")
 	}
 	if hostSockets != "" { // go-plugin deletes that directory with all that is in it
-		env = environ.Without(env, hosts.SocketDir)
+		env = environ.Without(env, plugins.SocketDir)
 	}
 	return env
 }

@@ -10,7 +10,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
@@ -51,7 +51,7 @@ type Decision struct {
 	// Refusal says why the plugin must not start. If it is set, the rest may not be.
 	Refusal error
 
-	Plugin  hosts.Plugin
+	Plugin  plugins.Plugin
 	Path    string   // the file to execute
 	Env     []string // what is left of its variables
 	RealDir string   // its working directory
@@ -76,7 +76,7 @@ func (d Decision) NeedsOwnTmp() bool { return len(d.Confine) > 0 || d.Supervised
 
 // Decide works out the isolation of a launch.
 func Decide(s Settings, l Launch) Decision {
-	d := Decision{Plugin: hosts.Identify(l.Path), Path: l.Path, Env: l.Env, RealDir: l.Dir}
+	d := Decision{Plugin: plugins.Identify(l.Path), Path: l.Path, Env: l.Env, RealDir: l.Dir}
 	d.matchOffline(s.Offline, l)
 	layers, err := d.applyPolicies(s.Policies, l)
 	if err != nil {
@@ -100,7 +100,9 @@ func Decide(s Settings, l Launch) Decision {
 func (d *Decision) matchOffline(patterns []policy.Pattern, l Launch) {
 	paths := append([]string{l.Path, l.RealPath}, l.Files...)
 	for _, pattern := range patterns {
-		if slices.ContainsFunc(paths, func(path string) bool { return path != "" && pattern.Matches(hosts.Identify(path)) }) {
+		if slices.ContainsFunc(paths, func(path string) bool {
+			return path != "" && pattern.Matches(plugins.Identify(path))
+		}) {
 			d.Matched, d.Offline = append(d.Matched, string(pattern)), true
 		}
 	}
@@ -116,7 +118,7 @@ func (d *Decision) addOwnFiles(s Settings, l Launch) {
 	switch {
 	case l.HostSockets != "":
 		sockets = []string{l.HostSockets}
-	case !hosts.DialsHost(l.Path, l.Env):
+	case !plugins.DialsHost(l.Path, l.Env):
 	case l.Nested: // its TMPDIR is the outer wrapper's choice, not the host's
 		sockets = []string{cmp.Or(s.RunTmpDir, "/tmp")}
 	default:

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
@@ -58,7 +58,7 @@ func (d *Decision) refuse(why, remedy string) error {
 
 // checkFrom refuses a file from another directory, and a link to another plugin in the same one.
 func (d *Decision) checkFrom(rule policy.Rule, where string, l Launch) error {
-	from, actual := paths.InDir(l.Dir, rule.From), d.Plugin.As(hosts.Identify(l.RealPath))
+	from, actual := paths.InDir(l.Dir, rule.From), d.Plugin.As(plugins.Identify(l.RealPath))
 	switch {
 	case rule.UnsetInFrom != "":
 		return d.refuse(where+" wants it from a directory in $"+rule.UnsetInFrom+", which is not set",
@@ -75,7 +75,7 @@ func (d *Decision) checkFrom(rule policy.Rule, where string, l Launch) error {
 // otherCookie returns the name of the magic cookie of a host that shim does not know,
 // or "". A variable that the host itself was started with is not a cookie.
 func otherCookie(l Launch) string {
-	key := hosts.OtherCookie(l.Env)
+	key := plugins.OtherCookie(l.Env)
 	switch {
 	case l.HostEnv == nil: // without the host's own environment, only a name like Vault's or Nomad's tells
 		if !strings.Contains(key, "PLUGIN") {

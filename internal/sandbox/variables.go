@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
@@ -83,7 +83,7 @@ func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
 // keeps reports whether a confined plugin keeps a variable.
 func keeps(rule policy.Rule, key, cookie string) bool {
 	return slices.Contains([]string{"PATH", "HOME", "TMPDIR", "TZ", "LANG", "LANGUAGE", "CHECKPOINT_DISABLE"}, key) ||
-		strings.HasPrefix(key, "LC_") || strings.HasPrefix(key, "TF_LOG") || hosts.IsProtocolVariable(key) ||
+		strings.HasPrefix(key, "LC_") || strings.HasPrefix(key, "TF_LOG") || plugins.IsProtocolVariable(key) ||
 		rule.Keeps(key) || key == cookie
 }
 

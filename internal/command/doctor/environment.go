@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
@@ -33,7 +33,7 @@ func (v *visit) environment() []Check {
 		v.checkNamespaces(),
 		v.checkSettings(),
 	}
-	if hosts.BreaksTLS(os.Environ()) {
+	if plugins.BreaksTLS(os.Environ()) {
 		checks = append(checks, Check{
 			Name: "GODEBUG", Status: Warn, Detail: "providers may refuse their host: " + diagnose.FIPSCause,
 			Remedy: diagnose.FIPSRemedy,

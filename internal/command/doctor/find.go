@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -33,18 +33,18 @@ var otherPlugins = []string{"packer-plugin-*", "*/*/*/packer-plugin-*", "tflint-
 // findPlugins lists the plugins to examine. One that is not where it should be
 // is returned with its status set.
 func findPlugins(targets []string) []Plugin {
-	plugins := []Plugin{}
+	all := []Plugin{}
 	if len(targets) == 0 {
-		return append(plugins, pluginsHere()...)
+		return append(all, pluginsHere()...)
 	}
 	for _, target := range targets {
 		if isDir(target) {
-			plugins = append(plugins, pluginsIn(target)...)
+			all = append(all, pluginsIn(target)...)
 		} else {
-			plugins = append(plugins, pluginAt(target))
+			all = append(all, pluginAt(target))
 		}
 	}
-	return plugins
+	return all
 }
 
 // pluginsHere lists the plugins of the working directory, if it holds a
@@ -59,7 +59,7 @@ func pluginsHere() []Plugin {
 
 // pluginsIn lists the providers of a configuration, of Terragrunt's units or of a
 // plugin cache, or the plugins that Packer or TFLint has installed.
-func pluginsIn(dir string) (plugins []Plugin) {
+func pluginsIn(dir string) (all []Plugin) {
 	if len(glob(dir, ".terraform")) > 0 && len(glob(dir, unitFile)) == 0 {
 		return providers(dir)
 	}
@@ -70,15 +70,15 @@ func pluginsIn(dir string) (plugins []Plugin) {
 		return providers(dir)
 	}
 	for _, pkg := range glob(dir, packagePattern) {
-		plugins = append(plugins, inPackage(pkg))
+		all = append(all, inPackage(pkg))
 	}
 	for _, file := range glob(dir, otherPlugins...) {
 		if !isDir(file) && !strings.HasSuffix(file, "_SHA256SUM") {
-			plugins = append(plugins, pluginAt(file))
+			all = append(all, pluginAt(file))
 		}
 	}
-	if len(plugins) > 0 {
-		return plugins
+	if len(all) > 0 {
+		return all
 	}
 	return providers(dir)
 }
@@ -89,21 +89,21 @@ func isDir(path string) bool {
 }
 
 // unitPlugins lists the providers of Terragrunt's units, once for each file.
-func unitPlugins(units []string) (plugins []Plugin) {
+func unitPlugins(units []string) (all []Plugin) {
 	seen := map[string]bool{} // units that share a cache share their files
 	for _, unit := range units {
 		for _, p := range unitProviders(unit) {
 			file, _ := paths.RealPath(p.Path)
 			if key := p.Source + " " + file; p.Status != "" || !seen[key] {
-				seen[key], plugins = true, append(plugins, p)
+				seen[key], all = true, append(all, p)
 			}
 		}
 	}
-	return plugins
+	return all
 }
 
 // unitProviders looks in Terragrunt's cache, where the host runs on a copy.
-func unitProviders(unit string) (plugins []Plugin) {
+func unitProviders(unit string) (all []Plugin) {
 	dirs := findDirs(filepath.Join(unit, ".terragrunt-cache"), cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"), anyDepth)
 	if len(dirs) == 0 && len(glob(unit, ".terraform")) == 0 {
 		// Terragrunt runs init by itself, and the file may only be included by others.
@@ -112,9 +112,9 @@ func unitProviders(unit string) (plugins []Plugin) {
 		dirs = []string{unit}
 	}
 	for _, dir := range dirs {
-		plugins = append(plugins, providers(dir)...)
+		all = append(all, providers(dir)...)
 	}
-	return plugins
+	return all
 }
 
 const anyDepth = math.MaxInt
@@ -145,7 +145,7 @@ func findDirs(top, marker string, maxDepth int) (found []string) {
 
 func pluginAt(path string) Plugin {
 	return Plugin{
-		Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: hosts.Identify(path).Source(),
+		Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: plugins.Identify(path).Source(),
 	}
 }
 
@@ -159,7 +159,7 @@ func missing(name, path, detail string) Plugin {
 
 // providers lists those of a Terraform or OpenTofu directory. The lock file
 // says which are current, as older versions stay installed beside them.
-func providers(dir string) (plugins []Plugin) {
+func providers(dir string) (all []Plugin) {
 	data := cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform")
 	if !filepath.IsAbs(data) {
 		data = filepath.Join(dir, data)
@@ -179,36 +179,36 @@ func providers(dir string) (plugins []Plugin) {
 
 	overrides, err := devOverrides(string(lock))
 	if err != nil {
-		plugins = append(plugins, Plugin{Path: dir, Check: problem("CLI configuration", Fail, err)})
+		all = append(all, Plugin{Path: dir, Check: problem("CLI configuration", Fail, err)})
 	}
 	modules := moduleDirs(dir, data)
 	for _, o := range overrides {
 		if locked[o.source] != "" || mentions(modules, filepath.Base(o.source)) {
 			packages = slices.DeleteFunc(packages, func(pkg string) bool { return pkg == locked[o.source] })
-			plugins = append(plugins, o.plugin())
+			all = append(all, o.plugin())
 		}
 	}
-	if _, err := os.Stat(data); err != nil && (len(plugins) == 0 || len(packages) > 0) {
-		return append(plugins, missing(dir, dir, "has not been initialised: there is no "+data))
+	if _, err := os.Stat(data); err != nil && (len(all) == 0 || len(packages) > 0) {
+		return append(all, missing(dir, dir, "has not been initialised: there is no "+data))
 	}
 	for _, pkg := range packages {
-		plugins = append(plugins, inPackage(pkg))
+		all = append(all, inPackage(pkg))
 	}
-	for _, file := range glob(data, "plugins/"+platform+"/"+hosts.ProviderPrefix+"*") { // before 0.13
-		plugins = append(plugins, pluginAt(file))
+	for _, file := range glob(data, "plugins/"+platform+"/"+plugins.ProviderPrefix+"*") { // before 0.13
+		all = append(all, pluginAt(file))
 	}
-	if len(plugins) == 0 {
+	if len(all) == 0 {
 		return noProviders(dir, "has no providers installed", "if it uses any, "+runInit)
 	}
-	for i := range plugins {
-		plugins[i].dir = dir
+	for i := range all {
+		all[i].dir = dir
 	}
-	return plugins
+	return all
 }
 
 // inPackage returns the provider in the directory .../TYPE/VERSION/PLATFORM.
 func inPackage(pkg string) Plugin {
-	if files := glob(pkg, hosts.ProviderPrefix+"*"); len(files) > 0 {
+	if files := glob(pkg, plugins.ProviderPrefix+"*"); len(files) > 0 {
 		return pluginAt(files[0]) // hosts run the first
 	}
 	version := filepath.Dir(pkg)
@@ -216,7 +216,7 @@ func inPackage(pkg string) Plugin {
 	if target, err := os.Readlink(pkg); err == nil && executable.Inspect(pkg).Missing {
 		p.Detail = "is a dangling link to " + target
 	}
-	p.Source = hosts.Identify(filepath.Join(pkg, hosts.ProviderPrefix)).Source()
+	p.Source = plugins.Identify(filepath.Join(pkg, plugins.ProviderPrefix)).Source()
 	return p
 }
 

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
@@ -78,14 +78,14 @@ func keys(env []string) (names []string) {
 
 // checkPolicies says what the kernel can't enforce, and which rules may not do
 // what their author meant.
-func (v *visit) checkPolicies(plugins []Plugin) (checks []Check) {
+func (v *visit) checkPolicies(all []Plugin) (checks []Check) {
 	if v.Confines() {
 		checks = append(checks, checkLandlock(confine.Version()))
 	}
 	for _, p := range v.Policies {
 		var warnings []Check
 		for i, rule := range p.Rules {
-			warnings = slices.Concat(warnings, shadowed(p, i), policyWarnings(v.review(p, rule, plugins)))
+			warnings = slices.Concat(warnings, shadowed(p, i), policyWarnings(v.review(p, rule, all)))
 		}
 		warnings = append(warnings, policyWarnings(review.Policy(p, "."))...)
 		if len(warnings) == 0 {
@@ -136,16 +136,16 @@ func policyWarnings(warnings []error) (checks []Check) {
 }
 
 // review looks at a rule from the directories of the plugins that it applies to.
-func (v *visit) review(p policy.Policy, rule policy.Rule, plugins []Plugin) (warnings []error) {
+func (v *visit) review(p policy.Policy, rule policy.Rule, all []Plugin) (warnings []error) {
 	if rule.Unconfined {
 		return review.Overreach(p, rule, []string{"anything, the policy and other plugins' files too"})
 	}
 	applies := func(plugin Plugin) bool {
-		applied, _ := p.RuleFor(hosts.Identify(plugin.Path))
+		applied, _ := p.RuleFor(plugins.Identify(plugin.Path))
 		return slices.Equal(applied.Match, rule.Match)
 	}
 	var dirs, things []string
-	for _, plugin := range plugins {
+	for _, plugin := range all {
 		if applies(plugin) {
 			dirs = append(dirs, cmp.Or(plugin.dir, "."))
 		}
@@ -156,7 +156,7 @@ func (v *visit) review(p policy.Policy, rule policy.Rule, plugins []Plugin) (war
 	}
 	for _, dir := range slices.Compact(dirs) {
 		dir, _ = paths.RealPath(dir)
-		for _, plugin := range plugins {
+		for _, plugin := range all {
 			if plugin.Format != "" && (!isAlone || !applies(plugin)) && review.Reaches(rule.Write, dir, plugin.Path) {
 				things = append(things, "the file of "+plugin.row().Name)
 			}

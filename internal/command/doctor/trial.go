@@ -15,7 +15,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
@@ -28,7 +28,7 @@ import (
 const trialLimit = 10 * time.Second
 
 func (v *visit) examinePlugin(p *Plugin) {
-	file, who := executable.Inspect(p.Path), hosts.Identify(p.Path)
+	file, who := executable.Inspect(p.Path), plugins.Identify(p.Path)
 	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader,
 		programs.ReadBuild(p.Path).GoPlugin
 	isProvider := who.IsProvider()
@@ -37,13 +37,13 @@ func (v *visit) examinePlugin(p *Plugin) {
 		return
 	}
 
-	cmd := &exec.Cmd{Path: p.Path, Env: environ.With(os.Environ(), hosts.TrialEnv...)}
+	cmd := &exec.Cmd{Path: p.Path, Env: environ.With(os.Environ(), plugins.TrialEnv...)}
 	if p.dir != "" && p.dir != "." {
 		cmd.Dir = p.dir
 		cmd.Path, _ = filepath.Abs(p.Path)
 	}
 	if isProvider {
-		cmd.Env = environ.With(cmd.Env, hosts.Versions+"="+hosts.ProviderVersions)
+		cmd.Env = environ.With(cmd.Env, plugins.Versions+"="+plugins.ProviderVersions)
 	}
 	d := wrap.Decide(v.Config, cmd, wrap.Facts{HostEnv: os.Environ()})
 	p.Offline, p.Rules = d.Offline, v.rules(d.Decision, cmd.Dir)
@@ -55,13 +55,13 @@ func (v *visit) examinePlugin(p *Plugin) {
 		if isProvider && d.Spec.Handshake.BreaksTLS {
 			p.Status, p.Detail, p.Remedy = Warn, "it starts, but may refuse its host: "+diagnose.FIPSCause, diagnose.FIPSRemedy
 		}
-		if wrong := diagnose.WrongVersion(p.Name, line.App, hosts.ProviderVersions); wrong != nil && isProvider {
+		if wrong := diagnose.WrongVersion(p.Name, line.App, plugins.ProviderVersions); wrong != nil && isProvider {
 			p.Check = problem(p.Name, Fail, wrong)
 			if line.App == "4" && !strings.Contains(p.Path, "/providers/") {
 				p.Status, p.Detail, p.Remedy = Warn, "it starts, but its protocol 4 suits only Terraform 0.11 and older", ""
 			}
 		}
-	case strings.Contains(err.Error(), hosts.WrongCookieAnswer):
+	case strings.Contains(err.Error(), plugins.WrongCookieAnswer):
 		p.Status, p.Detail = Warn, "it runs, but answers only its own host's magic cookie"
 		p.Remedy = "export that variable to try it as far as the handshake"
 	case who.IsPackers() && strings.Contains(err.Error(), "exited with status"):

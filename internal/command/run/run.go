@@ -13,6 +13,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
@@ -93,7 +94,7 @@ func become(flags []settings.Setting, path string, argv, env []string) error {
 	}
 	// A host that is itself some plugin's child would pass the marks of a plugin
 	// on to all that it starts.
-	env = c.HostEnv(environ.Without(env, hosts.MinPort, hosts.PackerMinPort, hosts.Versions))
+	env = c.HostEnv(environ.Without(env, plugins.MinPort, plugins.PackerMinPort, plugins.Versions))
 	err = syscall.Exec(path, argv, env)
 	return executable.CantStart(executable.Inspect(path), err)
 }

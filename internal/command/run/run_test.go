@@ -12,6 +12,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
@@ -63,7 +64,7 @@ func TestALinkGivesUpOnAFrontEndThatOnlyComesBack(t *testing.T) {
 }
 
 func TestAHostDoesNotInheritAPluginsMarks(t *testing.T) {
-	output, _ := throughLink(t, []string{hosts.MinPort + "=1"}, "echo ${"+hosts.MinPort+"-unset}")
+	output, _ := throughLink(t, []string{plugins.MinPort + "=1"}, "echo ${"+plugins.MinPort+"-unset}")
 	require.Equal(t, "unset\n", output)
 }
 

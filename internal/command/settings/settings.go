@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
@@ -272,7 +272,7 @@ func (c *Config) Warns() bool { return c.Log <= hclog.Warn }
 
 // For returns the settings with only the rules that concern one plugin, which
 // are small enough for a variable.
-func (c Config) For(plugin hosts.Plugin) Config {
+func (c Config) For(plugin plugins.Plugin) Config {
 	c.Policies = slices.Clone(c.Policies)
 	for i, p := range c.Policies {
 		c.Policies[i].Rules = nil

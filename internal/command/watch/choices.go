@@ -7,6 +7,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // This file has all the watcher's choices, as pure functions. They say how much
@@ -83,17 +84,17 @@ func steps(parent process, threaded bool) int {
 
 // isLaunch reports whether parent starts t as a plugin.
 func (m mode) isLaunch(parent process, t target) bool {
-	evidence := hosts.Compare(t.marks, parent.marks)
+	evidence := plugins.Compare(t.marks, parent.marks)
 	switch {
 	case parent.wrapping:
 		return false
-	case evidence == hosts.NewMarks, goHostsPlugin(t.args) > 0:
+	case evidence == plugins.NewMarks, goHostsPlugin(t.args) > 0:
 		return true
-	case hosts.IsDescribe(t.path, t.args):
+	case plugins.IsDescribe(t.path, t.args):
 		return parent.kind.IsHost()
-	case evidence == hosts.NoMarks:
+	case evidence == plugins.NoMarks:
 		return false
-	case parent.kind.IsHost() && (hosts.Identify(t.path).HasUsualName() || t.sameFile && hosts.RunsBuiltIn(t.args)):
+	case parent.kind.IsHost() && (plugins.Identify(t.path).HasUsualName() || t.sameFile && hosts.RunsBuiltIn(t.args)):
 		return true // even if someone has exported the very values that the host sets
 	}
 	// A port alone is all that hosts from before 2018 give. But people set one
@@ -101,7 +102,7 @@ func (m mode) isLaunch(parent process, t target) bool {
 	// starts. Isolation takes no chances on a program that isn't known to be Go.
 	oldHost := parent.kind == hosts.Presumed ||
 		parent.kind == hosts.Other && t.threaded && (parent.inGo || m.strict)
-	return evidence == hosts.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
+	return evidence == plugins.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
 }
 
 // goHostsPlugin returns where the plugin stands in args, if a Go host starts it through `shim wrap`, or else 0.
@@ -149,8 +150,8 @@ func (m mode) entering(parent process, t target) choice {
 		c.next = process{marks: t.marks, belowFrontEnd: true, wrapping: true}
 		// A Terragrunt engine is a plugin that starts a host, and any other unknown
 		// plugin may be. Those of the usual hosts run a configuration's commands.
-		usual := parent.kind == hosts.Known || hosts.IsDescribe(t.path, t.args) ||
-			hosts.HasKnownCookie(t.marks) && (t.sameFile || hosts.Identify(t.path).HasUsualName())
+		usual := parent.kind == hosts.Known || plugins.IsDescribe(t.path, t.args) ||
+			plugins.HasKnownCookie(t.marks) && (t.sameFile || plugins.Identify(t.path).HasUsualName())
 		if parent.kind == hosts.Terragrunt || m.strict && !usual {
 			c.action = intercept.Keep
 		}

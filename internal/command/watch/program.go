@@ -10,6 +10,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -49,7 +50,7 @@ func describe(path, file string, build programs.Build) hosts.Program {
 
 // look gathers the facts about the program that e executes.
 func (p *program) look(e intercept.Exec) (t target, next *program) {
-	t = target{path: e.Path, args: e.Args, marks: hosts.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil}
+	t = target{path: e.Path, args: e.Args, marks: plugins.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil}
 	next = &program{w: p.w, path: e.Path}
 	file := e.View(e.Path)
 	info, err := os.Stat(file)
@@ -117,9 +118,9 @@ func (p *program) redirect(e intercept.Exec, failed func(error) intercept.Action
 	if plugin := goHostsPlugin(e.Args); plugin > 0 { // it starts a wrapper itself, which only lacks the settings
 		path, args = e.Args[plugin], e.Args[2:]
 	}
-	plugin := hosts.Identify(path)
+	plugin := plugins.Identify(path)
 	m := settings.Message{Config: p.w.For(plugin), OtherHost: !p.terraform}
-	m.Launch = p.w.ledger.Begin(plugin.Name(), !hosts.IsDescribe(path, e.Args))
+	m.Launch = p.w.ledger.Begin(plugin.Name(), !plugins.IsDescribe(path, e.Args))
 	if len(e.Args) > 0 {
 		m.Argv0 = e.Args[0]
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
@@ -77,7 +78,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	}
 	tracing := intercept.Config{
 		Root:      &program{w: w, process: process{belowFrontEnd: true}},
-		Variables: append([]string{hosts.ReattachVar}, hosts.MarkNames...),
+		Variables: append([]string{hosts.ReattachVar}, plugins.MarkNames...),
 		HoldAll:   w.mode.strict, HandOver: w.handOver, RootEnded: w.rootEnded,
 	}
 	if c.Audit != "" {

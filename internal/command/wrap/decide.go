@@ -12,6 +12,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
@@ -67,7 +68,7 @@ func Decide(c settings.Config, cmd *exec.Cmd, facts Facts) Launch {
 	if facts.Host != 0 {
 		isAbstract := slices.Contains(l.Spec.Transports, launch.Abstract)
 		l.Spec.Keeper = &launch.Keeper{
-			Shim: l.shim, Host: facts.Host, HoldName: isAbstract && c.Run.Watcher == "" && hosts.StartedAsPlugin(env),
+			Shim: l.shim, Host: facts.Host, HoldName: isAbstract && c.Run.Watcher == "" && plugins.StartedAsPlugin(env),
 		}
 	}
 	return l

@@ -9,7 +9,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
@@ -21,7 +21,7 @@ func decide(c settings.Config, nested bool, env ...string) Launch {
 
 func TestTheTmpdir(t *testing.T) {
 	type config = settings.Config
-	const packer, tmpfs = hosts.PackerMinPort + "=1", "TMPDIR=/proc/7/root/proc/fs/nfsd"
+	const packer, tmpfs = plugins.PackerMinPort + "=1", "TMPDIR=/proc/7/root/proc/fs/nfsd"
 	run, all := settings.Run{Self: "/bin/shim"}, []policy.Pattern{"*"}
 	confining := []policy.Policy{{Rules: []policy.Rule{{Match: all}}}}
 	for name, c := range map[string]struct {
@@ -75,5 +75,5 @@ func TestTheWatcherPassesOnEnoughAndThePluginGetsNoneOfIt(t *testing.T) {
 	env := []string{"A=1", settings.MessageVar + "=2"}
 	l := decide(whole, false, env...)
 	require.Equal(t, []string{"A=1"}, l.Spec.Env)
-	require.Equal(t, l, decide(whole.For(hosts.Identify(aws)), false, env...))
+	require.Equal(t, l, decide(whole.For(plugins.Identify(aws)), false, env...))
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // This file is how a host hears that it has no plugin.
 
 // StartedByHost reports whether a host is waiting for our handshake.
-func StartedByHost() bool { return hosts.StartedAsPlugin(os.Environ()) }
+func StartedByHost() bool { return plugins.StartedAsPlugin(os.Environ()) }
 
 // NotStarted reports why there is no plugin, and returns the status to exit with.
 func NotStarted(err error) int {

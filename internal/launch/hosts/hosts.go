@@ -1,12 +1,13 @@
-// Package hosts holds all that shim knows of particular hosts and plugin SDKs:
-// their names, the variables that they give a plugin, and their quirks. It
-// makes no system calls.
+// Package hosts holds what shim knows of particular hosts: their names, their commands and their quirks. It makes no
+// system calls. Start with Classify. The names and variables of their plugins are in package plugins.
 package hosts
 
 import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // Kind is what sort of program a process runs.
@@ -91,7 +92,8 @@ func Named(path string, extra []string) bool {
 	return slices.Contains(extra, file) || slices.ContainsFunc(names, func(name string) bool {
 		rest, ok := strings.CutPrefix(strings.TrimLeft(file, "."), name)
 		words := strings.FieldsFunc(rest, func(r rune) bool { return strings.ContainsRune("-_.@", r) })
-		return ok && (len(words) == 0 || isVersion(words[0]) || words[0] != rest && slices.Contains(endings, words[0]))
+		return ok && (len(words) == 0 || plugins.IsVersion(words[0]) ||
+			words[0] != rest && slices.Contains(endings, words[0]))
 	})
 }
 
@@ -122,9 +124,17 @@ func Failed(args []string, status int) bool {
 	return status != 0 && (status != planHasChanges || !detailed)
 }
 
-func isVersion(word string) bool {
-	word = strings.TrimPrefix(word, "v")
-	return word != "" && '0' <= word[0] && word[0] <= '9'
+func fileName(path string) string { return strings.ToLower(filepath.Base(path)) }
+
+// IsConfiguration reports whether hosts read a file of this name as a configuration.
+func IsConfiguration(name string) bool {
+	endings := []string{".tf", ".tf.json", ".tofu", ".tofu.json", ".tfvars", ".pkr.hcl", "terragrunt.hcl"}
+	return slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(name, ending) })
 }
 
-func fileName(path string) string { return strings.ToLower(filepath.Base(path)) }
+// RunsBuiltIn reports whether a host that executes itself with args starts one
+// of its built-in plugins.
+func RunsBuiltIn(args []string) bool {
+	return len(args) > 1 &&
+		slices.Contains([]string{"internal-plugin", "--act-as-bundled-plugin", "execute", "plugin"}, args[1])
+}

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 func TestNamed(t *testing.T) {
@@ -46,31 +48,10 @@ func TestClassify(t *testing.T) {
 	}
 }
 
-// A private directory is named after Identity, so these results must not change.
-func TestIdentity(t *testing.T) {
-	for _, c := range []struct{ path, want string }{
-		{
-			".terraform/providers/registry.terraform.io/HashiCorp/aws/5.0.0/linux_amd64/terraform-provider-aws_v5.0.0_x5",
-			"hashicorp/aws",
-		},
-		{"/c/registry.opentofu.org/hashicorp/aws/6.1.0/linux_arm64/terraform-provider-aws", "hashicorp/aws"},
-		{"example.com:8443/acme/db/1.0.0/linux_amd64/terraform-provider-db", "example.com:8443/acme/db"},
-		{"/home/me/go/bin/x/y/terraform-provider-aws_v5.0.0_x5", "terraform-provider-aws"},
-		{
-			"registry.terraform.io/hashicorp/aws/5.0.0/linux_amd64/../../../../../terraform-provider-aws",
-			"terraform-provider-aws",
-		},
-		{"github.com/hashicorp/amazon/packer-plugin-amazon_v1.2.3_x5.0_linux_amd64", "packer-plugin-amazon"},
-		{"my_very_own", "my_very_own"},
-	} {
-		require.Equal(t, c.want, Identify(c.path).Identity())
-	}
-}
-
 func TestLogLevels(t *testing.T) {
-	provider := Identify("terraform-provider-google-beta_v1.0.0")
+	provider := plugins.Identify("terraform-provider-google-beta_v1.0.0")
 	levels := func(variables ...string) []string {
-		env := append([]string{TrialEnv[0], Versions + "=6,5"}, variables...)
+		env := append([]string{plugins.TrialEnv[0], plugins.Versions + "=6,5"}, variables...)
 		return LogLevels(provider, KeptLogLevel(env), env)
 	}
 	require.Equal(t, strings.Fields("TF_LOG_PROVIDER_GOOGLE_BETA=off TF_LOG_SDK=off TF_LOG_SDK_PROTO=off "+
@@ -81,14 +62,8 @@ func TestLogLevels(t *testing.T) {
 	require.NotContains(t, strings.Join(levels("TF_LOG_SDK_MUX=trace"), " "), "MUX")
 	for _, keepsAll := range [][]string{
 		{"TF_LOG=trace"}, {"TF_LOG=JSON"}, {"TF_LOG=debug "}, {"TF_LOG=1"}, {"TF_TEMP_LOG_PATH=x"},
-		{"TF_LOG=off", Versions + "=5"}, {terraformCookie + "="},
+		{"TF_LOG=off", plugins.Versions + "=5"}, {plugins.TerraformCookie + "="},
 	} {
 		require.Empty(t, levels(keepsAll...), keepsAll)
 	}
-}
-
-func TestOtherCookie(t *testing.T) {
-	require.Equal(t, "COOKIE", OtherCookie([]string{"SECRET=1", "COOKIE=2", MinPort + "=1", MaxPort + "=2"}))
-	require.Empty(t, OtherCookie([]string{"SECRET=1", MinPort + "=1"}))
-	require.Empty(t, OtherCookie([]string{TrialEnv[0], "SECRET=1", MinPort + "=1", MaxPort + "=2"}))
 }

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // ReattachVar makes Terraform and OpenTofu use providers that are running
@@ -38,9 +40,9 @@ func ParseReattached(value string) (providers []Reattached, err error) {
 
 // Plugins returns the providers that the source address may stand for. One
 // without a registry means a different registry to Terraform and to OpenTofu.
-func (r Reattached) Plugins() (plugins []Plugin) {
+func (r Reattached) Plugins() (meant []plugins.Plugin) {
 	parts := strings.SplitN(strings.ToLower(r.Source), "/", 3)
-	registries := PublicRegistries
+	registries := plugins.PublicRegistries
 	switch len(parts) {
 	case 1:
 		parts = []string{"hashicorp", parts[0]}
@@ -48,8 +50,10 @@ func (r Reattached) Plugins() (plugins []Plugin) {
 		registries, parts = []string{strings.TrimSuffix(parts[0], ":443")}, parts[1:]
 	}
 	for _, registry := range registries {
-		plugin := Plugin{File: ProviderPrefix + parts[1], Registry: registry, Namespace: parts[0], Type: parts[1]}
-		plugins = append(plugins, plugin)
+		plugin := plugins.Plugin{
+			File: plugins.ProviderPrefix + parts[1], Registry: registry, Namespace: parts[0], Type: parts[1],
+		}
+		meant = append(meant, plugin)
 	}
-	return plugins
+	return meant
 }

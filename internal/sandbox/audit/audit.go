@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
@@ -97,7 +97,7 @@ func rescue(file string, uses []denial.Denial) Draft {
 func extend(file, text string, uses []denial.Denial) (draft Draft, failure error) {
 	byPlugin := map[string][]denial.Denial{}
 	for _, use := range uses {
-		name := hosts.Identify(use.Plugin).Identity()
+		name := plugins.Identify(use.Plugin).Identity()
 		byPlugin[name] = append(byPlugin[name], use)
 	}
 	draft = Draft{Text: text, Plugins: slices.Sorted(maps.Keys(byPlugin))}
@@ -114,7 +114,7 @@ func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
 	if err != nil {
 		return err
 	}
-	plugin := hosts.Identify(uses[0].Plugin)
+	plugin := plugins.Identify(uses[0].Plugin)
 	home, _ := policy.Follow(os.Getenv("HOME"))
 	rule, hasRule := parsed.RuleFor(plugin)
 	if !hasRule {

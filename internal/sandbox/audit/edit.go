@@ -6,7 +6,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 )
@@ -19,7 +19,7 @@ var keys = []string{"env", "read", "write", "create", "ignore", "connect"}
 type document string
 
 // extendRule adds to the rule that a plugin has in the document, which was parsed, or gives it one.
-func (d *document) extendRule(parsed policy.Policy, plugin hosts.Plugin, n needs) {
+func (d *document) extendRule(parsed policy.Policy, plugin plugins.Plugin, n needs) {
 	pattern, comments := suggest.Match(plugin), n.comments()
 	match := "match = " + suggest.Quote(pattern)
 	number := 1 + slices.IndexFunc(parsed.Rules, func(r policy.Rule) bool { return r.Matches(plugin) })

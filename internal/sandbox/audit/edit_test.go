@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -114,7 +114,7 @@ func TestWhatWasThereStaysAndOnlyThatPluginGains(t *testing.T) {
 	t.Setenv("HOME", "/made-up/home")
 	r := rand.New(rand.NewPCG(1, 1))
 	ruleFor := func(text, name string) policy.Rule {
-		rule, _ := parsed(t, text).RuleFor(hosts.Identify(provider(name)))
+		rule, _ := parsed(t, text).RuleFor(plugins.Identify(provider(name)))
 		rule.Line = 0
 		return rule
 	}
@@ -156,7 +156,7 @@ func TestAnOddNameMatchesOnlyItsOwnPlugin(t *testing.T) {
 		require.NotContains(t, content(t, file), "\x1b")
 		policy, err := policy.Load(file)
 		require.NoError(t, err)
-		require.True(t, policy.Rules[0].Matches(hosts.Identify(name)), name)
-		require.False(t, policy.Rules[0].Matches(hosts.Identify("a")), name)
+		require.True(t, policy.Rules[0].Matches(plugins.Identify(name)), name)
+		require.False(t, policy.Rules[0].Matches(plugins.Identify("a")), name)
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
@@ -77,7 +77,7 @@ func (o Orders) become(leaveWatcher func()) (failure report) {
 	}
 	if o.Namespaces != nil && o.Namespaces.Tmpfs {
 		name := netns.TmpfsName(netns.ProcPid())
-		o.Env = environ.With(o.Env, "TMPDIR="+name, hosts.SocketDir+"="+name)
+		o.Env = environ.With(o.Env, "TMPDIR="+name, plugins.SocketDir+"="+name)
 	}
 	if err := o.limit(leaveWatcher); err != nil {
 		cause, remedy, _ := finding.Split(err)

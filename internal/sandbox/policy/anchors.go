@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
@@ -86,7 +86,7 @@ func (r Rule) In(dir string) Rule {
 // PackageOf returns the directory that was unpacked from a provider's package, given the real path of the
 // provider's file. The provider may read all of it. A plugin in any other directory has none.
 func PackageOf(file string) []string {
-	if hosts.Identify(file).Source() == "" {
+	if plugins.Identify(file).Source() == "" {
 		return nil
 	}
 	return []string{filepath.Dir(file)}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // Pattern selects plugins, for --offline and for a policy's rules. With no
@@ -43,7 +43,7 @@ func isAddress(parts []string) bool {
 }
 
 // Matches reports whether the pattern selects a plugin.
-func (p Pattern) Matches(plugin hosts.Plugin) bool {
+func (p Pattern) Matches(plugin plugins.Plugin) bool {
 	switch glob := string(p); strings.Count(glob, "/") {
 	case 0:
 		return matchGlob(glob, plugin.File) || matchGlob(glob, plugin.Unversioned())
@@ -65,15 +65,15 @@ func (p Pattern) Covers(other Pattern) bool {
 	}
 	parts := strings.Split(strings.ToLower(string(other)), "/")
 	if len(parts) == 1 {
-		return p.Matches(hosts.Plugin{File: parts[0]})
+		return p.Matches(plugins.Plugin{File: parts[0]})
 	}
-	registries := hosts.PublicRegistries
+	registries := plugins.PublicRegistries
 	if len(parts) == 3 {
 		registries, parts = parts[:1], parts[1:]
 	}
 	return !slices.ContainsFunc(registries, func(registry string) bool {
-		file := hosts.ProviderPrefix + parts[1]
-		return !p.Matches(hosts.Plugin{File: file, Registry: registry, Namespace: parts[0], Type: parts[1]})
+		file := plugins.ProviderPrefix + parts[1]
+		return !p.Matches(plugins.Plugin{File: file, Registry: registry, Namespace: parts[0], Type: parts[1]})
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // Policy is a policy file as it was when the run started.
@@ -62,7 +62,7 @@ const (
 func (r Rule) SeesDenials() bool { return r.Denials == Stop || r.Denials == List }
 
 // Matches reports whether one of the rule's patterns selects a plugin.
-func (r Rule) Matches(plugin hosts.Plugin) bool {
+func (r Rule) Matches(plugin plugins.Plugin) bool {
 	return slices.ContainsFunc(r.Match, func(pattern Pattern) bool { return pattern.Matches(plugin) })
 }
 
@@ -72,7 +72,7 @@ func (r Rule) Keeps(key string) bool {
 }
 
 // RuleFor returns the first rule that matches a plugin.
-func (p Policy) RuleFor(plugin hosts.Plugin) (Rule, bool) {
+func (p Policy) RuleFor(plugin plugins.Plugin) (Rule, bool) {
 	for _, rule := range p.Rules {
 		if rule.Matches(plugin) {
 			return rule, true

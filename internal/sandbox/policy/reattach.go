@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
@@ -30,7 +31,7 @@ func CheckReattached(value string, policies []Policy, offline []Pattern) error {
 	return nil
 }
 
-func checkUnrestricted(plugin hosts.Plugin, policies []Policy, offline []Pattern) error {
+func checkUnrestricted(plugin plugins.Plugin, policies []Policy, offline []Pattern) error {
 	refuse := func(why, remedy string) error {
 		return &finding.Finding{
 			Kind:   finding.ErrNotIsolated,

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // logins has the places in which providers look, unasked, for their own profiles and credentials. A test
@@ -24,6 +24,6 @@ var logins = map[string][]string{
 }
 
 // Logins returns the entries of read for a plugin's own profiles and credentials.
-func Logins(plugin hosts.Plugin) []string { return logins[plugin.Source()] }
+func Logins(plugin plugins.Plugin) []string { return logins[plugin.Source()] }
 
 func allLogins() []string { return slices.Concat(slices.Collect(maps.Values(logins))...) }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -112,7 +112,7 @@ func escapeGlob(text string) string {
 }
 
 // Match returns the pattern that selects a plugin in any of its versions.
-func Match(plugin hosts.Plugin) string {
+func Match(plugin plugins.Plugin) string {
 	// A pattern can't have a comma, and loses the spaces at its ends.
 	return strings.NewReplacer(",", "?", " ", "[ ]").Replace(escapeGlob(plugin.Identity()))
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
@@ -34,7 +35,7 @@ func findHost(pid int) host {
 		if work := hosts.WorkOf(program, strings.Split(proc.Read(dir+"/cmdline"), "\x00")); work != hosts.UnknownWork {
 			return host{pid, work}
 		}
-		if build.GoPlugin != "" || !hosts.StartedAsPlugin(proc.Environment(pid)) {
+		if build.GoPlugin != "" || !plugins.StartedAsPlugin(proc.Environment(pid)) {
 			break
 		}
 	}

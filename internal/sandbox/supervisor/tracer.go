@@ -3,7 +3,7 @@ package supervisor
 import (
 	"slices"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
@@ -29,7 +29,7 @@ func newTracer(w *denial.Plugin, log *denialLog) *observe.Tracer {
 // usesAtStart returns what is known of the plugin's needs before it starts.
 // A stop for one of these refuses the launch.
 func usesAtStart(w *denial.Plugin) []denial.Use {
-	globs, isInTable := variables.Of(hosts.Identify(w.Path))
+	globs, isInTable := variables.Of(plugins.Identify(w.Path))
 	if isInTable || w.File == "" {
 		return w.AtStart
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -83,9 +83,9 @@ var programs = map[string]string{
 }
 
 // Of returns globs of the variables that a plugin probably reads: its row of the table, or else its own prefix.
-func Of(p hosts.Plugin) (globs []string, isInTable bool) {
+func Of(p plugins.Plugin) (globs []string, isInTable bool) {
 	kind := cmp.Or(p.Type, p.Stem())
-	for _, prefix := range []string{hosts.ProviderPrefix, "packer-plugin-", "tflint-ruleset-"} {
+	for _, prefix := range []string{plugins.ProviderPrefix, "packer-plugin-", "tflint-ruleset-"} {
 		kind = strings.TrimPrefix(kind, prefix)
 	}
 	if row, isInTable := providers[kind]; isInTable {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 func TestWhatAPluginReads(t *testing.T) {
@@ -30,7 +30,7 @@ func TestWhatAPluginReads(t *testing.T) {
 		"terraform-provider-ssh":           "",
 		"terraform-provider-*":             "",
 	} {
-		globs, _ := Of(hosts.Identify(file))
+		globs, _ := Of(plugins.Identify(file))
 		assert.Equal(t, want, strings.Join(Matching(globs, set), " "), file)
 	}
 	for process, want := range map[string]string{"aws-iam-authent": "AWS_PROFILE", "ssh": "SSH_AUTH_SOCK", "awsx": ""} {

@@ -1,4 +1,4 @@
-package hosts
+package plugins
 
 import (
 	"slices"
@@ -17,14 +17,14 @@ const (
 	SocketGroup   = "PLUGIN_UNIX_SOCKET_GROUP"
 
 	clientCert      = "PLUGIN_CLIENT_CERT"
-	terraformCookie = "TF_PLUGIN_MAGIC_COOKIE"
+	TerraformCookie = "TF_PLUGIN_MAGIC_COOKIE"
 	tflintCookie    = "TFLINT_RULESET_PLUGIN"
 	packerCookie    = "PACKER_PLUGIN_MAGIC_COOKIE"
 )
 
 var (
 	ports   = []string{MinPort, PackerMinPort}
-	cookies = []string{terraformCookie, tflintCookie, packerCookie}
+	cookies = []string{TerraformCookie, tflintCookie, packerCookie}
 	// MarkNames are the variables that Marks looks at.
 	MarkNames = slices.Concat(ports, cookies, []string{Versions, clientCert})
 	// Terraform before 1.1 and Packer restart themselves below a crash reporter,
@@ -41,7 +41,7 @@ const ProviderVersions = "5,6"
 // TrialEnv is what Terraform and TFLint set for a plugin. The cookies are
 // constants of their plugin libraries, not secrets.
 var TrialEnv = []string{
-	terraformCookie + "=d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2",
+	TerraformCookie + "=d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2",
 	tflintCookie + "=5adSn1bX8nrDfgBqiAqqEkC6OE1h3iD8SqbMc5UUONx8x3xCF0KlPDsBRNDjoYDP",
 	MinPort + "=10000", MaxPort + "=25000",
 }
@@ -105,7 +105,7 @@ func Compare(child, parent []string) Evidence {
 // that has env.
 func StartedAsPlugin(env []string) bool { return hasAny(env, ports) }
 
-// HasKnownCookie reports whether env is that of a Known host's plugin.
+// HasKnownCookie reports whether env is that of a well-known host's plugin.
 func HasKnownCookie(env []string) bool { return hasAny(env, cookies) }
 
 // ForPacker reports whether env is that of a plugin of Packer.

@@ -1,4 +1,6 @@
-package hosts
+// Package plugins knows who a plugin is from its path, and which variables its host gives it. It makes no system
+// calls. Start with Identify. What shim knows of the hosts themselves is in package hosts.
+package plugins
 
 import (
 	"cmp"
@@ -33,7 +35,7 @@ func Identify(path string) Plugin {
 	}
 	parts = parts[len(parts)-6:]
 	isRegistry := strings.ContainsAny(strings.Trim(parts[0], "."), ".:") || parts[0] == "localhost"
-	if isRegistry && isVersion(parts[3]) && strings.Contains(parts[4], "_") {
+	if isRegistry && IsVersion(parts[3]) && strings.Contains(parts[4], "_") {
 		p.Registry, p.Namespace, p.Type = parts[0], parts[1], parts[2]
 	}
 	return p
@@ -45,7 +47,7 @@ func (p Plugin) IsProvider() bool { return strings.HasPrefix(p.File, ProviderPre
 // IsPackers reports whether it is named like a plugin of Packer.
 func (p Plugin) IsPackers() bool { return strings.HasPrefix(p.File, packerPrefix) }
 
-// HasUsualName reports whether it is named like a Known host's plugin.
+// HasUsualName reports whether it is named like a well-known host's plugin.
 func (p Plugin) HasUsualName() bool {
 	return p.IsProvider() || p.IsPackers() || strings.HasPrefix(p.File, "tflint-ruleset-")
 }
@@ -70,7 +72,7 @@ func (p Plugin) Name() string { return cmp.Or(p.Source(), p.File) }
 // Unversioned is its file name without an ending such as _v1.2.3 or _v1.2.3_x5.
 func (p Plugin) Unversioned() string {
 	for i := 1; i < len(p.File); i++ {
-		if strings.HasPrefix(strings.ToLower(p.File[i:]), "_v") && isVersion(p.File[i+2:]) {
+		if strings.HasPrefix(strings.ToLower(p.File[i:]), "_v") && IsVersion(p.File[i+2:]) {
 			return p.File[:i]
 		}
 	}
@@ -97,21 +99,14 @@ func (p Plugin) Stem() string {
 	return strings.ToLower(p.File[:strings.IndexAny(p.File+"_", "_.")])
 }
 
-// IsConfiguration reports whether hosts read a file of this name as a configuration.
-func IsConfiguration(name string) bool {
-	endings := []string{".tf", ".tf.json", ".tofu", ".tofu.json", ".tfvars", ".pkr.hcl", "terragrunt.hcl"}
-	return slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(name, ending) })
-}
-
 // IsDescribe reports whether a command is Packer's question to a plugin, which
 // answers on stdout and exits, with no handshake.
 func IsDescribe(path string, args []string) bool {
 	return Identify(path).IsPackers() && len(args) == 2 && args[1] == "describe"
 }
 
-// RunsBuiltIn reports whether a host that executes itself with args starts one
-// of its built-in plugins.
-func RunsBuiltIn(args []string) bool {
-	return len(args) > 1 &&
-		slices.Contains([]string{"internal-plugin", "--act-as-bundled-plugin", "execute", "plugin"}, args[1])
+// IsVersion reports whether a word starts like 1.2 or v1.2.
+func IsVersion(word string) bool {
+	word = strings.TrimPrefix(word, "v")
+	return word != "" && '0' <= word[0] && word[0] <= '9'
 }
