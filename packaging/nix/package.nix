@@ -18,7 +18,7 @@ buildGoModule {
         map (name: toString (../.. + "/${name}")) [ ".cache" ".git" "bin" "dist" "result" "vendor" ]
       );
   };
-  vendorHash = "sha256-KDCsYkyfLSYCYhDSv2MnsnGuJ1DuTXay71SCwhUY1BI="; # kept by ./update-vendor-hash
+  vendorHash = "sha256-ogJoU05yHJHC0l4nJJbqI6p4scw7yW4Zz5DUhhyn2co="; # kept by ./update-vendor-hash
 
   subPackages = [ "cmd/shim" ];
   env.CGO_ENABLED = 0;
