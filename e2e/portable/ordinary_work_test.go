@@ -80,7 +80,7 @@ func TestAPolicyHoldsOnAKernelWithoutLandlocksFixes(t *testing.T) {
 	var o outcome
 	var doctor harness.Result
 	onOwnThread(t, hideLandlockErrata, func() {
-		o = run(b, launch{Policy: rule(), Script: "cat " + secret})
+		o = run(b, launch{Policy: rule(goesOn), Script: "cat " + secret})
 		doctor = b.Run(shim, "doctor", "--policy", b.Root+"/policy.toml")
 	})
 	require.Contains(t, o.Output, "Permission denied", o.Stderr)

@@ -7,12 +7,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// goesOn lets a script show what it sees after a denial.
+const goesOn = `denials = "list"`
+
 func TestAPluginGetsOnlyTheVariablesOfItsRule(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
 	b.Setenv("CLOUD_KEY=given", "OTHER_KEY=made-up-secret")
 	require.Equal(t, "given,,set\n", output(b, launch{
-		Policy: rule(`env = ["CLOUD_*"]`, `set = { PROXY = "set" }`),
+		Policy: rule(goesOn, `env = ["CLOUD_*"]`, `set = { PROXY = "set" }`),
 		Script: `echo "$CLOUD_KEY,$OTHER_KEY,$PROXY"; grep -ls made-up-secre[t] /proc/[0-9]*/environ`,
 	}))
 }
@@ -23,7 +26,7 @@ func TestAPluginReadsOnlyWhatItsRuleGives(t *testing.T) {
 	b.Write(b.Root+"/home/.cloud/config", "given\n")
 	b.Write(b.Root+"/home/.ssh/key", "made-up-secret\n")
 	require.Regexp(t, `^given\ncat: .*key.*Permission denied\n$`, output(b, launch{
-		Policy: rule(`read = ["~/.cloud"]`),
+		Policy: rule(goesOn, `read = ["~/.cloud"]`),
 		Script: "cat ~/.cloud/config; cat ~/.ssh/key",
 	}))
 }
@@ -34,7 +37,7 @@ func TestAPluginWritesOnlyWhereItsRuleAllows(t *testing.T) {
 	b.Mkdir("out")
 	b.Write("in/file", "original")
 	require.Regexp(t, `^(.*Permission denied\n){2}$`, output(b, launch{
-		Policy: rule(`read = ["in"]`, `write = ["out"]`),
+		Policy: rule(goesOn, `read = ["in"]`, `write = ["out"]`),
 		Script: `echo made >"$TMPDIR/file" && mv "$TMPDIR/file" out/; touch planted; echo changed >>in/file`,
 	}))
 	require.Equal(t, "made\n", b.Read("out/file"))
