@@ -351,6 +351,7 @@ func TestThePageOnAdoptingAPolicyWorks(t *testing.T) {
 data "external" "stage" { program = ["sh", "-c", "printf '{\"name\": \"%s\"}' $STAGE"] }
 resource "random_pet" "name" { prefix = data.external.stage.result.name }
 output "name" { value = random_pet.name.id }`, "external", "random")
+	b.SetTmp(150) // each command that starts a provider has to go through shim
 	step := func(heading string) harness.Result {
 		return b.Run("sh", "-ec", harness.CodeBlock(t, "docs/adopting.md", heading, "sh"))
 	}

@@ -97,6 +97,65 @@ func TestAFileThatAnApplyCouldNotRemoveStaysInTheState(t *testing.T) {
 	require.Contains(t, b.Read("terraform.tfstate"), "hello.txt")
 }
 
+// A killed provider would lose what it is making, and a script is killed anyway.
+func TestAScriptsDeniedRemovalLeavesItsProviderAlive(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.NewAs(t, harness.Unprivileged(), 40), harness.NewTerraform(t)
+	b.Write("kept", "")
+	b.InitWith(tf, `resource "terraform_data" "first" {}
+data "external" "e" {
+  depends_on = [terraform_data.first]
+  program    = ["sh", "-c", "rm -f kept; echo {}"]
+}`, "external")
+	r := b.Run(applying(b, withPolicy(b, `match = "*"`), tf)...)
+	require.Equal(t, 1, r.Status, r.Text())
+	require.Contains(t, r.Text(), "External Program Execution Failed", "the provider has replied")
+	require.FileExists(t, b.Path("kept"))
+}
+
+// midApply is a resource that runs a command and then waits for an interrupt, and one that must never start.
+func midApply(command string) string {
+	return fmt.Sprintf(`
+resource "terraform_data" "first" {
+  provisioner "local-exec" { command = %q }
+}
+resource "terraform_data" "later" { depends_on = [terraform_data.first] }`, command+"; exec sleep 20")
+}
+
+// The provider of the plan phase has ended by then, as may one that has left an SSH tunnel.
+func TestADenialOfAProvidersDaemonStopsTheApply(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.NewAs(t, harness.Unprivileged(), 40), harness.NewTerraform(t)
+	b.Write("secret", "made-up")
+	b.Must("mkfifo", b.Mkdir("out")+"/go")
+	b.InitWith(tf, probe("daemon", `setsid sh -c 'read _ <out/go; cat secret' </dev/null >/dev/null 2>&1 & echo left`)+
+		midApply("echo >out/go"), "external")
+	r := b.Run(applying(b, withPolicy(b, "match = \"*\"\nwrite = [\"out\"]"), tf)...)
+	require.Equal(t, 1, r.Status, r.Text())
+	require.Contains(t, r.Stderr, "denied reading "+b.Path("secret")+"; the run was interrupted")
+	require.NotContains(t, b.Read("terraform.tfstate"), `"later"`)
+}
+
+// A wrapper takes a SIGINT for a Ctrl-C that the host has had too. Here the host has had none.
+func TestAnInterruptOfAWrapperAloneDoesNotPreventTheStop(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.NewAs(t, harness.Unprivileged(), 40), harness.NewTerraform(t)
+	b.Must("mkfifo", b.Mkdir("pipes")+"/source")
+	b.InitWith(tf, `resource "local_file" "denied" {
+  source   = "pipes/source"
+  filename = "denied"
+}`+midApply(`exec 3>pipes/source
+for pid in $(cat /proc/$PPID/task/*/children); do
+  if grep -qx shim /proc/$pid/comm; then kill -INT $pid; touch sent; fi
+done
+sleep 1; exec 3>&-`), "local")
+	r := b.Run(applying(b, withPolicy(b, "match = \"*\"\nread = [\"pipes\"]"), tf)...)
+	require.Equal(t, 1, r.Status, r.Text())
+	require.FileExists(t, b.Path("sent"))
+	require.Contains(t, r.Stdout, "Interrupt received")
+	require.NotContains(t, b.Read("terraform.tfstate"), `"later"`)
+}
+
 // Without `shim run` no watcher merges interrupts, so the wrappers have to agree among themselves.
 func TestWrappersOnTheirOwnInterruptTheirHostOnlyOnce(t *testing.T) {
 	t.Parallel()

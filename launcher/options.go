@@ -56,6 +56,7 @@ type Options struct {
 	// as a plugin's death by signal. If it is nil, Logger is told.
 	Notify func(error)
 	// OnDenial is told of each different denial, as it first happens. If it is nil, Logger is told.
+	// It and Notify must not wait for the plugin's end, which is noticed only after they return.
 	OnDenial func(Denial)
 
 	// HostSockets is a directory in which the host listens for its plugin, as go-plugin's broker does. A confined

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -327,6 +328,27 @@ func TestARefusedConnectionIsADenial(t *testing.T) {
 		assert.Empty(t, o.Output, "the plugin never learns of the refusal")
 		assert.Contains(t, o.Stderr, "its policy denied connecting to")
 	}
+}
+
+func TestADatagramOnAConnectedSocketIsADenial(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	server, err := net.ListenPacket("udp", unlistedAddress)
+	require.NoError(t, err)
+	b := newBox(t)
+	_, denials := runReported(b, launch{Policy: rule(listing, connect(listedName)), Script: "try ask " + unlistedAddress})
+	assert.Equal(t, []string{"connect * 1"}, denials)
+
+	// The only datagram to arrive is that of a later plugin, which may send it.
+	output(b, launch{Policy: rule(connect("*")), Script: "try sendto " + unlistedAddress})
+	arrived := -1
+	for ; err == nil; arrived++ {
+		_, _, err = server.ReadFrom(make([]byte, 1))
+		_ = server.SetDeadline(time.Now().Add(100 * time.Millisecond))
+	}
+	assert.Equal(t, 1, arrived)
 }
 
 func TestADaemonStaysUnderConnectAndDiesWithTheSupervisor(t *testing.T) {

@@ -236,3 +236,15 @@ func TestManyDeniedCallsGiveAListThatSaysItWasCut(t *testing.T) {
 	t.Logf("the supervisor's peak was %d kB", peakKB)
 	require.Less(t, peakKB, 40_000)
 }
+
+// A second line with the same key would not be TOML.
+func TestAHintSaysWhenTheRuleHasItsKeyAlready(t *testing.T) {
+	t.Parallel()
+	b := newBox(t)
+	b.Write("given", "")
+	b.Write("closed", "")
+	const extend = "by extending the list that read has there"
+	assert.Contains(t, run(b, launch{Policy: rule(`read = ["given"]`), Script: "cat closed"}).Stderr, extend)
+	assert.Regexp(t, `add read = \["closed"\] to the rule at \S+:2\n`,
+		run(b, launch{Policy: rule(`create = ["out"]`), Script: "cat closed"}).Stderr)
+}

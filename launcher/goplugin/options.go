@@ -84,7 +84,8 @@ func Shim(path string) Option {
 }
 
 // OnDenial is told of each different thing that a policy
-// keeps from the plugin. Without it, those go to the client's log.
+// keeps from the plugin. Without it, those go to the client's log. tell must not wait for the plugin's
+// end, so call the client's Kill in another goroutine.
 func OnDenial(tell func(launcher.Denial)) Option {
 	return option("", func(c *chosen) { c.opts.OnDenial = tell })
 }

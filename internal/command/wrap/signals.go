@@ -37,8 +37,8 @@ func forward(next func() unix.Signal, plugin *launcher.Plugin, host int, isSuper
 		if os.Getppid() != host {
 			plugin.HostGone()
 		}
-		if sig == unix.SIGINT && isSupervised && os.Getppid() == host {
-			interrupt.Mark(host) // a terminal has sent it to the host too, so a denial must not send another
+		if (sig == unix.SIGINT || sig == unix.SIGTERM) && isSupervised && os.Getppid() == host {
+			interrupt.Mark(host) // a terminal or a CI runner has sent it to the host too, so a denial must not send another
 		}
 		if sig != unix.SIGINT && sig != hostSignal {
 			plugin.Signal(sig)

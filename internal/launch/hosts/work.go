@@ -40,8 +40,12 @@ func WorkOf(p Program, args []string) Work {
 		return Reading
 	case command == "plan":
 		return Planning
-	case command == "destroy", command == "apply" && slices.Contains(args, "-destroy"):
+	case command == "destroy", command == "apply" && slices.ContainsFunc(args, isDestroyFlag):
 		return Destroying
 	}
 	return Applying
+}
+
+func isDestroyFlag(arg string) bool {
+	return slices.Contains([]string{"-destroy", "--destroy"}, strings.TrimSuffix(arg, "=true"))
 }

@@ -36,6 +36,7 @@ type Denial struct {
 
 	Key, Entry string // what to add to the rule
 	Rule       string // where that is
+	HasKey     bool   `json:",omitempty"` // the rule has Key already, and TOML takes each key once
 	Note       string
 	// ChangesDirectory says that a write would have made, removed or renamed the file.
 	ChangesDirectory bool   `json:"-"`

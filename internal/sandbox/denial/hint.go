@@ -32,7 +32,11 @@ func (d Denial) Remedy() string {
 	if d.Key == "ignore" {
 		purpose = "if it can do without"
 	}
-	return joinNotes(d.Note, fmt.Sprintf("%s, add %s to the rule at %s", purpose, d.Line(), d.Rule))
+	remedy := fmt.Sprintf("%s, add %s to the rule at %s", purpose, d.Line(), d.Rule)
+	if d.HasKey {
+		remedy += ", by extending the list that " + d.Key + " has there"
+	}
+	return joinNotes(d.Note, remedy)
 }
 
 func joinNotes(notes ...string) string {
@@ -62,7 +66,15 @@ func (p *Plugin) describe(l Layer, u Use) *Denial {
 		}
 		d.suggestPath(place, key, covered, u.Relative)
 	}
+	d.HasKey = l.hasKey(d.Key)
 	return d
+}
+
+func (l Layer) hasKey(key string) bool {
+	return map[string]bool{
+		"env": len(l.Env) > 0, "read": len(l.Read) > 0, "write": len(l.Write) > len(l.Create), "create": len(l.Create) > 0,
+		"connect": l.HasConnect, "ignore": len(l.Ignore) > 0,
+	}[key]
 }
 
 func (d *Denial) suggestDestination(place suggest.Place) {

@@ -18,8 +18,10 @@
 //   - A name in /etc/hosts is known only by its address, so a denial or a draft gives that address's first name.
 //   - A name server that is down gives "server failure", not "connection refused".
 //   - A DNS client that needs the length of the sender's address, as Python's recvfrom does, gets none.
-//   - Without "*", UDP other than DNS fails. With sendto that is a denial. On a connected socket, or with sendmsg, it
-//     is EPIPE, which neither a list of denials nor an audit shows.
+//   - Without "*", UDP other than DNS is a denial. With sendmsg, or on a blocking socket that is connected, it is only
+//     EPIPE. An audit sees only sendto.
+//   - Under "*", UDP also reaches loopback and link-local addresses.
+//   - A proxy resolves names itself. shim knows only the usual names of loopback and metadata addresses.
 //   - A connection to an http:// proxy, or to a name server over TCP, passes through shim, so bind and socket options
 //     apply only that far. A proxy that takes over 100 ms to refuse shows as a reset. Its password is sent as Basic.
 //     A request that is ambiguous, or has a head of over 64 KiB, closes the connection.

@@ -105,6 +105,7 @@ func TestWhatNamesAVariable(t *testing.T) {
 	for text, isNamed := range map[string]bool{
 		"$STAGE": true, "echo ${STAGE:-dev}": true, `os.environ["STAGE"]`: true,
 		"getenv('STAGE')": true, `f(\"STAGE\")`: true, "process.env.STAGE;": true,
+		"$ENV{STAGE}": true, "$env:STAGE": true, "$Env:STAGE": true, "$ENV.STAGE": true,
 		"STAGE": false, "$STAGE_2": false, "$MY_STAGE": false, `"the STAGE"`: false,
 		`"STAGE'`: false, "$stage": false, "": false,
 	} {

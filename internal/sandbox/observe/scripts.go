@@ -103,7 +103,10 @@ func (t *Tracer) reportVariables(th *thread, names, implied []string) error {
 	return nil
 }
 
-// named returns the wanted names that text has as $NAME, ${NAME, env.NAME, or whole in quotes.
+// variablePrefixes stand before a variable's name in shells, node, jq, Perl and PowerShell.
+var variablePrefixes = []string{"$", "${", "env.", "ENV.", "ENV{", "env:", "Env:"}
+
+// named returns the wanted names that text has after one of the variablePrefixes, or whole in quotes.
 func named(text string, wanted []string) (names []string) {
 	for start := 0; start < len(text); start++ {
 		size := strings.IndexFunc(text[start:], environ.NotInName)
@@ -114,7 +117,7 @@ func named(text string, wanted []string) (names []string) {
 		start += size
 		follows := func(prefix string) bool { return strings.HasSuffix(before, prefix) }
 		isQuoted := func(quote string) bool { return follows(quote) && strings.HasPrefix(after, quote) }
-		isVariable := follows("$") || follows("${") || follows("env.") || isQuoted(`"`) || isQuoted("'")
+		isVariable := slices.ContainsFunc(variablePrefixes, follows) || isQuoted(`"`) || isQuoted("'")
 		if isVariable && slices.Contains(wanted, name) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}

@@ -18,8 +18,10 @@ import (
 
 // host is the Terraform, OpenTofu or Packer that has started the plugin.
 type host struct {
-	pid  int
-	work hosts.Work
+	pid   int
+	pidfd int
+	work  hosts.Work
+	inRun bool // the plugin reports to the watcher of a `shim run`
 }
 
 // findHost starts at the wrapper's parent, and passes over what stands for the plugin there, such as a script.
@@ -33,7 +35,8 @@ func findHost(pid int) host {
 			Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != "",
 		}
 		if work := hosts.WorkOf(program, strings.Split(proc.Read(dir+"/cmdline"), "\x00")); work != hosts.UnknownWork {
-			return host{pid, work}
+			pidfd, _ := unix.PidfdOpen(pid, 0)
+			return host{pid: pid, pidfd: pidfd, work: work}
 		}
 		if build.GoPlugin != "" || !plugins.StartedAsPlugin(proc.Environment(pid)) {
 			break
@@ -45,7 +48,16 @@ func findHost(pid int) host {
 // failAtExit asks the run's watcher to make sure that the host's status is a failure.
 func (h host) failAtExit() { interrupt.AskToFail(h.pid) }
 
-func (h host) interruptOnce() { interrupt.Once(h.pid) }
+// isRunning is for a daemon that may have outlived the host, whose pid may be another process's by now.
+func (h host) isRunning() bool {
+	exited, err := unix.Poll([]unix.PollFd{{Fd: int32(h.pidfd), Events: unix.POLLIN}}, 0)
+	return h.pidfd > 0 && exited == 0 && err == nil
+}
+
+func (h host) interruptOnce() {
+	isWatched := h.inRun && proc.StatusNumber(h.pid, "TracerPid") != 0
+	interrupt.Once(h.pid, isWatched)
+}
 
 func (h host) interruptTwice() {
 	_ = unix.Kill(h.pid, unix.SIGINT)

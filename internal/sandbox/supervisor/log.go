@@ -56,7 +56,7 @@ func (b *denialLog) record(tid int, call ...denial.Use) (release <-chan struct{}
 	if stop == nil {
 		return nil
 	}
-	how := b.stopper.choose(*stop, isLate)
+	how := b.stopper.choose(tid, *stop, isLate)
 	message := b.stopper.explain(*stop, how)
 	b.mu.Lock()
 	b.flush(message)

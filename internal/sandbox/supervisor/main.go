@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,7 @@ func Main() error {
 	log.record(0, usesAtStart(w)...)
 	if w.Has(func(l denial.Layer) bool { return l.Denials == policy.Stop }) {
 		log.stopper.host, log.stopper.pipes, log.stopper.serving = findHost(setup.Host), setup.Pipes, isServing
+		log.stopper.host.inRun = w.Watcher != ""
 	}
 
 	tracer := newTracer(w, log)
@@ -57,6 +59,10 @@ func Main() error {
 			return
 		}
 		if err := serveGate(listeners[0], w, log); err != nil {
+			if release := log.record(0, observe.Unknown("its network calls can't be answered", err)); release != nil {
+				<-release
+				time.Sleep(replyTime)
+			}
 			os.Exit(finding.StatusFailed)
 		}
 	}()

@@ -28,7 +28,7 @@ const (
 	killNow method = iota
 	// failAndKill is for a command that changes nothing and heeds no interrupt. It also makes sure of the status.
 	failAndKill
-	// interruptAndKill is for a plugin that has not printed its handshake, while others may be at work.
+	// interruptAndKill is for a plugin that has not printed its handshake, or has ended, while others may be at work.
 	interruptAndKill
 	// cancelPlan interrupts the host twice. After one interrupt or a dead provider, it may still save a plan: in a
 	// check block, every error is only a warning.
@@ -52,17 +52,17 @@ type stopper struct {
 }
 
 // choose is told whether the plugin has ended, so that the denial is that of a daemon which it has left.
-func (s *stopper) choose(d denial.Denial, isLate bool) method {
+func (s *stopper) choose(tid int, d denial.Denial, isLate bool) method {
 	switch work := s.host.work; {
-	case work == hosts.UnknownWork, isLate, s.serving == nil:
+	case work == hosts.UnknownWork, s.serving == nil, isLate && !s.host.isRunning():
 		return killNow
-	case work == hosts.Reading, work == hosts.Planning && !s.serving():
+	case work == hosts.Reading, work == hosts.Planning && !isLate && !s.serving():
 		return failAndKill
-	case !s.serving():
-		return interruptAndKill
 	case work == hosts.Planning:
 		return cancelPlan
-	case work == hosts.Destroying, isRemoval(d):
+	case isLate, !s.serving():
+		return interruptAndKill
+	case work == hosts.Destroying, isRemoval(d) && s.helperOf(tid) == 0:
 		return interruptThenKill
 	}
 	return interruptThenFail
@@ -128,15 +128,21 @@ func (s *stopper) endCaller(tid int, d denial.Denial) {
 	if tid == 0 {
 		return
 	}
-	traced, outermost := proc.Tracees(), 0
-	for pid := proc.StatusNumber(tid, "Tgid"); slices.Contains(traced, pid) && !proc.WritesTo(pid, s.pipes); {
-		outermost, pid = pid, proc.StatusNumber(pid, "PPid")
-	}
-	if outermost != 0 {
-		killTogether(func() []int { return append(proc.Descendants(outermost), outermost) })
+	if helper := s.helperOf(tid); helper != 0 {
+		killTogether(func() []int { return append(proc.Descendants(helper), helper) })
 	} else if d.Kind == denial.Variable { // there is no call that could fail
 		_ = unix.Kill(tid, unix.SIGKILL)
 	}
+}
+
+// helperOf returns the outermost of the programs that the plugin has started on the way to a thread. It returns 0 for
+// a thread of the plugin itself.
+func (s *stopper) helperOf(tid int) (outermost int) {
+	traced := proc.Tracees()
+	for pid := proc.StatusNumber(tid, "Tgid"); slices.Contains(traced, pid) && !proc.WritesTo(pid, s.pipes); {
+		outermost, pid = pid, proc.StatusNumber(pid, "PPid")
+	}
+	return outermost
 }
 
 // killTogether stops processes before it kills them, so that none sees another die.

@@ -17,9 +17,10 @@ const Tag = 0x73746f70
 // FailSignal, with the Tag, asks the watcher to make the process's exit status a failure. A Go program ignores it.
 const FailSignal = unix.Signal(63)
 
-// Once sends SIGINT to a host, unless it has been marked as interrupted.
-func Once(pid int) {
-	if already := Mark(pid); !already {
+// Once sends SIGINT to a host, unless it has been marked as interrupted. A mark may be wrong, so if a watcher traces
+// the host, Once leaves the choice to that watcher's Tally.
+func Once(pid int, isWatched bool) {
+	if already := Mark(pid); isWatched || !already {
 		queue(pid, unix.SIGINT)
 	}
 }

@@ -72,8 +72,9 @@ func TestWhatAListAllows(t *testing.T) {
 	}{
 		{Lists{l}, "a.test A.test.:443 x.y.b.test:1 [::ffff:10.1.2.3]:22 [::1]:9 /run/a.sock",
 			"b.test 10.1.2.3 a.test:22 b.test:22 xb.test:22 .b.test:22 c.test/.b.test:22 10.1.2.3:23 /run/b.sock *"},
-		{Lists{star}, "c.test:1 192.0.2.1:1 127.0.0.1:80 *",
-			"127.0.0.1:81 0.0.0.0:80 169.254.169.254:80 [fe80::1%lo]:80 /run/a.sock @a"},
+		{Lists{star}, "c.test:1 192.0.2.1:1 127.0.0.1:80 * localhost",
+			"127.0.0.1:81 0.0.0.0:80 169.254.169.254:80 [fe80::1%lo]:80 /run/a.sock @a " +
+				"LocalHost.:81 a.localhost:81 metadata.google.internal:80 instance-data:80"},
 		{Lists{{"localhost:80"}}, "localhost:80 127.0.0.1:80 [::1]:80", "127.0.0.1:81 127.0.0.2:80"},
 		{Lists{l, star}, "a.test:443 10.0.0.1:22", "* c.test:1 [::1]:9 /run/a.sock"},
 		{Lists{}, "127.0.0.1:1 *", ""},

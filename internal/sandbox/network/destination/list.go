@@ -17,10 +17,10 @@ func (l List) Allows(what string) bool {
 	if !ok {
 		return slices.Contains(l, what)
 	}
-	if slices.Contains(l, Anywhere) && !Guarded(to.addresses.Addr()) {
+	isLookup := to.name != "" && to.port == 0
+	if slices.Contains(l, Anywhere) && (isLookup || !Guarded(to.addresses.Addr()) && !isGuardedName(to.name)) {
 		return true
 	}
-	isLookup := to.name != "" && to.port == 0
 	return slices.ContainsFunc(l, func(text string) bool {
 		e, ok := parseEntry(text)
 		return ok && (e.port == 0 || e.port == to.port || isLookup) && e.covers(to)
@@ -73,4 +73,12 @@ func Guarded(address netip.Addr) bool {
 	}
 	return address.IsLoopback() || address.IsUnspecified() || address.IsLinkLocalUnicast() ||
 		slices.Contains(metadata, address.String())
+}
+
+// isGuardedName reports whether a name is known to have a Guarded address. It matters in a request to a proxy, where
+// shim never sees the address.
+func isGuardedName(name string) bool {
+	host, _, _ := strings.Cut(name, ".")
+	return name == "localhost" || strings.HasSuffix(name, ".localhost") || name == "metadata.goog" ||
+		(host == "metadata" || host == "instance-data") && (name == host || strings.HasSuffix(name, ".internal"))
 }

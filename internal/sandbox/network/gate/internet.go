@@ -31,7 +31,7 @@ func (g *gate) connectInternet(r *request) error {
 	switch {
 	case err != nil:
 		return blame(err)
-	case isServer && g.Mode.Names && r.socket.kind == unix.SOCK_DGRAM:
+	case g.Mode.Names && r.socket.kind == unix.SOCK_DGRAM && (isServer || g.watchesWrites(r.socket)):
 		_, err := g.openResolver(r.call, r.socket, r.to)
 		return err
 	case r.socket.kind == unix.SOCK_DGRAM: // without "*" it can't send, but programs connect one to pick a route
@@ -44,6 +44,13 @@ func (g *gate) connectInternet(r *request) error {
 		return unix.ECONNREFUSED // nothing can listen there
 	}
 	return g.connectTCP(r, to)
+}
+
+// watchesWrites reports whether to replace a UDP socket that may not send, so that an attempt is seen as a denial.
+// A blocking one stays, since glibc connects the same socket to several addresses to compare their routes.
+func (g *gate) watchesWrites(s *socket) bool {
+	flags, _ := unix.FcntlInt(uintptr(s.fd), unix.F_GETFL, 0)
+	return flags&unix.O_NONBLOCK != 0 && !s.borrowed && !g.Lists.Allows(destination.Anywhere)
 }
 
 func (g *gate) connectTCP(r *request, to netip.AddrPort) error {

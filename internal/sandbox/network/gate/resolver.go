@@ -23,7 +23,11 @@ import (
 )
 
 // This file carries the plugin's DNS questions to package names. A UDP socket that is aimed at a name server is
-// replaced by one end of a socket pair, since the gate could not see what is written to it.
+// replaced by one end of a socket pair, since the gate could not see what is written to it. See also watchesWrites.
+
+var sentUDP = denial.Use{
+	Kind: denial.Connect, What: destination.Anywhere, Refused: true, Note: "it sent UDP, which only that entry allows",
+}
 
 // resolver is the gate's end of such a pair.
 type resolver struct {
@@ -135,7 +139,7 @@ func (g *gate) sendTo(c *call) error {
 	case err != nil:
 		return err
 	case !isServer && !g.Lists.Allows(destination.Anywhere):
-		return denied{Kind: denial.Connect, What: destination.Anywhere, Note: "it sent UDP, which only that entry allows"}
+		return denied(sentUDP)
 	case !isServer && r != nil:
 		return errors.New("the plugin has used one UDP socket for both DNS and something else")
 	case !isServer:
@@ -160,11 +164,19 @@ func (g *gate) sendTo(c *call) error {
 	return nil
 }
 
-// ask is for a question that was written to a connected socket. Past the budget, it holds up the later questions.
+// ask is for a datagram that was written to a connected socket. Past the budget, it holds up the later ones.
 func (g *gate) ask(r *resolver, query []byte) {
-	err := g.budget.take(1)
+	server := *r.server.Load()
+	isServer, err := g.isServer(server)
+	if err == nil && !isServer {
+		g.reportAndWait(r.tid, sentUDP)
+		return
+	}
 	if err == nil {
-		go g.answerDatagram(r, query, *r.server.Load(), true)
+		err = g.budget.take(1)
+	}
+	if err == nil {
+		go g.answerDatagram(r, query, server, true)
 		return
 	}
 	g.reportAndWait(r.tid, unknown(err))
