@@ -66,7 +66,9 @@ func Serve(listener int, cfg Config) error {
 	defer sock.Close(listener)
 	// If a signal to this thread interrupted the handing over of a socket, the plugin would get descriptor 0.
 	runtime.LockOSThread()
-	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{asynchronousSignals}}, nil); err != nil {
+	var blocked unix.Sigset_t
+	blocked.Val[0] = asynchronousSignals
+	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, nil); err != nil {
 		return os.NewSyscallError("sigprocmask", err)
 	}
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
