@@ -75,6 +75,7 @@ provider "aws" {
   s3_use_path_style = true
 }`))
 	b.Write(b.Root+"/policy.toml", fmt.Sprintf(`version = 1
+denials = "stop"
 [[plugin]]
 match = "hashicorp/aws"
 env = ["AWS_*"]
