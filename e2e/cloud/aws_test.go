@@ -36,7 +36,8 @@ func TestTheAWSProviderDoesTheSameUnderAPolicy(t *testing.T) {
 
 	bare := printed(plan...)
 	require.Contains(t, bare, harness.AWSRoleAccount)
-	require.Contains(t, under(awsPolicy+`read = ["~/.aws/credentials"]`, plan...), harness.AWSKeysAccount,
+	keysAlone := awsPolicy + "denials = 'off'\nread = ['~/.aws/credentials']"
+	require.Contains(t, under(keysAlone, plan...), harness.AWSKeysAccount,
 		"a provider that can't read its profile goes on with the keys alone")
 	require.Equal(t, bare, under(withProfile, plan...))
 

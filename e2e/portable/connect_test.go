@@ -271,7 +271,7 @@ func TestConnectWithAStarOfflineAndInNestedRuns(t *testing.T) {
 		{"try connect tcp y.a.test:8001", notFound},
 		{"try connect unix " + agent, notPermitted},
 	}.expect(b, launch{Policy: inner, Prefix: b.Shim([]string{"--policy", outer})})
-	for _, line := range []string{`x.a.test:8002.*outer.toml:2\n`, `y.a.test.*policy.toml:2\n`} {
+	for _, line := range []string{`x.a.test:8002.*outer.toml:2,`, `y.a.test.*policy.toml:2,`} {
 		assert.Regexp(t, line, o.Stderr, "each denial names the policy that lacks it")
 	}
 }
