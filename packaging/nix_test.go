@@ -80,7 +80,8 @@ func TestNixBuild(t *testing.T) {
 				requireRelayed(t, r.Stderr)
 			}
 			assert.Equal(t, build("wrapped", "").Stdout, build("pluginsLast", "").Stdout, "withPlugins may come before or after")
-			require.Regexp(t, "permission denied.*the policy confined hashicorp/local", build("confined", "").Text())
+			require.Regexp(t, "permission denied.*the policy confined hashicorp/local",
+				build("confined", `denials = "off"`).Text())
 
 			const watched = "denials = \"stop\"\nconnect = []\n"
 			r := build("confined", watched+`write = ["."]`)
