@@ -50,8 +50,8 @@ func (h host) failAtExit() { interrupt.AskToFail(h.pid) }
 
 // isRunning is for a daemon that may have outlived the host, whose pid may be another process's by now.
 func (h host) isRunning() bool {
-	exited, err := unix.Poll([]unix.PollFd{{Fd: int32(h.pidfd), Events: unix.POLLIN}}, 0)
-	return h.pidfd > 0 && exited == 0 && err == nil
+	exited, err := hasEvent(h.pidfd, unix.POLLIN)
+	return h.pidfd > 0 && !exited && err == nil
 }
 
 func (h host) interruptOnce() {

@@ -101,9 +101,15 @@ func seize(tracer *observe.Tracer, pid int, log *denialLog) answer {
 
 // isServing reports whether the wrapper has called Serving.
 func isServing() bool {
-	state := []unix.PollFd{{Fd: eventsFD, Events: unix.POLLRDHUP}}
-	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+	closed, _ := hasEvent(eventsFD, unix.POLLRDHUP)
+	return closed
+}
+
+// hasEvent polls a descriptor without waiting.
+func hasEvent(fd int, event int16) (has bool, err error) {
+	state := []unix.PollFd{{Fd: int32(fd), Events: event}}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		_, err = unix.Poll(state, 0)
 	}
-	return state[0].Revents != 0
+	return state[0].Revents != 0, err
 }

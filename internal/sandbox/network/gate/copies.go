@@ -203,8 +203,7 @@ func (g *gate) borrow(p place) (*socket, error) {
 	if err := g.reserve(1); err != nil {
 		return nil, err
 	}
-	pid, _ := strconv.Atoi(proc.WordAfter(proc.Read(tracee.Dir(p.tid)+"/status"), "Tgid:"))
-	fd, err := takeDescriptor(pid, int(p.fd))
+	fd, err := takeDescriptor(proc.StatusNumber(p.tid, "Tgid"), int(p.fd))
 	if err != nil {
 		g.budget.give(1)
 		return nil, fmt.Errorf("a socket that shim did not make can't be reached (%w)", err)
