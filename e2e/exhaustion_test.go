@@ -35,7 +35,8 @@ func TestOutOfDescriptorsConnectionsWaitTheirTurn(t *testing.T) {
 	requireAtRest(t, wrapper.Process.Pid)
 	var wg sync.WaitGroup
 	for i, conn := range conns {
-		wg.Go(func() { assert.NoError(t, echo(conn, uint64(i), 500_000)) })
+		wg.Add(1)
+		go func() { defer wg.Done(); assert.NoError(t, echo(conn, uint64(i), 500_000)) }()
 	}
 	wg.Wait()
 }

@@ -62,11 +62,13 @@ func inParallel(total, atOnce int, do func(i int)) {
 	var next atomic.Int64
 	var wg sync.WaitGroup
 	for range atOnce {
-		wg.Go(func() {
+		wg.Add(1)
+		go func() {
+			defer wg.Done()
 			for i := int(next.Add(1)); i <= total; i = int(next.Add(1)) {
 				do(i)
 			}
-		})
+		}()
 	}
 	wg.Wait()
 }

@@ -137,8 +137,10 @@ func TestConcurrentStreamsStayApartAndLeakNothing(t *testing.T) {
 		var wg sync.WaitGroup
 		for i := range byte(40) {
 			client, server := r.pair(t)
-			wg.Go(func() { transfer(t, client, server, i, int(i)*20_000) })
-			wg.Go(func() { transfer(t, server, client, i+100, 1<<20) })
+			wg.Add(1)
+			go func() { defer wg.Done(); transfer(t, client, server, i, int(i)*20_000) }()
+			wg.Add(1)
+			go func() { defer wg.Done(); transfer(t, server, client, i+100, 1<<20) }()
 		}
 		wg.Wait()
 	})

@@ -1,8 +1,5 @@
 // Shim sits between a go-plugin host and its plugins, so that they start
 // whatever the length of TMPDIR. `shim help` describes its use.
-//
-//go:debug containermaxprocs=0
-//go:debug updatemaxprocs=0
 package main
 
 import (

@@ -31,7 +31,8 @@ func BenchmarkConnections(t *testing.B) {
 		}
 		var wg sync.WaitGroup
 		for _, conn := range conns {
-			wg.Go(func() { pour(t, conn, 1<<30/n); finish(t, conn) })
+			wg.Add(1)
+			go func() { defer wg.Done(); pour(t, conn, 1<<30/n); finish(t, conn) }()
 		}
 		wg.Wait()
 		seconds.add(count, time.Since(start).Seconds())
@@ -62,14 +63,16 @@ func BenchmarkPipeQuota(t *testing.B) {
 		for range 6 {
 			conn := dial(t, plugin.Address)
 			t.Cleanup(func() { _ = conn.Close() })
-			wg.Go(func() {
+			wg.Add(1)
+			go func() {
+				defer wg.Done()
 				_ = conn.SetWriteDeadline(time.Now().Add(5 * time.Second))
 				for chunk := make([]byte, 256<<10); ; {
 					if _, err := conn.Write(chunk); err != nil {
 						return
 					}
 				}
-			})
+			}()
 		}
 	}
 	wg.Wait()

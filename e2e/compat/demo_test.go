@@ -20,7 +20,7 @@ func runScript(t *testing.T, argv ...string) (output string, ok bool) {
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env = t.TempDir(), os.Environ()
 	out, err := cmd.CombinedOutput()
-	if _, failed := errors.AsType[*exec.ExitError](err); !failed {
+	if failed := errors.As(err, new(*exec.ExitError)); !failed {
 		require.NoError(t, err)
 	}
 	return string(out), err == nil

@@ -187,7 +187,9 @@ func (s *stage) mountEtc() (unmount func()) {
 func (s *stage) serveMeanwhile() (stop func()) {
 	var serving sync.WaitGroup
 	done := make(chan struct{})
-	serving.Go(func() {
+	serving.Add(1)
+	go func() {
+		defer serving.Done()
 		for {
 			for _, path := range harness.Tree(s.box.Tmp) {
 				if filepath.Base(path) == pauseFile {
@@ -202,6 +204,6 @@ func (s *stage) serveMeanwhile() (stop func()) {
 			case <-time.After(5 * time.Millisecond):
 			}
 		}
-	})
+	}()
 	return func() { close(done); serving.Wait() }
 }

@@ -196,7 +196,7 @@ func (b *Box) Run(argv ...string) Result {
 	cmd := b.Command(argv...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
-	if _, failed := errors.AsType[*exec.ExitError](err); !failed {
+	if failed := errors.As(err, new(*exec.ExitError)); !failed {
 		require.NoError(b.T, err, "%q", argv)
 	}
 	return Result{stdout.String(), stderr.String(), finding.ExitStatus(cmd.ProcessState.Sys().(syscall.WaitStatus))}

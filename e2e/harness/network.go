@@ -73,7 +73,7 @@ func InOwnNetwork(t testing.TB) bool {
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), isProxySetting), filesVariable+"="+files)
 	cmd.SysProcAttr = newNamespaces()
 	_, isBenchmark := t.(*testing.B)
-	cmd.Stdout = t.Output()
+	cmd.Stdout = testLog{t}
 	if isBenchmark {
 		cmd.Stdout = os.Stdout
 	}
@@ -279,4 +279,12 @@ func changeNetwork[T unix.IfInfomsg | unix.IfAddrmsg](kind uint16, subject T, at
 func encode[T unix.NlMsghdr | unix.IfInfomsg | unix.IfAddrmsg | unix.RtAttr](value T) []byte {
 	encoded, _ := binary.Append(nil, binary.NativeEndian, value)
 	return encoded
+}
+
+// testLog writes to a test's log.
+type testLog struct{ t testing.TB }
+
+func (l testLog) Write(text []byte) (int, error) {
+	l.t.Log(strings.TrimSuffix(string(text), "\n"))
+	return len(text), nil
 }

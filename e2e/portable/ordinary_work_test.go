@@ -2,11 +2,11 @@ package portable
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 	"testing"
 	"unsafe"
 
-	"github.com/landlock-lsm/go-landlock/landlock"
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -72,7 +72,7 @@ func TestATmpdirOf70BytesIsEnoughWhereNothingElseIsWritable(t *testing.T) {
 	requireCleanInTheEnd(b)
 }
 
-// go-landlock takes such a kernel for version 5, if it reports 6 or more.
+// shim takes such a kernel for version 5, if it reports 6 or more.
 func TestAPolicyHoldsOnAKernelWithoutLandlocksFixes(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
@@ -127,10 +127,19 @@ func hideLandlockErrata() error {
 // makeFilesOnlyIn keeps this thread from making directories, links and sockets outside dir.
 func makeFilesOnlyIn(dir string) error {
 	const rights = ll.AccessFSMakeDir | ll.AccessFSMakeSym | ll.AccessFSMakeSock
-	ruleset, _, err := landlock.Config{HandledAccessFS: rights}.NewRulesetFD(landlock.PathAccess(rights, dir))
+	ruleset, err := ll.LandlockCreateRuleset(&ll.RulesetAttr{HandledAccessFS: rights}, 0)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = unix.Close(ruleset) }()
+	allowed, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = allowed.Close() }()
+	beneath := ll.PathBeneathAttr{ParentFd: int(allowed.Fd()), AllowedAccess: rights}
+	if err := ll.LandlockAddPathBeneathRule(ruleset, &beneath, 0); err != nil {
+		return err
+	}
 	return ll.LandlockRestrictSelf(ruleset, 0)
 }

@@ -49,8 +49,8 @@ func (r registers) argument(i int) uint64 { return r[arch.arguments[i]] }
 // replace turns the system call that the tracee is entering into another.
 func (r registers) replace(tid int, number uint64, args ...uint64) error {
 	if runtime.GOARCH == "arm64" { // the kernel has taken its own copy of the number
-		if _, err := registerSet(unix.PTRACE_SETREGSET, tid, unix.NT_ARM_SYSTEM_CALL, unsafe.Pointer(new(int32(number))),
-			4); err != nil {
+		call := int32(number)
+		if _, err := registerSet(unix.PTRACE_SETREGSET, tid, unix.NT_ARM_SYSTEM_CALL, unsafe.Pointer(&call), 4); err != nil {
 			return err
 		}
 	} else {

@@ -50,7 +50,8 @@ func (s *Sandbox) Start(command launch.Command, fork launch.Fork) (tmpfs string,
 	if stopped := s.Wait(); errors.Is(stopped, finding.ErrDenied) {
 		return "", stopped
 	}
-	if refused, ok := errors.AsType[*os.PathError](err); ok && refused.Op == "exec" {
+	var refused *os.PathError
+	if errors.As(err, &refused) && refused.Op == "exec" {
 		return "", executable.NotExecuted(command.Path, command.Attr.Dir, len(s.Confine) > 0, refused.Err)
 	}
 	cause, remedy, _ := finding.Split(err)

@@ -18,7 +18,7 @@ buildGoModule {
         map (name: toString (../.. + "/${name}")) [ ".cache" ".git" "bin" "dist" "result" "vendor" ]
       );
   };
-  vendorHash = "sha256-ogJoU05yHJHC0l4nJJbqI6p4scw7yW4Zz5DUhhyn2co="; # kept by ./update-vendor-hash
+  vendorHash = "sha256-yxLNJnhxmYtMNbnXN6wozBVruDOz0EaCwD2+sh2Sn9c="; # kept by ./update-vendor-hash
 
   subPackages = [ "cmd/shim" ];
   env.CGO_ENABLED = 0;

@@ -46,7 +46,8 @@ func dial(network, address string) error {
 		return fmt.Errorf("the network %q is neither unix nor tcp", network)
 	}
 	conn, err := net.DialTimeout(network, address, dialTimeout)
-	if failure, ok := errors.AsType[*net.OpError](err); ok {
+	var failure *net.OpError
+	if errors.As(err, &failure) {
 		return failure.Err // without the address
 	} else if err != nil {
 		return err

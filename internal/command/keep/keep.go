@@ -59,7 +59,8 @@ func Main(args []string) error {
 		}
 		var rusage syscall.Rusage
 		_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &rusage)
-		uplink.Post(watcher, News{Usage: new(child.UsageOf(&rusage))})
+		used := child.UsageOf(&rusage)
+		uplink.Post(watcher, News{Usage: &used})
 	}
 	watcher.Close()
 

@@ -123,7 +123,7 @@ func (c *Config) addWeaker(flags []Setting, env []string) error {
 }
 
 func asMisuse(err error) error {
-	if _, explained := errors.AsType[*finding.Finding](err); err != nil && !explained {
+	if explained := errors.As(err, new(*finding.Finding)); err != nil && !explained {
 		return finding.Misuse(err.Error())
 	}
 	return err

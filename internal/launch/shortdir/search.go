@@ -110,8 +110,8 @@ func (n *Name) Moved() error {
 
 // remedyFor describes a directory that lacks the obstacle.
 func remedyFor(obstacle error) string {
-	_, isBadName := errors.AsType[badName](obstacle)
-	call, isCall := errors.AsType[*os.SyscallError](obstacle)
+	var call *os.SyscallError
+	isBadName, isCall := errors.As(obstacle, new(badName)), errors.As(obstacle, &call)
 	switch {
 	case isBadName:
 		return "a directory with a short, plain, absolute name"
@@ -350,7 +350,8 @@ func TrimSlash(dir string) string {
 
 // bare drops the path from an error, as it may be thousands of bytes long.
 func bare(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+	var pathErr *fs.PathError
+	if errors.As(err, &pathErr) {
 		return pathErr.Err
 	}
 	return err

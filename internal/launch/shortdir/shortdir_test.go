@@ -247,7 +247,9 @@ func TestLaunchesAndSweepsRaceSafely(t *testing.T) {
 	base := scratch(t)
 	var wg sync.WaitGroup
 	for i := range 8 {
-		wg.Go(func() {
+		wg.Add(1)
+		go func() {
+			defer wg.Done()
 			for range 300 {
 				p, err := Make(Request{Dir: base}, fmt.Sprint(i%3))
 				if !assert.NoError(t, err) {
@@ -257,7 +259,7 @@ func TestLaunchesAndSweepsRaceSafely(t *testing.T) {
 				assert.DirExists(t, p.Path)
 				p.Release()
 			}
-		})
+		}()
 	}
 	wg.Wait()
 	Sweep(base, "")

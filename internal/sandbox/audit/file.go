@@ -111,7 +111,8 @@ func prepare(file, text string) (r replacement, err error) {
 	}
 	_, err = f.WriteString(text)
 	err = cmp.Or(err, f.Sync(), f.Close())
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+	var pathErr *fs.PathError
+	if errors.As(err, &pathErr) {
 		err = pathErr.Err // the copy's name means nothing to the user
 	}
 	return r, err

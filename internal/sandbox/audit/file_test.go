@@ -25,7 +25,8 @@ func TestAuditsAtOnceAllReachTheFile(t *testing.T) {
 	require.NoError(t, os.WriteFile(file, nil, 0o600))
 	var audits sync.WaitGroup
 	for i := range errs {
-		audits.Go(func() { _, errs[i] = Write(file, used(fmt.Sprint("env V", i))) })
+		audits.Add(1)
+		go func() { defer audits.Done(); _, errs[i] = Write(file, used(fmt.Sprint("env V", i))) }()
 	}
 	audits.Wait()
 	require.Equal(t, make([]error, 20), errs)

@@ -47,13 +47,16 @@ var versions = []landlock.Config{
 }
 
 // Version returns the highest Landlock version for which a ruleset can be made, or why
-// there is none. It may be below the kernel's own number: go-landlock steps down
-// for an erratum, and some kernels lack a right that their number promises.
+// there is none. It may be below the kernel's own number: scoped signals need
+// the fix of an erratum, and some kernels lack a right that their number promises.
 var Version = sync.OnceValues(func() (int, error) {
 	reported, err := ll.LandlockGetABIVersion()
+	if fixed, err := ll.LandlockGetErrata(); err != nil || fixed&signalScopeErratum == 0 {
+		reported = min(reported, 5)
+	}
 	for version := min(reported, len(versions)); version > 0; version-- {
 		var ruleset int
-		ruleset, _, err = handledBy(version).NewRulesetFD()
+		ruleset, err = emptyRuleset(handledBy(version))
 		if err == nil {
 			return version, unix.Close(ruleset)
 		}
@@ -67,6 +70,9 @@ var Version = sync.OnceValues(func() (int, error) {
 			"and a seccomp profile that allows the landlock calls",
 	}
 })
+
+// signalScopeErratum is set among a kernel's fixes if the threads of one process can signal each other under a scope.
+const signalScopeErratum = 1 << 1
 
 // ClosesSockets is the first version of Landlock that can close a socket file.
 const ClosesSockets = 9
@@ -93,6 +99,13 @@ func handledBy(version int) landlock.Config {
 	return landlock.Config{HandledAccessFS: versions[version-1].HandledAccessFS, Scoped: versions[version-1].Scoped}
 }
 
+// emptyRuleset returns a ruleset that restricts what cfg handles, and allows none of it yet.
+func emptyRuleset(cfg landlock.Config) (int, error) {
+	attr := ll.RulesetAttr{HandledAccessFS: uint64(cfg.HandledAccessFS), Scoped: uint64(cfg.Scoped)}
+	ruleset, err := ll.LandlockCreateRuleset(&attr, 0)
+	return ruleset, os.NewSyscallError("landlock_create_ruleset", err)
+}
+
 // newRuleset returns a Landlock ruleset that allows the base and a.
 func newRuleset(a Access, signalsScoped bool) (int, error) {
 	version, err := Version()
@@ -103,7 +116,7 @@ func newRuleset(a Access, signalsScoped bool) (int, error) {
 	if signalsScoped {
 		cfg.Scoped &^= ll.ScopeSignal
 	}
-	ruleset, _, err := cfg.NewRulesetFD()
+	ruleset, err := emptyRuleset(cfg)
 	if err != nil {
 		return -1, err
 	}
@@ -175,9 +188,12 @@ func SignalScope() int {
 		return -1
 	}
 	// Every ruleset forbids moving files between directories, unless it allows it.
-	cfg := landlock.Config{HandledAccessFS: ll.AccessFSRefer, Scoped: ll.ScopeSignal}
-	fd, _, err := cfg.NewRulesetFD(landlock.PathAccess(ll.AccessFSRefer, "/"))
+	fd, err := emptyRuleset(landlock.Config{HandledAccessFS: ll.AccessFSRefer, Scoped: ll.ScopeSignal})
 	if err != nil {
+		return -1
+	}
+	if err := allow(fd, "/", ll.AccessFSRefer, 0); err != nil {
+		_ = unix.Close(fd)
 		return -1
 	}
 	return fd

@@ -70,7 +70,8 @@ func Main(args []string, leaveWatcher func()) error {
 // become returns only on failure.
 func (o Orders) become(leaveWatcher func()) (failure report) {
 	if o.Namespaces != nil {
-		if refused, ok := errors.AsType[*os.SyscallError](o.Namespaces.Enter()); ok {
+		var refused *os.SyscallError
+		if errors.As(o.Namespaces.Enter(), &refused) {
 			errors.As(refused, &failure.Errno)
 			return report{Call: refused.Syscall, Errno: failure.Errno}
 		}

@@ -38,12 +38,14 @@ func Start(forkExec ForkExec, shim string, o Orders, attr syscall.ProcAttr) (tmp
 
 	o.Env, o.Files = attr.Env, len(attr.Files)
 	attr.Env, attr.Files = []string{"GOMAXPROCS=1"}, slices.Clone(attr.Files)
-	attr.Sys = new(*cmp.Or(attr.Sys, &syscall.SysProcAttr{}))
+	sys := *cmp.Or(attr.Sys, &syscall.SysProcAttr{})
+	attr.Sys = &sys
 	if o.Namespaces != nil {
 		o.Namespaces.Prepare(attr.Sys)
 	}
 	if o.Supervisor != nil {
-		o.Supervisor = new(*o.Supervisor)
+		copied := *o.Supervisor
+		o.Supervisor = &copied
 		o.Supervisor.FD = pass(&attr, o.Supervisor.FD)
 	}
 	_, err = forkExec(shim, []string{"shim", Command, strconv.Itoa(pass(&attr, theirs))}, &attr)

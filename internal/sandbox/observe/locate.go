@@ -90,8 +90,8 @@ func resolve(path string) (string, presence, error) {
 func nameOf(fd int) (string, error) { return os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)) }
 
 func isOneOf(err error, errnos ...unix.Errno) bool {
-	errno, _ := errors.AsType[unix.Errno](err)
-	return slices.Contains(errnos, errno)
+	var errno unix.Errno
+	return errors.As(err, &errno) && slices.Contains(errnos, errno)
 }
 
 // notFound is the failure to find a file that the kernel has found. It is gone since, or a link leads through

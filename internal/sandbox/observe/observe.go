@@ -218,7 +218,8 @@ func (t *Tracer) reportFailure(tid int, err error, refused bool) {
 
 // Unknown is the use that says that shim has failed to see something.
 func Unknown(what string, err error) denial.Use {
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
+	var errno unix.Errno
+	if errors.As(err, &errno) {
 		err = errno // without a process's id, so that it is listed once
 	}
 	return denial.Use{Kind: denial.Unknown, What: what + ": " + err.Error(), Refused: true}

@@ -110,7 +110,8 @@ func Load(file string) (Policy, error) {
 		return known.(Policy), nil
 	}
 	text, err := readLimited(file)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+	var pathErr *fs.PathError
+	if errors.As(err, &pathErr) {
 		return Policy{}, fmt.Errorf("%s can't be read: %w", file, pathErr.Err)
 	}
 	policy, err := Parse(file, text)

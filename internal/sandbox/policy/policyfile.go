@@ -102,8 +102,8 @@ func parseRules(v value, common Rule, lines map[Place]int, home string) (rules [
 // of a character such as a curly quote.
 func syntaxError(text []byte, err error) (line int, cause string) {
 	cause = strings.TrimPrefix(err.Error(), "toml: ")
-	syntax, ok := errors.AsType[*toml.DecodeError](err)
-	if !ok {
+	var syntax *toml.DecodeError
+	if !errors.As(err, &syntax) {
 		return 0, cause
 	}
 	line, column := syntax.Position()

@@ -47,7 +47,7 @@ func Guess(file string, names []string) ([]string, error) {
 // constantsOf returns a program's .rodata, or nil.
 func constantsOf(file io.ReaderAt) (io.Reader, error) {
 	program, err := elf.NewFile(file)
-	if _, isUnread := errors.AsType[*fs.PathError](err); isUnread {
+	if isUnread := errors.As(err, new(*fs.PathError)); isUnread {
 		return nil, err
 	} else if err != nil || program.Section(".rodata") == nil {
 		return nil, nil

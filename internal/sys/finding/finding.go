@@ -52,7 +52,8 @@ func Misuse(cause string) error { return &Finding{Cause: cause, Remedy: "see 'sh
 
 // Split takes any error apart.
 func Split(err error) (cause, remedy string, status int) {
-	if found, ok := errors.AsType[*Finding](err); ok {
+	var found *Finding
+	if errors.As(err, &found) {
 		return strings.TrimSuffix(err.Error(), "; "+found.Remedy), found.Remedy, cmp.Or(found.Status, StatusFailed)
 	}
 	return err.Error(), "", StatusFailed

@@ -40,8 +40,8 @@ func System() Restrictions {
 // NoNamespaces explains why namespaces could not be made or set up.
 func NoNamespaces(s Restrictions, err error) *finding.Finding {
 	found := &finding.Finding{Kind: finding.ErrNoNamespaces, Cause: "user namespaces are refused (" + err.Error() + ")"}
-	call, _ := errors.AsType[*os.SyscallError](err)
-	mounting := call != nil && call.Syscall == "mount"
+	var call *os.SyscallError
+	mounting := errors.As(err, &call) && call.Syscall == "mount"
 	switch full := errors.Is(err, unix.ENOSPC); {
 	case s.NoProc:
 		found.Cause, found.Remedy = "isolation needs /proc, which is not mounted", "mount it (bubblewrap: --proc /proc)"

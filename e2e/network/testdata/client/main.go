@@ -32,7 +32,8 @@ func main() {
 
 // cause leaves out the port that the kernel has chosen for the client.
 func cause(err error) string {
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+	var lookup *net.DNSError
+	if errors.As(err, &lookup) {
 		return fmt.Sprintf("not found: %t, temporary: %t", lookup.IsNotFound, lookup.IsTemporary)
 	}
 	for errors.Unwrap(err) != nil {

@@ -28,7 +28,8 @@ func (d denied) Error() string { return d.What + " is not allowed" }
 // failure of the gate, which is reported as such.
 func (g *gate) finish(c *call, result error) {
 	errno, isBare := result.(unix.Errno) //nolint:errorlint // see above
-	refusal, isDenied := errors.AsType[denied](result)
+	var refusal denied
+	isDenied := errors.As(result, &refusal)
 	var release <-chan struct{}
 	switch {
 	case errors.Is(result, errNoReply):

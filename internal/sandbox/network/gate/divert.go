@@ -109,8 +109,9 @@ func listenOnLoopback(family int, isIPv4 bool) (fd int, front address, err error
 	if fd, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
 		return -1, nil, err
 	}
+	timeout := unix.NsecToTimeval(int64(loopbackTimeout))
 	err = cmp.Or(internetAddress(family, netip.AddrPortFrom(ip, 0)).use(unix.SYS_BIND, fd), unix.Listen(fd, 1),
-		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, new(unix.NsecToTimeval(int64(loopbackTimeout)))))
+		unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout))
 	if err != nil {
 		sock.Close(fd)
 		return -1, nil, err

@@ -190,12 +190,14 @@ func swap(listed, unlisted string) string {
 	fd, udp := newSocket(unix.SOCK_STREAM), newSocket(unix.SOCK_DGRAM)
 	var tcp atomic.Int64
 	tcp.Store(int64(newSocket(unix.SOCK_STREAM)))
-	swapper.Go(func() {
+	swapper.Add(1)
+	go func() {
+		defer swapper.Done()
 		for i := 0; !stop.Load(); i++ {
 			address.familyAndPort.Store(raw([]string{listed, unlisted}[i%2]))
 			_ = unix.Dup3([]int{udp, int(tcp.Load())}[i/2%2], fd, 0)
 		}
-	})
+	}()
 	for range 1000 {
 		_ = unix.Close(int(tcp.Swap(int64(newSocket(unix.SOCK_STREAM)))))
 		_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&address)), unix.SizeofSockaddrInet4)

@@ -187,7 +187,7 @@ func (g *gate) ask(r *resolver, query []byte) {
 func (g *gate) answerDatagram(r *resolver, query []byte, server address, isConnected bool) {
 	defer g.budget.give(1)
 	answer, err := g.answerQuestion(r.tid, query, func(query []byte) ([]byte, error) { return exchange(server, query) })
-	if _, isServers := errors.AsType[*net.OpError](err); !isServers || isConnected && !os.IsTimeout(err) {
+	if isServers := errors.As(err, new(*net.OpError)); !isServers || isConnected && !os.IsTimeout(err) {
 		r.send(answer)
 	}
 }
