@@ -180,7 +180,7 @@ func TestAGoHostsOwnIsolationDoesNotLiftTheRuns(t *testing.T) {
 			require.True(t, reached())
 			for _, prefix := range [][]string{nil, {"env", "-i"}} {
 				r := b.Run(b.Shim(flags("--offline=spy"), append(prefix, host, helper, plugin)...)...)
-				if host != goHost(t) {
+				if host == releasedGoHost(t, harness.FirstRelease) { // later ones use the channel, which any build reads
 					require.NoFileExists(t, b.Path("reached"), "another build starts no plugin: %s", r.Text())
 					continue
 				}

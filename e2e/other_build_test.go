@@ -12,7 +12,7 @@ import (
 // A packaged link may be of one build, and a script's shim of another.
 func TestARunInsideAnotherBuildsRunNeverFailsOpen(t *testing.T) {
 	t.Parallel()
-	this, rebuilt := harness.Shim(t), harness.Build(t, "rebuilt/shim", "cmd/shim", "-ldflags=-s -X main.version=other")
+	this, rebuilt := harness.Shim(t), rebuiltShim(t)
 	for name, pair := range map[string][2]string{
 		"a rebuild inside":         {this, rebuilt},
 		"the last release inside":  {this, harness.Released(t)},

@@ -17,7 +17,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // version is set by the linker in a release build.
@@ -29,6 +31,7 @@ const nextRelease = "0.1.0"
 // The watcher traces the first thread, so main has to stay on it to execute the host.
 // The supervisor traces from its first thread. A wrapper spares itself the thread that locking one costs.
 func init() {
+	proc.KeepName()
 	if len(os.Args) < 2 || os.Args[1] != "wrap" || run.IsLink() {
 		runtime.LockOSThread()
 	}
@@ -44,6 +47,9 @@ func main() {
 }
 
 func dispatch(args []string) (status int, err error) {
+	if takesPartInARun(args) {
+		proc.EnclosingOrigin().Rejoin()
+	}
 	if run.IsLink() {
 		return 0, run.Link(args)
 	}
@@ -59,6 +65,13 @@ func dispatch(args []string) (status int, err error) {
 		return 0, printHelp(name)
 	}
 	return status, err
+}
+
+// takesPartInARun reports whether this process would read the settings of a run around it. Only that run's build can.
+func takesPartInARun(args []string) bool {
+	name := commandName(cmp.Or(args...))
+	wraps := name == "wrap" || strings.Contains(name, "/")
+	return run.IsLink() || name == "run" || wraps && !launch.IsNested()
 }
 
 // commandName forgives letter case and spaces, and takes --help and --version for commands.

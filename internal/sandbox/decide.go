@@ -16,6 +16,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // Settings are those of shim's settings that concern isolation.
@@ -112,7 +113,8 @@ func (d *Decision) matchOffline(patterns []policy.Pattern, l Launch) {
 func (d *Decision) addOwnFiles(s Settings, l Launch) {
 	programs := []string{d.Path}
 	if l.Wrapper != "" {
-		programs = append(programs, l.Wrapper)
+		shim, _ := proc.Self() // which the wrapper may call, by a path that an upgrade may have given another file
+		programs = append(programs, l.Wrapper, shim)
 	}
 	var sockets []string
 	switch {

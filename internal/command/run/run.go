@@ -126,7 +126,9 @@ func prepareOutputs(c *settings.Config) (reportFile *os.File, err error) {
 
 // takeOver frees this process from an enclosing run's watcher, and inherits its settings.
 func takeOver(c *settings.Config) error {
-	if err := c.Inherit(intercept.TakeOver(), settings.ForRun); err != nil {
+	handover := intercept.TakeOver()
+	proc.FindOrigin(handover).Rejoin() // the environment may have been emptied on the way here
+	if err := c.Inherit(handover, settings.ForRun); err != nil {
 		return err
 	}
 	return CheckWrapper(c)
@@ -175,9 +177,10 @@ func startWatcher(c *settings.Config, argv []string, reportFile *os.File) (err e
 	if c.Audit != "" {
 		traced.Run.Auditor = traced.Run.Watcher
 	}
+	traced.Run.Origin = proc.OwnOrigin(c.Outer.Origin)
 	traced.Run.Self, err = proc.Self()
 	if err == nil {
-		err = watch.Start(traced, append(argv, os.Getenv("TF_CLI_ARGS"), os.Getenv("TF_CLI_ARGS_plan")), reportFile)
+		err = watch.Start(&traced, append(argv, os.Getenv("TF_CLI_ARGS"), os.Getenv("TF_CLI_ARGS_plan")), reportFile)
 	}
 	if err == nil {
 		*c = traced

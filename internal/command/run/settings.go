@@ -75,6 +75,7 @@ func CheckWrapper(c *settings.Config) error {
 	return CheckWrapper(c)
 }
 
+// isShim reports whether path leads to this program, or to what an upgrade has put in its place.
 func isShim(path string) bool {
 	self, _ := proc.Self()
 	return paths.SameFile(path, self)

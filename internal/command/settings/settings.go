@@ -19,6 +19,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // Config is the settings, checked and made independent of the working directory.
@@ -59,9 +60,10 @@ const (
 
 // Run is what `shim run` found out or chose, for the processes below it.
 type Run struct {
-	Self    string // the path of shim
-	TmpDir  string // the real path of the TMPDIR that it was given
-	Watcher string // the address at which the watcher takes notices
+	Self    string      // the path of shim
+	Origin  proc.Origin // the file that was there when the run began
+	TmpDir  string      // the real path of the TMPDIR that it was given
+	Watcher string      // the address at which the watcher takes notices
 	// Auditor is the address of the watcher that drafts a policy: this run's or an enclosing one's.
 	Auditor string `json:",omitempty"`
 	// HandsOverRoot tells an inner run that it replaces the outer run's own

@@ -46,12 +46,16 @@ const (
 
 var guardNames = []string{"SHIM_OFFLINE", "SHIM_TMPFS", "TF_PLUGIN_WRAPPER"}
 
-// Encode returns the message as text.
+// Encode returns the message as text. It also tells any build where to find the one that can read it.
 func (m Message) Encode() string {
-	if m.Config.Strict() {
-		return guardStart + otherBuild + "\n" + string(wire.Encode(m))
+	text := string(wire.Encode(m))
+	if origin := m.Config.Run.Origin; origin.Holder != 0 {
+		text = origin.Line() + text
 	}
-	return string(wire.Encode(m))
+	if m.Config.Strict() {
+		return guardStart + otherBuild + "\n" + text
+	}
+	return text
 }
 
 // Decode is the reverse of Encode. Its error is wire.ErrOtherBuild only if the reader may go on without the message.
@@ -125,6 +129,7 @@ func IsolationOf(env []string) []string {
 		// The next reader has to fail too.
 		return environ.Keep(env, func(key string) bool { return key == enclosingVar || key == channel.EnclosingVariable })
 	}
-	outer = Config{Offline: outer.Offline, Tmpfs: outer.Tmpfs, Policies: outer.Policies, Run: Run{Self: outer.Outer.Self}}
+	run := Run{Self: outer.Outer.Self, Origin: outer.Outer.Origin}
+	outer = Config{Offline: outer.Offline, Tmpfs: outer.Tmpfs, Policies: outer.Policies, Run: run}
 	return outer.HostEnv(nil)
 }

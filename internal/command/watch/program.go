@@ -104,15 +104,31 @@ func (p *program) Executing(e intercept.Exec) intercept.Verdict {
 		p.w.warn(unwrapped(fmt.Sprintf("the launch of %s can't be redirected (%s)", e.Path, err), action))
 		return action
 	}
-	if _, err := os.Lstat(e.View(p.w.Run.Self)); err != nil {
-		return intercept.Verdict{Action: failed(fmt.Errorf("%s does not exist there", p.w.Run.Self))}
+	shim := p.w.shimFor(e)
+	if _, err := os.Lstat(e.View(shim)); err != nil {
+		return intercept.Verdict{Action: failed(fmt.Errorf("%s does not exist there", shim))}
 	}
-	return intercept.Verdict{Action: c.action, Next: &program{process: c.next, w: p.w}, Redirect: p.redirect(e, failed)}
+	next := &program{process: c.next, w: p.w}
+	return intercept.Verdict{Action: c.action, Next: next, Redirect: p.redirect(e, shim, failed)}
+}
+
+// shimFor returns the name by which a process is to execute shim. That is its path until an upgrade changes the
+// file there, since not every process can reach the watcher's own file through /proc.
+func (w *watcher) shimFor(e intercept.Exec) string {
+	if paths.SameFile(e.View(w.Run.Self), proc.SelfExe()) {
+		return w.Run.Self
+	}
+	exe := w.Run.Origin.Exe()
+	if exe != "" && paths.SameFile(e.View(exe), exe) &&
+		proc.SameRights(e.View("/proc/self/status"), e.View("/proc/self/ns/user")) {
+		return exe
+	}
+	return w.Run.Self
 }
 
 // redirect returns the wrapper's command. The settings travel with it, as a host
 // may strip the environment.
-func (p *program) redirect(e intercept.Exec, failed func(error) intercept.Action) *intercept.Redirect {
+func (p *program) redirect(e intercept.Exec, shim string, failed func(error) intercept.Action) *intercept.Redirect {
 	path := e.LastingPath()
 	args := append([]string{"--", path}, e.Args[min(1, len(e.Args)):]...)
 	if plugin := goHostsPlugin(e.Args); plugin > 0 { // it starts a wrapper itself, which only lacks the settings
@@ -126,7 +142,7 @@ func (p *program) redirect(e intercept.Exec, failed func(error) intercept.Action
 	}
 	p.w.log.Debug("redirecting a plugin", "path", path)
 	return &intercept.Redirect{
-		Path: p.w.Run.Self, Args: append([]string{"shim", "wrap", settings.MessageFlag}, args...),
+		Path: shim, Args: append([]string{"shim", "wrap", settings.MessageFlag}, args...),
 		Set: settings.MessageVar + "=" + m.Encode(), Failed: failed,
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -33,8 +34,8 @@ const reportFD, stderrFD = 3, 4
 
 // Start starts a watcher, and returns once that traces this process. It must be
 // called on the first thread, which must then execute the host with args.
-// reportFile may be nil.
-func Start(c settings.Config, args []string, reportFile *os.File) error {
+// reportFile may be nil. The watcher becomes the holder of c's Origin.
+func Start(c *settings.Config, args []string, reportFile *os.File) error {
 	if err := intercept.Supported(); err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func Start(c settings.Config, args []string, reportFile *os.File) error {
 		env = environ.With(os.Environ(), env...) // the draft may name a path by a variable
 	}
 	mute, _ := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0) // it takes no writes, and needs no /dev
-	goBetween, err := syscall.ForkExec(c.Run.Self, []string{"shim", Command, strconv.Itoa(os.Getpid()), c.Run.Self},
+	goBetween, err := syscall.ForkExec(proc.SelfExe(), []string{"shim", Command, strconv.Itoa(os.Getpid()), proc.SelfExe()},
 		&syscall.ProcAttr{
 			Env: env, Files: []uintptr{uintptr(theirs), uintptr(theirs), uintptr(mute), reportFile.Fd(), 2},
 			Sys: &syscall.SysProcAttr{Setsid: true},
@@ -73,7 +74,8 @@ func Start(c settings.Config, args []string, reportFile *os.File) error {
 	watcher, err := wire.Read[int](replies)
 	if err == nil {
 		intercept.Permit(watcher)
-		_ = wire.Write(control, settings.Message{Config: c, Args: args})
+		c.Run.Origin.Holder = watcher
+		_ = wire.Write(control, settings.Message{Config: *c, Args: args})
 		refusal, err = wire.Read[intercept.Refusal](replies)
 	}
 	if err == nil {

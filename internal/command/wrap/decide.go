@@ -1,7 +1,6 @@
 package wrap
 
 import (
-	"cmp"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -37,8 +36,8 @@ type Launch struct {
 	sandbox.Decision
 	Spec launch.Spec
 
-	shim, dir string
-	host      int
+	dir  string
+	host int
 }
 
 // Decide asks the sandbox what the plugin may have, and then plans its launch. cmd's Env must be complete.
@@ -56,8 +55,7 @@ func Decide(c settings.Config, cmd *exec.Cmd, facts Facts) Launch {
 	if !c.KeepLogs && !facts.OtherHost { // another host may keep every level
 		env = append(env, hosts.LogLevels(d.Plugin, hosts.KeptLogLevel(cmd.Env), env)...)
 	}
-	self, _ := proc.Self()
-	l := Launch{Decision: d, shim: cmp.Or(c.Run.Self, self), dir: cmd.Dir, host: facts.Host}
+	l := Launch{Decision: d, dir: cmd.Dir, host: facts.Host}
 	l.Spec = launch.Plan(launch.Request{
 		Plugin: d.Plugin, File: cmd.Path, Path: d.Path, Args: cmd.Args, WorkDir: cmd.Dir, HostEnv: cmd.Env, Env: env,
 		Wrapper: c.Wrapper, Transport: c.Transport, Dir: c.Dir, KeepOrphans: c.KeepOrphans,
@@ -68,7 +66,8 @@ func Decide(c settings.Config, cmd *exec.Cmd, facts Facts) Launch {
 	if facts.Host != 0 {
 		isAbstract := slices.Contains(l.Spec.Transports, launch.Abstract)
 		l.Spec.Keeper = &launch.Keeper{
-			Shim: l.shim, Host: facts.Host, HoldName: isAbstract && c.Run.Watcher == "" && plugins.StartedAsPlugin(env),
+			Shim: proc.SelfExe(), Host: facts.Host,
+			HoldName: isAbstract && c.Run.Watcher == "" && plugins.StartedAsPlugin(env),
 		}
 	}
 	return l
@@ -87,7 +86,8 @@ func (l Launch) Parts(r Reporter, log hclog.Logger) launcher.Parts {
 	}
 	if l.Isolated() {
 		parts.Sandbox = &sandbox.Sandbox{
-			Decision: l.Decision, Shim: l.shim, Name: filepath.Base(l.Spec.File), Host: l.host, Logger: log, Tell: r.Tell,
+			Decision: l.Decision, Shim: proc.SelfExe(), Name: filepath.Base(l.Spec.File), Host: l.host,
+			Logger: log, Tell: r.Tell,
 		}
 	}
 	return parts

@@ -15,6 +15,8 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // Wrap is a command line of `shim wrap --channel`, by its flags.
@@ -45,8 +47,14 @@ func (w Wrap) Args(fd int, plugin ...string) []string {
 }
 
 // FindShim returns the binary that a Go host is to use: the one that it names, the enclosing run's, or the one on PATH.
+// If the enclosing run's has been replaced or removed since, it is the file that the run began as.
 func FindShim(named string) (string, error) {
-	path, err := exec.LookPath(cmp.Or(named, os.Getenv(EnclosingVariable), "shim"))
+	enclosing, origin := os.Getenv(EnclosingVariable), proc.EnclosingOrigin()
+	name := cmp.Or(named, enclosing, "shim")
+	if exe := origin.Exe(); exe != "" && (name == enclosing || name == origin.Path) && !paths.SameFile(name, exe) {
+		return exe, nil
+	}
+	path, err := exec.LookPath(name)
 	if err != nil {
 		cause := "isolation and KeepOrphans need the shim binary: " + err.Error()
 		return "", &finding.Finding{Kind: finding.ErrNotIsolated, Cause: cause}

@@ -2,10 +2,8 @@
 package proc
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -120,18 +118,6 @@ func Exiting(pid int) bool {
 func Killed(pid int) bool {
 	return hasSignal(Read("/proc/"+strconv.Itoa(pid)+"/status"), syscall.SIGKILL, "ShdPnd", "SigPnd") || Exiting(pid)
 }
-
-// Self is the absolute path of the running program.
-var Self = sync.OnceValues(func() (string, error) {
-	if path, err := os.Executable(); err == nil {
-		return path, nil
-	}
-	path, err := exec.LookPath(os.Args[0]) // there is no /proc
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		return "", errors.New("shim can't find its own file, as /proc is not mounted")
-	}
-	return filepath.Abs(path)
-})
 
 // StatusNumber returns a field of a process's status file, such as "PPid", or 0.
 func StatusNumber(pid int, field string) int {
