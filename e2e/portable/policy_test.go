@@ -57,7 +57,10 @@ func TestAConfinedPluginCantUseTheKeyring(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
 	require.Equal(t, "<nil>\n", output(b, launch{Script: "try keyring"}))
-	require.Equal(t, "function not implemented\n", output(b, launch{Script: "try keyring", Policy: rule()}))
+	require.Equal(t, "function not implemented\n", output(b, launch{Script: "try keyring", Policy: watching("off")}))
+	require.Contains(t, run(b, launch{Script: "try keyring", Policy: rule()}).Stderr, "denied the system call keyctl")
+	ignoring := launch{Script: "try keyring", Policy: rule(`ignore = ["keyctl"]`)}
+	require.Equal(t, "permission denied\n", output(b, ignoring))
 }
 
 func TestAConfinedPluginSignalsOthersOnlyBeforeLandlock6(t *testing.T) {
@@ -65,7 +68,7 @@ func TestAConfinedPluginSignalsOthersOnlyBeforeLandlock6(t *testing.T) {
 	b := newBox(t)
 	other := b.Start("cat")
 	signalled := output(b, launch{
-		Script: fmt.Sprintf("kill -0 %d 2>/dev/null && echo yes", other.Process.Pid), Policy: rule(),
+		Script: fmt.Sprintf("kill -0 %d 2>/dev/null && echo yes", other.Process.Pid), Policy: rule(listing),
 	}) == "yes\n"
 	require.Equal(t, landlockVersion(t) < 6, signalled)
 }

@@ -13,7 +13,7 @@ import (
 
 // Supported returns why nothing can be traced with this processor or kernel, or nil.
 func Supported() error {
-	if !supported {
+	if !tracee.Supported {
 		return &finding.Finding{
 			Cause: "plugins can't be intercepted on " + runtime.GOARCH, Remedy: "that needs amd64 or arm64",
 		}

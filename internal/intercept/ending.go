@@ -47,17 +47,17 @@ func (tr *tracer) watchesExit(t *task) bool {
 // beforeExit is the stop of such a task at a system call.
 func (tr *tracer) beforeExit(t *task) {
 	defer tr.resume(t, 0)
-	r, err := readRegisters(t.tid)
-	if err != nil || r.number() != unix.SYS_EXIT_GROUP {
+	r, err := tracee.ReadRegisters(t.tid)
+	if err != nil || r.Number() != unix.SYS_EXIT_GROUP {
 		return
 	}
 	const planHasChanges = 2 // with -detailed-exitcode
-	status := int(uint8(r.argument(0)))
+	status := int(uint8(r.Argument(0)))
 	if t.image.mustFail && (status == 0 || status == planHasChanges) {
 		status = 1
 	}
 	if t.pid == tr.root && tr.RootExiting != nil {
 		status = tr.RootExiting(status)
 	}
-	_ = r.write(t.tid, []uint64{uint64(status)})
+	_ = r.SetArguments(t.tid, uint64(status))
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // atSyscall is the stop of a stepped task as it enters or leaves a system call.
@@ -28,9 +30,9 @@ func (tr *tracer) atSyscall(t *task) {
 		tr.resume(t, 0)
 		return
 	}
-	r, err := readRegisters(t.tid)
-	if err == nil && r.number() != unix.SYS_EXECVE && r.number() != unix.SYS_EXECVEAT {
-		if showsAffinity(r.number()) {
+	r, err := tracee.ReadRegisters(t.tid)
+	if err == nil && r.Number() != unix.SYS_EXECVE && r.Number() != unix.SYS_EXECVEAT {
+		if showsAffinity(r.Number()) {
 			tr.pins.unpin(t)
 		}
 		if t.steps == Unlimited {
@@ -113,8 +115,8 @@ func (tr *tracer) executed(leader *task) {
 	// can have done nothing that shows.
 	fresh.pending = func() {
 		fresh.pending = func() {
-			if r, err := readRegisters(fresh.tid); err == nil {
-				_ = r.replace(fresh.tid, unix.SYS_EXECVE, again[:]...)
+			if r, err := tracee.ReadRegisters(fresh.tid); err == nil {
+				_ = r.Replace(fresh.tid, unix.SYS_EXECVE, again[:]...)
 			}
 			tr.detach(fresh)
 		}

@@ -38,16 +38,16 @@ func (e *Exec) readLists(m *tracee.Memory, argv, envp []uint64, names []string) 
 }
 
 // readCall reads the arguments of an execve or execveat.
-func (e *Exec) readCall(r *registers, variables []string) {
+func (e *Exec) readCall(r *tracee.Registers, variables []string) {
 	m, first := tracee.MemoryOf(e.task.tid), 0
-	if r.number() == unix.SYS_EXECVEAT {
+	if r.Number() == unix.SYS_EXECVEAT {
 		first = 1
 	}
-	e.Path = m.Text(r.argument(first))
-	if dir := int32(r.argument(0)); first == 1 && dir != unix.AT_FDCWD && !strings.HasPrefix(e.Path, "/") {
+	e.Path = m.Text(r.Argument(first))
+	if dir := int32(r.Argument(0)); first == 1 && dir != unix.AT_FDCWD && !strings.HasPrefix(e.Path, "/") {
 		e.Path = strings.TrimSuffix(fmt.Sprintf("/proc/self/fd/%d/%s", dir, e.Path), "/")
 	}
-	e.readLists(m, m.Pointers(r.argument(first+1)), m.Pointers(r.argument(first+2)), variables)
+	e.readLists(m, m.Pointers(r.Argument(first+1)), m.Pointers(r.Argument(first+2)), variables)
 	e.Err = m.Err
 }
 
@@ -56,13 +56,13 @@ func (e *Exec) readCall(r *registers, variables []string) {
 // that was executed, so for a script it is not the interpreter's. It returns the
 // arguments of an execve that would start the program again.
 func (e *Exec) readImage(variables []string) (again [3]uint64) {
-	r, err := readRegisters(e.task.tid)
+	r, err := tracee.ReadRegisters(e.task.tid)
 	if err != nil {
 		e.Err = err
 		return again
 	}
 	m := tracee.MemoryOf(e.task.tid)
-	argv := r[arch.stack] + wordSize
+	argv := r.Stack() + wordSize
 	args := m.Pointers(argv)
 	envp := argv + uint64(len(args)+1)*wordSize
 	e.readLists(m, args, m.Pointers(envp), variables)

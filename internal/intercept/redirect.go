@@ -22,7 +22,7 @@ type region struct{ address, size uint64 }
 const minScratch = 256 << 10
 
 // redirect is called as t enters execve, with the registers r.
-func (tr *tracer) redirect(t *task, r registers, e Exec, v Verdict) {
+func (tr *tracer) redirect(t *task, r tracee.Registers, e Exec, v Verdict) {
 	encoded, _ := v.Redirect.encode(0, e.envp)
 	size := uint64(len(encoded)) // the same at any address
 	fail := func(err error) {
@@ -39,7 +39,7 @@ func (tr *tracer) redirect(t *task, r registers, e Exec, v Verdict) {
 		return set(t.tid, unix.SYS_EXECVE, args[:]...)
 	}
 	if t.shared && t.parent.scratch.size >= size {
-		if err := call(t.parent.scratch.address, r.replace); err != nil {
+		if err := call(t.parent.scratch.address, r.Replace); err != nil {
 			fail(err)
 			return
 		}
@@ -48,22 +48,22 @@ func (tr *tracer) redirect(t *task, r registers, e Exec, v Verdict) {
 	}
 
 	scratch := region{size: max(size, minScratch)}
-	if err := r.replace(t.tid, arch.sysMmap, 0, scratch.size, unix.PROT_READ|unix.PROT_WRITE,
+	if err := r.Replace(t.tid, unix.SYS_MMAP, 0, scratch.size, unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0), 0); err != nil {
 		fail(err)
 		return
 	}
 	t.pending = func() { // as the mmap returns
-		after, err := readRegisters(t.tid)
-		if result := int64(after[arch.result]); err == nil && result < 0 {
+		after, err := tracee.ReadRegisters(t.tid)
+		if result := after.Result(); err == nil && result < 0 {
 			err = os.NewSyscallError("mmap", unix.Errno(-result))
 		}
-		scratch.address = after[arch.result]
+		scratch.address = uint64(after.Result())
 		if err == nil {
-			err = call(scratch.address, r.again)
+			err = call(scratch.address, r.Again)
 		}
 		if err != nil {
-			_ = r.again(t.tid, r.number())
+			_ = r.Again(t.tid, r.Number())
 			fail(err)
 			return
 		}

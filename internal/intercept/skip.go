@@ -23,9 +23,9 @@ type dispatchConfig struct{ mode, _, offset, length uint64 }
 const sysUserDispatch = 2
 
 // skipLoop is called as t enters any system call but execve.
-func (t *task) skipLoop(r *registers) {
-	site := r[arch.instruction]
-	if r.number() != unix.SYS_RT_SIGACTION || !t.shared || runtime.GOARCH != "amd64" {
+func (t *task) skipLoop(r *tracee.Registers) {
+	site := r.Instruction()
+	if r.Number() != unix.SYS_RT_SIGACTION || !t.shared || runtime.GOARCH != "amd64" {
 		site = 0
 	}
 	if site != 0 && site == t.sigactionSite {
@@ -41,8 +41,8 @@ func (tr *tracer) endSkip(t *task) {
 	_ = t.dispatch(dispatchConfig{})
 	// The kernel has unblocked the signal to send it.
 	_ = tracee.Exchange(unix.PTRACE_SETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask)
-	if r, err := readRegisters(t.tid); err == nil {
-		_ = r.again(t.tid, r.number())
+	if r, err := tracee.ReadRegisters(t.tid); err == nil {
+		_ = r.Again(t.tid, r.Number())
 	}
 	t.skipping, t.inSyscall, t.sigactionSite = false, false, 0
 	tr.resume(t, 0)

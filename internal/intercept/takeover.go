@@ -38,7 +38,7 @@ var inherited [64 << 10]byte
 // TakeOver frees the calling thread from an enclosing run's watcher, and
 // returns what that one's Config.HandOver does. Without one it returns "".
 func TakeOver() string {
-	if !supported {
+	if !tracee.Supported {
 		return ""
 	}
 	// A watcher does not see a blocked signal, and perf starts its command with this one blocked.

@@ -16,6 +16,8 @@ type GateMode struct {
 	Lists bool
 	// Names shows the gate the calls with which resolvers ask their questions.
 	Names bool
+	// FilesOnly leaves all the network's calls to the kernel.
+	FilesOnly bool
 }
 
 // InstallGate installs the gate's filter on the calling thread, which must be under
@@ -23,10 +25,14 @@ type GateMode struct {
 // is closed, no socket can be made or connected.
 func InstallGate(mode GateMode) (listener int, err error) {
 	listener, err = install(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, eachABI(func(i int, a abi) []unix.SockFilter {
-		if i == 0 {
-			return mode.nativeCalls()
+		switch files := mode.fileCalls(a, i == 0); {
+		case mode.FilesOnly:
+			return files
+		case i == 0:
+			return append(files, mode.nativeCalls()...)
+		default:
+			return append(files, mode.foreignCalls(a)...)
 		}
-		return mode.foreignCalls(a)
 	}))
 	if errors.Is(err, unix.EBUSY) {
 		err = fmt.Errorf("a process can have only one seccomp listener, and this one has one already, "+
@@ -37,6 +43,23 @@ func InstallGate(mode GateMode) (listener int, err error) {
 }
 
 var notify = verdict(unix.SECCOMP_RET_USER_NOTIF)
+
+// HandoverFD is no descriptor. A thread that calls dup with it gets the one that its supervisor has ready for it.
+const HandoverFD = 0x7368696d
+
+// fileCalls is the filter for a handover and for the kernel's keyrings. It leaves the call's number loaded.
+func (mode GateMode) fileCalls(a abi, isNative bool) (filter []unix.SockFilter) {
+	keyring := accept
+	if isNative {
+		keyring, filter = notify, ifEqual(unix.SYS_DUP, append(when(argument(0), HandoverFD, notify), accept)...)
+	} else if mode.Enforces {
+		keyring = fail(unix.ENOSYS)
+	}
+	for _, number := range a.keyring {
+		filter = slices.Concat(filter, ifEqual(number, keyring), ifEqual(number|x32Bit, fail(unix.ENOSYS)))
+	}
+	return filter
+}
 
 // foreignCalls is the filter for a 32-bit program, whose calls the gate can't read.
 func (mode GateMode) foreignCalls(a abi) (filter []unix.SockFilter) {

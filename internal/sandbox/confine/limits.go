@@ -17,6 +17,8 @@ type Limits struct {
 	// SignalsScoped says that its parent is under SignalScope. Otherwise it can
 	// signal only its own descendants.
 	SignalsScoped bool
+	// GateFollows leaves it to InstallGate, or else to RefuseKeyrings, to close the kernel's keyrings.
+	GateFollows bool
 }
 
 // Apply puts the limits on the calling thread, which is about to execute a program
@@ -35,7 +37,7 @@ func (l Limits) Apply(files int) error {
 			return os.NewSyscallError("landlock_restrict_self", err)
 		}
 	}
-	if err := refuseCalls(confined, l.UnixOnly); err != nil || !confined {
+	if err := refuseCalls(confined && !l.GateFollows, l.UnixOnly); err != nil || !confined {
 		return err
 	}
 	if err := sock.CloseOnExecFrom(files); err != nil { // Landlock does not limit what is open already
@@ -45,6 +47,6 @@ func (l Limits) Apply(files int) error {
 }
 
 // forFiles is all that a confined root keeps. It lets root use the files of other
-// owners that its rule gives it. With more, it could read the host's
+// owners that its rule gives it, and set their modes and owners. With more, it could read the host's
 // environment in /proc in spite of Landlock.
-const forFiles capability.Set = 1 << unix.CAP_DAC_OVERRIDE
+const forFiles capability.Set = 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_CHOWN

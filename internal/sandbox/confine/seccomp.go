@@ -50,6 +50,9 @@ func eachABI(block func(index int, a abi) []unix.SockFilter) (filter []unix.Sock
 	return append(filter, fail(unix.ENOSYS))
 }
 
+// RefuseKeyrings is for a thread whose Limits had GateFollows, and that gets no gate after all.
+func RefuseKeyrings() error { return refuseCalls(true, false) }
+
 // refuseCalls installs a filter that refuses the kernel's keyrings, any socket but a unix one, or both.
 func refuseCalls(noKeyrings, noNetwork bool) error {
 	_, err := install(0, eachABI(func(_ int, a abi) []unix.SockFilter {

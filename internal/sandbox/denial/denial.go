@@ -20,6 +20,8 @@ const (
 	Write    Kind = "write"
 	Connect  Kind = "connect"
 	Variable Kind = "variable"
+	// Call is a system call that no rule can allow, such as setuid.
+	Call Kind = "call"
 	// Unknown says that the supervisor could not tell what a call did. What gives the reason.
 	Unknown Kind = "unknown"
 	// Cut stands for all the denials that a full list has left out.
@@ -46,7 +48,7 @@ type Denial struct {
 func (d Denial) String() string {
 	verb := map[Kind]string{
 		Read: "reading", Write: "writing", Connect: "connecting to", Variable: "the variable",
-		Unknown: "something that shim could not see, as",
+		Call: "the system call", Unknown: "something that shim could not see, as",
 	}[d.Kind]
 	return verb + " " + d.What
 }

@@ -90,6 +90,7 @@ func (o Orders) become(leaveWatcher func()) (failure report) {
 
 func (o Orders) limit(leaveWatcher func()) error {
 	if o.Limits != nil {
+		o.Limits.GateFollows = o.Supervisor != nil && o.Supervisor.Gate != nil && o.Supervisor.Gate.Enforces
 		if err := o.Limits.Apply(o.Files); err != nil {
 			return err
 		}

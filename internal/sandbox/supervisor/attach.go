@@ -40,6 +40,8 @@ func (a Attachment) Attach() error {
 		return errors.New("its supervisor ended early")
 	case reply.Refusal != nil:
 		return reply.Refusal
+	case !reply.Traced && a.Gate != nil && a.Gate.Enforces:
+		return confine.RefuseKeyrings()
 	case !reply.Traced:
 		return nil
 	}

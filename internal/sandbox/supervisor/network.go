@@ -12,7 +12,7 @@ import (
 
 // This file connects the supervisor to package gate.
 
-// gateMode returns nil if the plugin's connections don't pass a gate.
+// gateMode returns nil if the plugin needs no gate.
 func gateMode(w *denial.Plugin) *confine.GateMode {
 	lists, audited := w.Lists(), w.Auditor != ""
 	mode := confine.GateMode{Enforces: len(w.Layers) > 0, Lists: len(lists) > 0}
@@ -21,6 +21,8 @@ func gateMode(w *denial.Plugin) *confine.GateMode {
 	mode.Names = !w.Offline && (audited || needsNames)
 	if mode.Lists || mode.Names || mode.Enforces && !landlockClosesSockets(w) {
 		return &mode
+	} else if mode.Enforces {
+		return &confine.GateMode{Enforces: true, FilesOnly: true}
 	}
 	return nil
 }
@@ -37,6 +39,7 @@ func serveGate(listener int, w *denial.Plugin, log *denialLog) error {
 	return gate.Serve(listener, gate.Config{
 		Mode: *gateMode(w), Lists: w.Lists(), Offline: w.Offline, Audit: w.Auditor != "", Proxies: proxy.Parse(w.ProxyEnv),
 		OwnDir: w.OwnDir, HostDir: w.HostDir, Processes: proc.Tracees, Signals: &gateSignals, Report: log.record,
+		Handover: handovers.Give,
 		MayWrite: func(path string) bool {
 			return !w.Has(func(l denial.Layer) bool {
 				return !l.HasConnect && !w.Allows(l, denial.Use{Kind: denial.Write, What: path, Needs: path})
@@ -45,7 +48,10 @@ func serveGate(listener int, w *denial.Plugin, log *denialLog) error {
 	})
 }
 
-var gateSignals gate.Signals
+var (
+	gateSignals gate.Signals
+	handovers   observe.Handovers
+)
 
 // restartGatedCall is called by the tracer before a thread takes a signal.
 func restartGatedCall(tid int) {

@@ -39,6 +39,8 @@ type Config struct {
 
 	Processes func() []int // lists the plugin's
 	Signals   *Signals
+	// Handover calls give with the descriptor that is ready for a thread, and the flags with which it was asked for.
+	Handover func(tid int, give func(fd, flags int) error) error
 	// Report is called from any goroutine, before the plugin gets its answer. If it returns a channel, the answer
 	// waits until that is closed.
 	Report func(tid int, uses ...denial.Use) (release <-chan struct{})
@@ -150,6 +152,10 @@ func (g *gate) serve(c *call) error {
 	switch c.number {
 	case unix.SYS_SOCKET:
 		return g.socket(c)
+	case unix.SYS_DUP:
+		return g.handOver(c)
+	case unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY:
+		return g.useKeyring(c)
 	case unix.SYS_CONNECT:
 		return g.connect(c)
 	case unix.SYS_LISTEN:

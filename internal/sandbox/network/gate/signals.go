@@ -63,7 +63,7 @@ func (s *Signals) Restarts(tid, number int, args [6]uint64) bool {
 		return false
 	}
 	switch number {
-	case unix.SYS_SOCKET, unix.SYS_LISTEN, unix.SYS_GETSOCKNAME:
+	case unix.SYS_SOCKET, unix.SYS_LISTEN, unix.SYS_GETSOCKNAME, unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY:
 		return true
 	case unix.SYS_SENDTO:
 		return args[4] != 0 // with an address, so it sends a datagram
