@@ -1,22 +1,21 @@
-// Package launcher runs one plugin's life: it gives the plugin a short private
-// TMPDIR, starts it, rewrites its handshake, relays its socket, and cleans up.
-//
-// If your host uses go-plugin, start with package goplugin, which needs one call.
-// Otherwise call [Start] in place of [exec.Cmd.Start], read the handshake from
-// the command's Stdout, and end with [Plugin.Stop] and [Plugin.Wait].
-//
-// This package links no sandbox. A plugin that is to be isolated, by [Options] or by a `shim run` around this
-// program, is started through the shim binary.
-//
-// To follow a launch, read life.go. parts.go has the interfaces through which `shim wrap` adds its features.
+//go:build linux
+
 package launcher
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/plugin-shim/plugin-shim/internal/explain"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // Plugin is a running plugin. Its methods may be called from any goroutine.
@@ -33,7 +32,8 @@ import (
 // collected, no other user can take that name.
 type Plugin struct{ running running }
 
-// running is a plugin whose life runs in this process (life), or in `shim wrap` (wrapped).
+// running is a plugin whose life runs in this process (life), or in `shim wrap` (wrapped). Start puts a command
+// around either.
 type running interface {
 	pid() int
 	signal(sig syscall.Signal)
@@ -42,16 +42,25 @@ type running interface {
 	denials() []Denial
 }
 
-// Start launches the plugin that cmd describes; cmd itself is only read. Its
-// Stdin must be nil or an *os.File.
+// Start launches the plugin that cmd describes, in place of cmd.Start. The plugin is killed if this process dies.
 //
 // cmd.Stdout receives the rewritten handshake and whatever follows it.
 // cmd.Stderr receives the plugin's stderr, and what it printed to stdout before
-// the handshake. The plugin is killed if this process dies.
+// the handshake.
+//
+// The rest of cmd means what it does to os/exec, with its context, its pipes and its files. Start sets cmd.Process.
+// Call [Plugin.Wait] in place of cmd.Wait. It leaves cmd.ProcessState nil, and WaitDelay counts only from the
+// context's end.
 func Start(cmd *exec.Cmd, opts Options) (*Plugin, error) {
-	if _, isFile := cmd.Stdin.(*os.File); !isFile && cmd.Stdin != nil {
-		return nil, errors.New("a plugin's stdin must be a file")
+	c := newCommand(cmd)
+	if err := c.start(opts); err != nil {
+		return nil, err
 	}
+	return &Plugin{c}, nil
+}
+
+// startPlugin is Start for a Cmd without a context, whose Stdin is nil or a file.
+func startPlugin(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 	if err := cmp.Or(cmd.Err, opts.check()); err != nil {
 		return nil, err
 	}
@@ -82,7 +91,8 @@ func (p *Plugin) Pid() int { return p.running.pid() }
 
 // Wait returns once the plugin has ended, its output is delivered and its
 // directory is cleaned. The status is the plugin's, or 128+n for a signal. The
-// error says why the plugin never came to serve, or why shim had to end it.
+// error says why the plugin never came to serve, or why shim had to end it. That is
+// the context's error if the command was cancelled.
 func (p *Plugin) Wait() (status int, err error) {
 	status, err = p.running.wait()
 	return status, public(err)
@@ -101,15 +111,55 @@ func (p *Plugin) Stop() { p.running.stop(false) }
 // to cancel its work first.
 func (p *Plugin) HostGone() { p.running.stop(true) }
 
-// Denial is something that a policy kept from a plugin.
-type Denial struct {
-	// Kind is "read", "write", "connect" or "variable". It is "unknown" if shim could not see what the plugin did.
-	// After 100 different denials, one of the kind "cut" counts the rest.
-	Kind  string
-	What  string // an absolute path without links, a destination, or a variable's name
-	Count int
-	Line  string // the line of a policy that would allow it
-}
-
 // Denials returns what the plugin has been denied so far. The list is complete once Wait has returned.
 func (p *Plugin) Denials() []Denial { return p.running.denials() }
+
+func (o Options) check() error {
+	if _, err := launch.ParseTransport(string(o.Transport)); err != nil && o.Transport != "" {
+		return fmt.Errorf("unknown transport %q", o.Transport)
+	}
+	return nil
+}
+
+// needsShim reports whether the plugin has to start through `shim wrap`.
+func (o Options) needsShim() bool {
+	return len(o.Offline) > 0 || o.Tmpfs || o.Policy != "" || os.Getenv(channel.EnclosingVariable) != ""
+}
+
+func (o Options) plan(cmd *exec.Cmd, keepOrphans bool) launch.Spec {
+	env := cmd.Environ()
+	transport, _ := launch.ParseTransport(string(o.Transport))
+	return launch.Plan(launch.Request{
+		Plugin: plugins.Identify(cmd.Path), File: cmd.Path, Path: cmd.Path, Args: cmd.Args, WorkDir: cmd.Dir,
+		HostEnv: env, Env: launch.PluginEnv(env, len(o.Wrapper) > 0, o.HostSockets),
+		Wrapper: o.Wrapper, Transport: transport, Dir: o.Dir,
+		SharedTmp: o.SharedTmp, PrivateTmp: !o.SharedTmp, KeepOrphans: keepOrphans,
+	})
+}
+
+func (o Options) parts(spec launch.Spec, dir string) Parts {
+	reporter := o.reporter()
+	return Parts{
+		Observer: explain.NewObserver(spec, dir, reporter.Notify), Reporter: reporter,
+		Logger: reporter.logger, Dedicated: o.Dedicated,
+	}
+}
+
+// callbacks is the Reporter of a Go host, which has no run to hold descriptors or take figures.
+type callbacks struct {
+	logger hclog.Logger
+	notify func(error)
+}
+
+func (o Options) reporter() callbacks {
+	c := callbacks{cmp.Or(o.Logger, hclog.NewNullLogger()), o.Notify}
+	if c.notify == nil {
+		c.notify = func(err error) { c.logger.Error(finding.Printable(err.Error())) }
+	}
+	return c
+}
+
+func (c callbacks) Notify(err error)  { c.notify(public(err)) }
+func (c callbacks) Warn(err error)    { c.logger.Warn(finding.Printable(err.Error())) }
+func (callbacks) Record(launch.Usage) {}
+func (callbacks) Hold(string, int)    {}

@@ -1,3 +1,5 @@
+//go:build linux
+
 package launcher
 
 import (
@@ -111,6 +113,9 @@ func (p *life) live() {
 		p.awaitOutput(p.stderr.eof)
 	}
 	p.awaitOutput(await.Background(func() { p.stdout.flush(); p.stderr.flush() }))
+	if p.process.Status != 0 && p.spec.Keeper == nil { // nobody else would end a plugin that a failed script has left
+		p.signalAll(unix.SIGKILL)
+	}
 	endpoint := p.finalEndpoint()
 	p.settleStatus()
 	close(p.explained)

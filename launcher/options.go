@@ -1,19 +1,19 @@
+// Package launcher runs one plugin's life: it gives the plugin a short private
+// TMPDIR, starts it, rewrites its handshake, relays its socket, and cleans up.
+//
+// If your host uses go-plugin, start with package goplugin, which needs one call.
+// Otherwise call [Start] in place of [exec.Cmd.Start], read the handshake from
+// the command's Stdout, and end with [Plugin.Stop] and [Plugin.Wait].
+//
+// On systems other than Linux it has only its errors, [Options] and [Denial], for package goplugin's callers.
+//
+// This package links no sandbox. A plugin that is to be isolated, by [Options] or by a `shim run` around this
+// program, is started through the shim binary.
+//
+// To follow a launch, read life.go. parts.go has the interfaces through which `shim wrap` adds its features.
 package launcher
 
-import (
-	"cmp"
-	"fmt"
-	"os"
-	"os/exec"
-
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/plugin-shim/plugin-shim/internal/explain"
-	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
-	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-)
+import "github.com/hashicorp/go-hclog"
 
 // Transport is what a host dials.
 type Transport string
@@ -64,55 +64,12 @@ type Options struct {
 	HostSockets string
 }
 
-func (o Options) check() error {
-	if _, err := launch.ParseTransport(string(o.Transport)); err != nil && o.Transport != "" {
-		return fmt.Errorf("unknown transport %q", o.Transport)
-	}
-	return nil
+// Denial is something that a policy kept from a plugin.
+type Denial struct {
+	// Kind is "read", "write", "connect" or "variable". It is "unknown" if shim could not see what the plugin did.
+	// After 100 different denials, one of the kind "cut" counts the rest.
+	Kind  string
+	What  string // an absolute path without links, a destination, or a variable's name
+	Count int
+	Line  string // the line of a policy that would allow it
 }
-
-// needsShim reports whether the plugin has to start through `shim wrap`.
-func (o Options) needsShim() bool {
-	return len(o.Offline) > 0 || o.Tmpfs || o.Policy != "" || os.Getenv(channel.EnclosingVariable) != ""
-}
-
-func (o Options) plan(cmd *exec.Cmd, keepOrphans bool) launch.Spec {
-	env := cmd.Environ()
-	transport, _ := launch.ParseTransport(string(o.Transport))
-	return launch.Plan(launch.Request{
-		Plugin: plugins.Identify(cmd.Path), File: cmd.Path, Path: cmd.Path, Args: cmd.Args, WorkDir: cmd.Dir,
-		HostEnv: env, Env: launch.PluginEnv(env, len(o.Wrapper) > 0, o.HostSockets),
-		Wrapper: o.Wrapper, Transport: transport, Dir: o.Dir,
-		SharedTmp: o.SharedTmp, PrivateTmp: !o.SharedTmp, KeepOrphans: keepOrphans,
-	})
-}
-
-func (o Options) parts(spec launch.Spec, dir string) Parts {
-	reporter := o.reporter()
-	return Parts{
-		Observer: explain.NewObserver(spec, dir, reporter.Notify), Reporter: reporter,
-		Logger: reporter.logger, Dedicated: o.Dedicated,
-	}
-}
-
-// callbacks is the Reporter of a Go host, which has no run to hold descriptors or take figures.
-type callbacks struct {
-	logger hclog.Logger
-	notify func(error)
-}
-
-func (o Options) reporter() callbacks {
-	return callbacks{cmp.Or(o.Logger, hclog.NewNullLogger()), o.Notify}
-}
-
-func (c callbacks) Notify(err error) {
-	if c.notify != nil {
-		c.notify(public(err))
-	} else {
-		c.logger.Error(finding.Printable(err.Error()))
-	}
-}
-
-func (c callbacks) Warn(err error)    { c.logger.Warn(finding.Printable(err.Error())) }
-func (callbacks) Record(launch.Usage) {}
-func (callbacks) Hold(string, int)    {}

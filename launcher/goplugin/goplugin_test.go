@@ -1,9 +1,15 @@
+//go:build linux
+
 package goplugin_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"os"
+	"os/exec"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hashicorp/go-plugin"
@@ -172,4 +178,27 @@ func TestInSandboxesAsEachUser(t *testing.T) {
 		}
 		require.Contains(t, b.Must("env", "SHIM_LOG=debug", host).Stderr, "shim: starting the plugin")
 	})
+}
+
+func TestACancelledCommandEndsThePlugin(t *testing.T) {
+	for name, options := range map[string][]goplugin.Option{
+		"default": nil, "own Cancel": nil, "offline": {goplugin.Offline("*")}, "orphans": {goplugin.KeepOrphans()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			longTmp(t)
+			ctx, cancel := context.WithCancel(t.Context())
+			cfg, cmd := probeConfig(""), exec.CommandContext(ctx, os.Args[0])
+			cfg.Cmd = cmd
+			if name == "own Cancel" {
+				cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+			}
+			client := start(t, cfg, options...)
+			_, err := client.Client()
+			require.NoError(t, err)
+			pid, err := strconv.Atoi(client.ID())
+			require.NoError(t, err)
+			cancel()
+			harness.Eventually(t, "the plugin still runs", func() bool { return client.Exited() && !harness.Alive(pid) })
+		})
+	}
 }

@@ -4,15 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 	"github.com/plugin-shim/plugin-shim/launcher"
@@ -121,7 +117,7 @@ func resolve(options []Option) (*chosen, error) {
 			}
 		}
 	}
-	return c, c.complete()
+	return c, nil
 }
 
 func (c *chosen) readVariable(name, value string) (err error) {
@@ -150,42 +146,6 @@ func (c *chosen) readVariable(name, value string) (err error) {
 	return err
 }
 
-// complete checks the settings, and makes them independent of the working directory.
-func (c *chosen) complete() (err error) {
-	if c.opts.Transport != "" {
-		if _, err := launch.ParseTransport(string(c.opts.Transport)); err != nil {
-			return err
-		}
-	}
-	if len(c.opts.Wrapper) > 0 {
-		c.opts.Wrapper = slices.Clone(c.opts.Wrapper)
-		c.opts.Wrapper[0], err = exec.LookPath(c.opts.Wrapper[0])
-		if err != nil && !errors.Is(err, exec.ErrDot) {
-			return err
-		}
-	}
-	files := []*string{&c.opts.Dir, &c.opts.Policy}
-	if len(c.opts.Wrapper) > 0 {
-		files = append(files, &c.opts.Wrapper[0])
-	}
-	for _, file := range files {
-		if *file == "" {
-			continue
-		}
-		if *file, err = filepath.Abs(*file); err != nil {
-			return err
-		}
-	}
-	if !c.isolating() && !c.keepOrphans {
-		return nil
-	}
-	if c.opts.Helper, err = channel.FindShim(c.opts.Helper); err != nil {
-		return err
-	}
-	return c.checkWithShim()
-}
-
-// isolating reports whether the plugin may be isolated, by these settings or by a run around this program.
-func (c *chosen) isolating() bool {
-	return len(c.opts.Offline) > 0 || c.opts.Tmpfs || c.opts.Policy != "" || os.Getenv(channel.EnclosingVariable) != ""
+func (c *chosen) asksForIsolation() bool {
+	return len(c.opts.Offline) > 0 || c.opts.Tmpfs || c.opts.Policy != ""
 }

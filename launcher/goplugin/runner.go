@@ -1,3 +1,5 @@
+//go:build linux
+
 package goplugin
 
 import (
@@ -8,12 +10,14 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/child"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -26,6 +30,7 @@ type launchPlan struct {
 	cmd     *exec.Cmd
 	secure  *plugin.SecureConfig // go-plugin can't check one together with a RunnerFunc
 	hostDir *shortdir.Name       // kept, since an alias in /proc ends when it is collected
+	mu      sync.Mutex           // guards cmd.Process
 }
 
 // newRunner is a RunnerFunc. spec has the environment that go-plugin wants.
@@ -44,11 +49,26 @@ func (l *launchPlan) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir st
 	}
 	r.stdout, r.stdoutW = io.Pipe()
 	r.stderr, r.stderrW = io.Pipe()
-	r.cmd = &exec.Cmd{
-		Path: l.cmd.Path, Args: l.cmd.Args, Dir: l.cmd.Dir, ExtraFiles: l.cmd.ExtraFiles, SysProcAttr: l.cmd.SysProcAttr,
-		Env: slices.Concat(l.cmd.Env, spec.Env), Stdin: spec.Stdin, Stdout: r.stdoutW, Stderr: r.stderrW,
-	}
+	r.cmd = l.copyCmd()
+	r.cmd.Env = slices.Concat(r.cmd.Env, spec.Env)
+	r.cmd.Stdin, r.cmd.Stdout, r.cmd.Stderr = spec.Stdin, r.stdoutW, r.stderrW
 	return r, nil
+}
+
+// copyCmd returns the command for one start, since several clients may share a config. The copy keeps the context.
+func (l *launchPlan) copyCmd() *exec.Cmd {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	cmd := *l.cmd
+	if cmd.Cancel != nil && !child.KillsOnCancel(&cmd) {
+		cmd.Cancel = func() error {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.cmd.Process = cmd.Process // the host's function knows only the original
+			return l.cmd.Cancel()
+		}
+	}
+	return &cmd
 }
 
 // pluginRunner lets go-plugin drive a plugin.

@@ -7,7 +7,10 @@ package child
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"runtime"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -91,12 +94,22 @@ func (p *Process) Signal(sig syscall.Signal) bool {
 	return unix.Kill(p.Pid, sig) == nil
 }
 
+// Anywhere stands for an ancestor when orphans may have gone to init.
+const Anywhere = 0
+
 // SignalWriters signals the processes below ancestor that write to the plugin's
 // pipes, except one. They are what the host would take for the plugin. The
 // programs and daemons that a provider runs have pipes of their own.
 func SignalWriters(ancestor, except int, pipes []uint64, sig syscall.Signal) {
-	for _, pid := range proc.Descendants(ancestor) {
-		if pid != except && proc.WritesTo(pid, pipes) {
+	candidates := proc.Descendants(ancestor)
+	if ancestor == Anywhere && proc.Works() {
+		for _, dir := range proc.Processes(func(string) bool { return true }) {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			candidates = append(candidates, pid)
+		}
+	}
+	for _, pid := range candidates {
+		if pid != except && pid != os.Getpid() && proc.WritesTo(pid, pipes) {
 			_ = unix.Kill(pid, sig)
 		}
 	}
@@ -116,10 +129,10 @@ func (p *Process) Usage() launch.Usage {
 	return p.usage
 }
 
-// Ancestor returns the process below which all the plugin's processes are found.
+// Ancestor returns the process below which all the plugin's processes are found. Only a keeper is such a one.
 func (p *Process) Ancestor() int {
 	if p.keeper != nil {
 		return p.keeper.pid
 	}
-	return p.Pid
+	return Anywhere
 }
