@@ -108,7 +108,7 @@ func TestAPluginThatNoRuleAdmitsNeverExecutes(t *testing.T) {
 	}
 	mode := withPolicy(b, `match = "hashicorp/aws"`)
 	refused(mode, "hashicorp/local was not started, as no rule in "+mode[1]+
-		` matches it; to admit it, add the two lines [[plugin]] and match = "hashicorp/local"`)
+		` matches it; to admit it, add the three lines [[plugin]], match = "hashicorp/local" and connect = []`)
 	refused(withPolicy(b, "match = \"hashicorp/local\"\nfrom = \"/opt/mirror\"", `match = "*"`),
 		"policy.toml:2 wants it from /opt/mirror and its file is "+b.Path("mirror"))
 

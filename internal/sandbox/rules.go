@@ -23,7 +23,8 @@ func (d *Decision) applyPolicies(policies []policy.Policy, l Launch) (layers []d
 	for _, p := range slices.Backward(policies) {
 		rule, ok := p.RuleFor(d.Plugin)
 		if !ok {
-			remedy := "to admit it, add the two lines [[plugin]] and match = " + suggest.Quote(suggest.Match(d.Plugin))
+			remedy := "to admit it, add the three lines [[plugin]], match = " + suggest.Quote(suggest.Match(d.Plugin)) +
+				" and connect = []"
 			return nil, d.refuse("no rule in "+p.File+" matches it", remedy)
 		}
 		layer := denial.NewLayer(p, rule, l.Dir)

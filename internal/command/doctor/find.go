@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -104,7 +105,12 @@ func unitPlugins(units []string) (all []Plugin) {
 
 // unitProviders looks in Terragrunt's cache, where the host runs on a copy.
 func unitProviders(unit string) (all []Plugin) {
-	dirs := findDirs(filepath.Join(unit, ".terragrunt-cache"), cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"), anyDepth)
+	cache := filepath.Join(unit, policy.TerragruntCache)
+	if downloads := cmp.Or(os.Getenv("TG_DOWNLOAD_DIR"), os.Getenv("TERRAGRUNT_DOWNLOAD")); downloads != "" {
+		absolute, _ := filepath.Abs(unit)
+		cache = filepath.Join(downloads, policy.UnitHash(absolute))
+	}
+	dirs := findDirs(cache, cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform"), anyDepth)
 	if len(dirs) == 0 && len(glob(unit, ".terraform")) == 0 {
 		// Terragrunt runs init by itself, and the file may only be included by others.
 		return noProviders(unit, "Terragrunt has installed no providers here yet", "run terragrunt init")

@@ -87,7 +87,7 @@ func (v *visit) checkPolicies(all []Plugin) (checks []Check) {
 		for i, rule := range p.Rules {
 			warnings = slices.Concat(warnings, shadowed(p, i), policyWarnings(v.review(p, rule, all)))
 		}
-		warnings = append(warnings, policyWarnings(review.Policy(p, "."))...)
+		warnings = slices.Concat(warnings, policyWarnings(review.Policy(p, ".")), policyWarnings(review.OpenNetworks(p)))
 		if len(warnings) == 0 {
 			warnings = []Check{{Name: "policy", Status: OK, Detail: p.File + " is valid"}}
 		}

@@ -129,6 +129,9 @@ func IsolationOf(env []string) []string {
 		// The next reader has to fail too.
 		return environ.Keep(env, func(key string) bool { return key == enclosingVar || key == channel.EnclosingVariable })
 	}
+	for i := range outer.Policies {
+		outer.Policies[i].Anchors.Variables = nil // a policy may withhold them
+	}
 	run := Run{Self: outer.Outer.Self, Origin: outer.Outer.Origin}
 	outer = Config{Offline: outer.Offline, Tmpfs: outer.Tmpfs, Policies: outer.Policies, Run: run}
 	return outer.HostEnv(nil)

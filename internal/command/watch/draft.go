@@ -23,6 +23,9 @@ func (w *watcher) writeDraft(uses []denial.Denial) (ok bool) {
 	if w.Warns() {
 		show(describeDraft(w.Audit, draft, w.args))
 	}
+	for _, open := range draft.Open {
+		w.warn(open)
+	}
 	return true
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -63,6 +64,8 @@ type Draft struct {
 	// News has, for a person, each plugin whose rule has grown or still lacks something, and what that is.
 	News  []string
 	Grown bool // a rule was added, or has grown
+	// Open has a warning for each rule of the policy whose network is open.
+	Open []error
 }
 
 // Write adds uses to the policy in file, which is given by an absolute path without links. Each use names its plugin
@@ -105,6 +108,9 @@ func extend(file, text string, uses []denial.Denial) (draft Draft, failure error
 	for _, name := range draft.Plugins {
 		failure = errors.Join(failure, draft.add(file, byPlugin[name], made))
 	}
+	if parsed, err := policy.Parse(file, []byte(draft.Text)); err == nil {
+		draft.Open = review.OpenNetworks(parsed)
+	}
 	return draft, failure
 }
 
@@ -120,7 +126,9 @@ func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
 	if !hasRule {
 		rule = policy.Rule{HasConnect: true}
 	}
-	missing := slices.DeleteFunc(slices.Clone(uses), func(use denial.Denial) bool { return settles(rule, use) })
+	missing := slices.DeleteFunc(slices.Clone(uses), func(use denial.Denial) bool {
+		return settles(rule.In(use.Dir, parsed.Anchors), use)
+	})
 	n := summarise(rule, missing, func(dir string) suggest.Place {
 		outputs := slices.Concat(made, denial.NewLayer(parsed, rule, dir).Outputs)
 		return suggest.Place{Dir: dir, Home: home, Anchors: parsed.Anchors, Outputs: outputs}
@@ -155,7 +163,6 @@ func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
 
 // settles reports whether a rule allows a use already, or denies it on purpose.
 func settles(rule policy.Rule, d denial.Denial) bool {
-	rule = rule.In(d.Dir)
 	plugin, use := denial.Plugin{Dir: d.Dir}, denial.Use{Kind: d.Kind, What: d.What, Needs: d.What}
 	switch {
 	case d.Kind == "", rule.Unconfined, plugin.Matches(rule.Ignore, use):

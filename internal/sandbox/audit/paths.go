@@ -2,15 +2,11 @@ package audit
 
 import (
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
-	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
 // pathSet has absolute paths that are free of links, each with the key of a rule that it needs.
@@ -64,18 +60,6 @@ func isBetter(place suggest.Place, key, dir string, files, below int) bool {
 		return files >= severalReads || below >= tooManyToReview
 	}
 	return (files >= severalReads || place.InProject(dir) || below >= many) && !place.IsBroad(key, dir)
-}
-
-// namedPaths returns the paths that the variables of a rule name, each with one of those variables.
-func namedPaths(rule policy.Rule) map[string]string {
-	named := map[string]string{}
-	for _, entry := range slices.Sorted(slices.Values(environ.Keep(os.Environ(), rule.Keeps))) {
-		name, value, _ := strings.Cut(entry, "=")
-		if path, _ := policy.Follow(value); filepath.IsAbs(path) && !strings.ContainsFunc(name, environ.NotInName) {
-			named[path] = name
-		}
-	}
-	return named
 }
 
 // outputs returns the directories in which any plugin of a run has made files.

@@ -26,7 +26,7 @@ type needs struct {
 func summarise(rule policy.Rule, uses []denial.Denial, placeOf func(dir string) suggest.Place) needs {
 	n := needs{entries: map[string][]string{}}
 	var reached []string
-	files, sockets := map[string][]denial.Denial{}, map[string]bool{}
+	files, sockets := map[string][]denial.Denial{}, map[string]string{} // by their directories, and with those
 	for _, use := range uses {
 		switch {
 		case use.Kind == denial.Cut:
@@ -38,20 +38,31 @@ func summarise(rule policy.Rule, uses []denial.Denial, placeOf func(dir string) 
 		case use.Key == "ignore":
 			n.add("ignore", suggest.IndexLock)
 		case use.Kind == denial.Connect && filepath.IsAbs(use.What):
-			sockets[use.What] = true
-			n.addSocket(placeOf(use.Dir).SpellSocket(use.What))
+			sockets[use.What] = use.Dir
 		case use.Kind == denial.Connect:
-			reached = append(reached, use.What)
+			if choice := placeOf(use.Dir).MetadataChoice(use.What); choice != "" {
+				n.gaps = append(n.gaps, "Left out: "+use.What+" is "+choice+"; to allow it, add "+
+					suggest.Line("connect", use.What))
+			} else {
+				reached = append(reached, use.What)
+			}
 		case use.Kind == denial.Read, use.Kind == denial.Write:
 			files[use.Dir] = append(files[use.Dir], use)
 		}
 	}
 	n.addGuesses(uses)
 	n.addDestinations(reached)
-	named := namedPaths(policy.Rule{Env: slices.Concat(rule.Env, n.entries["env"])})
+	withEnv := func(place suggest.Place) suggest.Place {
+		place.Env = slices.Concat(rule.Env, n.entries["env"])
+		return place
+	}
+	for socket, dir := range sockets {
+		n.addSocket(withEnv(placeOf(dir)).SpellSocket(socket))
+	}
 	for dir, uses := range files {
 		// To connect to a socket is also to write it, which connect allows.
-		n.addPaths(placeOf(dir), named, slices.DeleteFunc(uses, func(use denial.Denial) bool { return sockets[use.What] }))
+		isSocket := func(use denial.Denial) bool { return sockets[use.What] != "" }
+		n.addPaths(withEnv(placeOf(dir)), slices.DeleteFunc(uses, isSocket))
 	}
 	return n
 }
@@ -122,15 +133,11 @@ func (n *needs) addDestinations(reached []string) {
 	}
 }
 
-// addPaths takes the files that a plugin used in one place. A path that one of its variables names is
-// written as that variable.
-func (n *needs) addPaths(place suggest.Place, named map[string]string, uses []denial.Denial) {
+// addPaths takes the files that a plugin used in one place.
+func (n *needs) addPaths(place suggest.Place, uses []denial.Denial) {
 	reads, writes, isRelative := pathSet{}, pathSet{}, map[string]bool{}
 	for _, use := range uses {
-		key, path := use.Key, use.What
-		if named[path] == "" {
-			key, path = place.Cover(key, path)
-		}
+		key, path := place.Cover(use.Key, use.What)
 		if key == suggest.Read {
 			reads[path] = key
 		} else {
@@ -152,21 +159,18 @@ func (n *needs) addPaths(place suggest.Place, named map[string]string, uses []de
 	}
 	writes.shorten(place, suggest.Create)
 	maps.DeleteFunc(reads, func(path, _ string) bool { return writes[path] != "" || writes.holds(path) })
+	named := pathSet{}
 	for path, key := range reads {
-		if named[path] != "" { // it may lie elsewhere in the next run
-			n.addPath(place, key, path, "$"+named[path])
-			delete(reads, path)
+		if place.Variable(path) != "" { // it may lie elsewhere in the next run
+			named[path] = key
 		}
 	}
+	maps.DeleteFunc(reads, func(path, _ string) bool { return named[path] != "" || named.holds(path) })
 	reads.shorten(place, suggest.Read)
 
-	for _, set := range []pathSet{reads, writes} {
+	for _, set := range []pathSet{named, reads, writes} {
 		for path, key := range set {
-			spelled := place.Spell(path, isRelative[path])
-			if named[path] != "" {
-				spelled = "$" + named[path]
-			}
-			n.addPath(place, key, path, spelled)
+			n.addPath(place, key, path, place.Spell(path, isRelative[path]))
 		}
 	}
 	for path, key := range refused {
@@ -214,7 +218,7 @@ func looksSecret(key, entry string) bool {
 			entry += " " + environ.Key(variable)
 		}
 	case "connect":
-		words = []string{"169.254.", "docker.sock", "agent"} // a metadata service, or a socket that acts for the user
+		words = []string{"docker.sock", "agent", "auth_sock"} // a socket that acts for the user
 	}
 	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(strings.ToLower(entry), word) })
 }

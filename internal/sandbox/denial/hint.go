@@ -45,7 +45,7 @@ func joinNotes(notes ...string) string {
 
 func (p *Plugin) describe(l Layer, u Use) *Denial {
 	d := &Denial{Plugin: p.Name, Kind: u.Kind, What: u.What, Count: 1, Key: u.key(), Entry: u.What, Rule: l.Where}
-	place := suggest.Place{Dir: p.Dir, Home: p.Home, Anchors: l.Anchors, Outputs: l.Outputs}
+	place := suggest.Place{Dir: p.Dir, Home: p.Home, Anchors: l.Anchors, Outputs: l.Outputs, Env: l.Env}
 	switch u.Kind {
 	case Variable:
 		d.Note = u.Note
@@ -89,6 +89,9 @@ func (d *Denial) suggestDestination(place suggest.Place) {
 	if d.Key == "ignore" {
 		d.Entry = suggest.Glob(strings.ReplaceAll(d.What, "$", "$$"))
 		return
+	}
+	if choice := place.MetadataChoice(d.What); choice != "" {
+		d.Note = joinNotes(d.Note, "that is "+choice)
 	}
 	d.Entry = suggest.Destination(d.What)
 	if cost := suggest.DestinationCost(d.Entry); cost != "" {

@@ -60,8 +60,8 @@ type Layer struct {
 
 // NewLayer returns what a rule of a policy says of a plugin that runs in dir.
 func NewLayer(p policy.Policy, rule policy.Rule, dir string) Layer {
-	outputs := policy.Rule{Create: p.Outputs}.In(dir).Create
-	return Layer{Rule: rule.In(dir), Where: p.Where(rule.Line), Anchors: p.Anchors, Outputs: outputs}
+	outputs := policy.Rule{Create: p.Outputs}.In(dir, p.Anchors).Create
+	return Layer{Rule: rule.In(dir, p.Anchors), Where: p.Where(rule.Line), Anchors: p.Anchors, Outputs: outputs}
 }
 
 // Has reports whether quality is true of any layer.

@@ -2,6 +2,9 @@ package policy
 
 import (
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -44,7 +47,7 @@ func TestTheDirectoryOfATerragruntUnit(t *testing.T) {
 	} {
 		rule, err := readOf(path)
 		require.NoError(t, err)
-		require.Equal(t, want, [2]string{rule.In(cached).Read[0], rule.In("/u").Read[0]}, path)
+		require.Equal(t, want, [2]string{rule.In(cached, Anchors{}).Read[0], rule.In("/u", Anchors{}).Read[0]}, path)
 	}
 }
 
@@ -59,4 +62,42 @@ func TestTwoDollarsAreOne(t *testing.T) {
 	rule, err := readOf("a$$HOME/$${b")
 	require.NoError(t, err)
 	require.Equal(t, []string{"a$HOME/${b"}, rule.Read)
+}
+
+func TestAUnitIsFoundFromACopyInAnyDownloadDirectory(t *testing.T) {
+	top := t.TempDir()
+	t.Setenv("HOME", top+"/home")
+	for _, dir := range []string{".git", "live/a", "live/b/.terragrunt-stack/c", "shared"} {
+		require.NoError(t, os.MkdirAll(top+"/repo/"+dir, 0o700))
+	}
+	require.NoError(t, os.Symlink("repo", top+"/link"))
+	t.Chdir(top + "/link/live")
+	p, err := Parse("p.toml", []byte("version = 1\n[[plugin]]\nmatch = '*'\n"+
+		"read = ['${terragrunt.dir}/f']\nconnect = ['${terragrunt.dir}/s', 'a.test:1']"))
+	require.NoError(t, err)
+	for typed, unit := range map[string]string{
+		"repo/live": "repo/live", "repo/live/a": "repo/live/a", "link/live/a": "repo/live/a", "repo/shared": "repo/shared",
+		"repo/live/b/.terragrunt-stack/c": "repo/live/b/.terragrunt-stack/c", "unknown": "",
+	} {
+		dir := filepath.Join(top, "downloads", UnitHash(top+"/"+typed), UnitHash("source"), "module")
+		want := dir
+		if unit != "" {
+			want = top + "/" + unit
+		}
+		rule := p.Rules[0].In(dir, p.Anchors)
+		require.Equal(t, want+"/f", filepath.Join(dir, rule.Read[0]), typed)
+		require.Equal(t, []string{want + "/s", "a.test:1"}, rule.Connect, typed)
+	}
+}
+
+func TestTheAnchorsHaveTheVariablesThatNameAPath(t *testing.T) {
+	top := t.TempDir()
+	require.NoError(t, os.Symlink("real", top+"/link"))
+	for name, value := range map[string]string{"X_FILE": top + "/link/f", "X_WORD": "f", "X.ODD": top, "OLDPWD": top} {
+		t.Setenv(name, value)
+	}
+	named := slices.DeleteFunc(FindAnchors().Variables, func(entry string) bool {
+		return !strings.Contains(entry, top) && !strings.HasPrefix(entry, "X_")
+	})
+	require.Equal(t, []string{"X_FILE=" + top + "/real/f"}, named)
 }

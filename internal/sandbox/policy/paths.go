@@ -28,7 +28,8 @@ func expandPath(text, home string, unset *string) (path string, err error) {
 	path, missing, ok := expandVariables(text[len(first):])
 	start := home
 	if first == RepoRoot {
-		start = FindAnchors().Repo
+		here, _ := syscall.Getwd()
+		start = checkoutOf(here)
 		if start == "" {
 			missing = RepoRoot[1:]
 		}

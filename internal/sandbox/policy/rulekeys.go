@@ -184,8 +184,8 @@ func parseIgnored(text, home string) (string, error) {
 func parseDestination(text string, path func(string) (string, error)) (_ string, err error) {
 	if strings.IndexAny(strings.TrimSpace(text), "/~$") == 0 {
 		text, err = path(text)
-		if text == "" {
-			return "", err
+		if text == "" || strings.HasPrefix(text, inUnit) {
+			return text, err
 		}
 	}
 	return destination.Parse(text)

@@ -4,14 +4,18 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 )
 
 // clouds has the domains below which a name changes with the region, the account or the resource.
 func clouds() []string {
 	return []string{
-		"amazonaws.com", "amazonaws.com.cn", "api.aws", "googleapis.com", "gke.goog",
-		"azure.com", "azure.net", "core.windows.net", "database.windows.net", "azmk8s.io", "azurecr.io",
+		"amazonaws.com", "amazonaws.com.cn", "amazonaws.eu", "api.aws", "googleapis.com", "gke.goog",
+		"azure.com", "azure.net", "core.windows.net", "database.windows.net", "servicebus.windows.net", "azmk8s.io",
+		"azurecr.io", "azconfig.io", "azuresynapse.net", "usgovcloudapi.net", "chinacloudapi.cn",
 		"aliyuncs.com", "oraclecloud.com", "digitaloceanspaces.com", "ondigitalocean.com",
+		"actions.githubusercontent.com", // where a job of GitHub Actions gets its OIDC token
 	}
 }
 
@@ -76,6 +80,16 @@ func isPublicSuffix(domain string) bool {
 		"ngrok.io", "ngrok-free.app", "onrender.com", "pages.dev", "run.app", "a.run.app", "trafficmanager.net",
 		"vercel.app", "web.app", "workers.dev",
 	}, domain)
+}
+
+// MetadataChoice explains the choice that a metadata server needs, or returns "" for another destination. Providers
+// ask such a server even if they have a login, so a connection does not show that one is needed.
+func (p Place) MetadataChoice(seen string) string {
+	if !destination.IsMetadata(seen, p.Variables) {
+		return ""
+	}
+	return "a metadata server, which hands out the machine's credentials; if the plugin logs in another way, add " +
+		Line("ignore", Glob(seen))
 }
 
 // DestinationCost says what else an entry of connect lets the plugin do, or returns "".

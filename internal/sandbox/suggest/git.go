@@ -30,7 +30,7 @@ func gitDirOf(path string) string {
 // opensGit reports whether path is part of a .git, has one, or holds that of a repository in which the plugin runs.
 func (p Place) opensGit(path string) bool {
 	hasGit := func(dir string) bool { _, err := os.Lstat(dir + "/.git"); return err == nil }
-	for dir := p.Dir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+	for dir := p.unit(); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if paths.Contains(path, dir) && hasGit(dir) {
 			return true
 		}

@@ -28,12 +28,16 @@ type Place struct {
 	policy.Anchors
 	// Outputs are the directories in which the policy's plugins make files. They may be relative to Dir.
 	Outputs []string
+	// Env is the rule's. Of several variables that name one path, one that it gives is preferred.
+	Env []string
 }
 
 // Cover returns the entry that allows a use of path, and the like of it in the next run. The key that it takes is
 // Read, Write for a file that is changed in place, or Create for a directory that is made or whose files are.
 func (p Place) Cover(key, path string) (newKey, newPath string) {
 	switch dir := filepath.Dir(path); {
+	case p.Variable(path) != "":
+		return key, path
 	case key == Read:
 		if wider := p.widenRead(path); !p.holdsHome(wider) {
 			path = wider
@@ -46,7 +50,7 @@ func (p Place) Cover(key, path string) (newKey, newPath string) {
 		key = Create
 	}
 	path = nameable
-	if key == Create && (paths.Contains(path, p.Dir) || p.holdsHome(path) || filepath.Dir(path) == "/") {
+	if key == Create && (p.isOnTheWay(path) || p.holdsHome(path) || filepath.Dir(path) == "/") {
 		key = Write // it is always there
 	}
 	return key, path
@@ -60,6 +64,9 @@ func (p Place) widenRead(path string) string {
 		}
 		return git
 	}
+	if installation := p.installationOf(path); installation != "" {
+		return installation
+	}
 	for _, dir := range slices.Concat(p.Outputs, allLogins()) {
 		dir = paths.InDir(p.Dir, strings.Replace(dir, "~/", p.Home+"/", 1))
 		if paths.Contains(dir, path) && !p.IsBroad(Read, dir) {
@@ -71,7 +78,7 @@ func (p Place) widenRead(path string) string {
 	}
 	// A directory on the way to this unit, such as live/test, has another name for the next unit.
 	dir := filepath.Dir(path)
-	if paths.Contains(dir, p.Dir) && dir != p.Dir && dir != p.unit() && paths.Contains(p.Repo, dir) {
+	if p.isOnTheWay(dir) && dir != p.Dir && dir != p.unit() && paths.Contains(p.Repo, dir) {
 		return p.Repo
 	} else if holdsSecrets(dir) {
 		return path
@@ -84,7 +91,7 @@ func (p Place) isSource(file string) bool {
 	if strings.Contains(file, "/.terraform/") {
 		return strings.Contains(file, "/.terraform/modules/")
 	}
-	return paths.Contains(p.unit()+policy.TerragruntCache, file) || isTracked(p.Repo, file)
+	return p.inCache(file) || isTracked(p.Repo, file)
 }
 
 // IsFile reports whether path is there, and is no directory or device.
@@ -93,7 +100,15 @@ func IsFile(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-func (p Place) unit() string { return policy.UnitOf(p.Dir) }
+func (p Place) unit() string { return p.UnitOf(p.Dir).Dir }
+
+// inCache reports whether a path lies in Terragrunt's copies of the unit.
+func (p Place) inCache(path string) bool { return paths.Contains(p.UnitOf(p.Dir).Cache, path) }
+
+// isOnTheWay reports whether a directory is, or holds, the plugin's working directory or its unit.
+func (p Place) isOnTheWay(dir string) bool {
+	return paths.Contains(dir, p.Dir) || paths.Contains(dir, p.unit())
+}
 
 // InProject reports whether a path lies in the plugin's own directory, or in the checkout.
 func (p Place) InProject(path string) bool { return p.inUnit(path) || paths.Contains(p.Repo, path) }
@@ -101,7 +116,7 @@ func (p Place) InProject(path string) bool { return p.inUnit(path) || paths.Cont
 func (p Place) inUnit(path string) bool {
 	unit := p.unit()
 	isHomeInside := paths.Contains(unit, p.Home) && (paths.Contains(p.Home, path) || p.holdsHome(path))
-	return unit != "/" && paths.Contains(unit, path) && !isHomeInside
+	return p.inCache(path) || unit != "/" && paths.Contains(unit, path) && !isHomeInside
 }
 
 func (p Place) holdsHome(dir string) bool { return dir == "/" || paths.Contains(dir, p.Home) }
@@ -112,7 +127,7 @@ func (p Place) IsBroad(key, dir string) bool {
 }
 
 func (p Place) holdsProject(key, dir string) bool {
-	return paths.Contains(dir, p.Dir) || key != Read && policy.HoldsConfiguration(dir)
+	return p.isOnTheWay(dir) || key != Read && policy.HoldsConfiguration(dir)
 }
 
 // IsShared reports whether a directory has the files of many programs, or secrets that may be anyone's.

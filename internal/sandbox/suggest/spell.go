@@ -15,19 +15,21 @@ import (
 // Spell writes a path as a policy has it, so that it holds in another checkout, at another depth and for
 // another user. isRelative says that the plugin found it from its working directory.
 func (p Place) Spell(path string, isRelative bool) string {
-	common := p.Dir
+	common := p.unit()
 	for !paths.Contains(common, path) && common != filepath.Dir(common) {
 		common = filepath.Dir(common)
 	}
 	isNear := !p.IsShared(common) // the two are parts of one project
 	switch {
-	case p.inUnit(path) && (p.unit() == p.Dir || strings.HasPrefix(path, p.unit()+policy.TerragruntCache)):
+	case p.Variable(path) != "":
+		return "$" + p.Variable(path)
+	case p.inUnit(path) && (p.unit() == p.Dir || p.inCache(path)):
 		return from("", p.Dir, path)
 	case p.inUnit(path):
 		return from(policy.TerragruntDir, p.unit(), path)
-	case paths.Contains(p.Repo, path), paths.Contains(p.Repo, p.Dir) && isNear && isRelative:
+	case paths.Contains(p.Repo, path), paths.Contains(p.Repo, p.unit()) && isNear && isRelative:
 		return from(policy.RepoRoot, p.Repo, path)
-	case paths.Contains(p.Repo, p.Dir), !isNear:
+	case paths.Contains(p.Repo, p.unit()), !isNear:
 		return p.spellAbsolute(path)
 	case paths.Contains(p.Start, path) && p.Start != p.Dir:
 		return from("$PWD", p.Start, path)
@@ -40,6 +42,10 @@ func (p Place) Spell(path string, isRelative bool) string {
 // SpellSocket is Spell for connect, in which a path can't be relative. It reports whether connect accepts the result.
 func (p Place) SpellSocket(path string) (spelled string, ok bool) {
 	switch {
+	case p.Variable(path) != "":
+		return "$" + p.Variable(path), true
+	case p.unit() != p.Dir && paths.Contains(p.unit(), path):
+		spelled = from(policy.TerragruntDir, p.unit(), path)
 	case paths.Contains(p.Start, path) && !p.IsShared(p.Start):
 		spelled = from("$PWD", p.Start, path)
 	case paths.Contains(p.Repo, path):
@@ -48,6 +54,21 @@ func (p Place) SpellSocket(path string) (spelled string, ok bool) {
 		spelled = p.spellAbsolute(path)
 	}
 	return spelled, canName(spelled) && strings.TrimSpace(path) == path
+}
+
+// Variable returns the name of a variable whose value is path, or "". Such a path may lie elsewhere in the next run.
+// HOME, the working directory and those above them have spellings that hold without any variable.
+func (p Place) Variable(path string) (name string) {
+	for _, entry := range p.Variables {
+		key, value, _ := strings.Cut(entry, "=")
+		if value == path && (name == "" || policy.Rule{Env: p.Env}.Keeps(key)) {
+			name = key
+		}
+	}
+	if name == "" || p.isOnTheWay(path) || p.holdsHome(path) || path == p.Repo {
+		return ""
+	}
+	return name
 }
 
 func (p Place) spellAbsolute(path string) string {
