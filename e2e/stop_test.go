@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,7 +10,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
-// e2e/cloud has the stops in mid-apply, against a mock of AWS.
+// stop_state_test.go checks the state after a stop, and e2e/cloud does so with the providers of AWS and Helm.
 
 // eachCheckingHost runs a parallel subtest on the hosts that have check blocks.
 func eachCheckingHost(t *testing.T, test func(t *testing.T, b *harness.Box, tf string)) {
@@ -136,7 +135,6 @@ func TestADenialOfAProvidersDaemonStopsTheApply(t *testing.T) {
 	require.NotContains(t, b.Read("terraform.tfstate"), `"later"`)
 }
 
-// A wrapper takes a SIGINT for a Ctrl-C that the host has had too. Here the host has had none.
 func TestAnInterruptOfAWrapperAloneDoesNotPreventTheStop(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.NewAs(t, harness.Unprivileged(), 40), harness.NewTerraform(t)
@@ -156,38 +154,6 @@ sleep 1; exec 3>&-`), "local")
 	require.NotContains(t, b.Read("terraform.tfstate"), `"later"`)
 }
 
-// Without `shim run` no watcher merges interrupts, so the wrappers have to agree among themselves.
-func TestWrappersOnTheirOwnInterruptTheirHostOnlyOnce(t *testing.T) {
-	t.Parallel()
-	for _, userIsFirst := range []bool{false, true} {
-		b, tf := harness.NewAs(t, harness.Unprivileged(), 40), harness.NewTerraform(t)
-		b.Must("mkfifo", b.Mkdir("pipes")+"/a", "pipes/b")
-		policy := withPolicy(b, "match = \"*\"\nread = [\"pipes\"]")[1]
-		b.Script("mirror"+providerFile, fmt.Sprintf("exec %s wrap --policy %s %s", harness.Shim(t), policy, realProvider(t)))
-		const aliased = `provider "local" { alias = "N" }
-resource "local_file" "N" {
-  provider = local.N
-  source   = "pipes/N"
-  filename = "N"
-}
-`
-		b.Init(tf, strings.ReplaceAll(aliased, "N", "a")+strings.ReplaceAll(aliased, "N", "b"), b.Path("mirror"))
-		b.Write("output", "")
-		host := b.Start(append([]string{"setsid", "sh", "-c", `exec "$@" >output 2>&1`, "sh", tf}, apply...)...)
-		writer := b.Start("sh", "-c", "exec 3>pipes/a 4>pipes/b; echo; read _")
-		writer.Line()
-		if userIsFirst {
-			require.NoError(t, syscall.Kill(-host.Process.Pid, syscall.SIGINT))
-			harness.Eventually(t, "no interrupt", func() bool { return strings.Contains(b.Read("output"), "Interrupt") })
-		}
-		release(writer)
-		require.Equal(t, 1, host.Status(), b.Read("output"))
-		require.Contains(t, b.Read("output"), "Interrupt received")
-		require.NotContains(t, b.Read("output"), "Two interrupts")
-		require.Contains(t, b.Read("output"), "was stopped, as its policy denied writing")
-	}
-}
-
 func TestAStopUnderPackerIsOneCtrlC(t *testing.T) {
 	t.Parallel()
 	b, packer := harness.NewAs(t, harness.Unprivileged(), 40), harness.Tool(t, "packer=1.15.1")+"/bin/packer"
@@ -201,7 +167,8 @@ build {
 }`)
 	r := b.Run(b.Shim(withPolicy(b, "match = \"*\"\nwrite = [\"out\"]\nenv = [\"*\"]"), packer, "build", ".")...)
 	require.Equal(t, 1, r.Status, r.Text())
-	require.Contains(t, r.Stderr, "denied reading "+b.Path("secret")+"; the run was interrupted as by one Ctrl-C")
+	require.Contains(t, r.Stderr, "denied reading "+b.Path("secret")+"; the run was interrupted as by one Ctrl-C\n",
+		"whether Packer cleans up depends on -on-error")
 	require.Contains(t, r.Text(), "Cleanly cancelled builds after being interrupted")
 	b.RequireNoSurvivors()
 	require.Empty(t, harness.Tree(b.Path("out")))

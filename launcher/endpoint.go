@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -30,11 +31,12 @@ type endpoint struct {
 	group      int          // who may connect besides its owner
 	server     atomic.Int32 // the process that listens, once it has been connected to
 	relay      *relay.Relay
-	files      []string // sockets to remove at the end
+	carry      launch.Carry // the sandbox's, which stands between the relay and the plugin; or nil
+	files      []string     // sockets to remove at the end
 }
 
 // newEndpoint relays the socket that a handshake names. The result has to be closed, also after an error.
-func (p *life) newEndpoint(line handshake.Line) (*endpoint, error) {
+func (p *life) newEndpoint(line *handshake.Line) (*endpoint, error) {
 	path := line.Address
 	e := &endpoint{address: path, path: path, group: sock.NoGroup, onlyPinned: p.spec.Confined && proc.Works()}
 	var st unix.Stat_t
@@ -44,9 +46,11 @@ func (p *life) newEndpoint(line handshake.Line) (*endpoint, error) {
 	} else if e.onlyPinned {
 		return e, fmt.Errorf("the socket that %s announced can't be opened: %w", p.name(), err)
 	}
-	if err := p.approve(line, e.realPath()); err != nil {
+	carry, err := p.approve(line, e.realPath())
+	if err != nil {
 		return e, err
 	}
+	e.carry = carry
 	// The plugin has looked the group up and given its socket to it.
 	if p.spec.TmpRequest.Group && st.Mode&0o020 != 0 {
 		e.group = int(st.Gid)
@@ -62,12 +66,18 @@ func (p *life) newEndpoint(line handshake.Line) (*endpoint, error) {
 		p.moveToPrivateDir(e)
 		e.files = append(e.files, e.path)
 	}
-	for _, transport := range p.spec.Transports {
-		err := p.startRelay(e, transport)
-		if err == nil {
-			break
+	transports := p.spec.Transports
+	if carry != nil && len(transports) == 0 {
+		transports = []launch.Transport{launch.Path}
+	}
+	for _, transport := range transports {
+		if err = p.startRelay(e, transport); err == nil {
+			return e, nil
 		}
 		p.Logger.Warn("can't use a transport", "transport", transport, "error", err)
+	}
+	if carry != nil {
+		return e, fmt.Errorf("%s needs a relay under its policy, and that can't be started: %w", p.name(), err)
 	}
 	return e, nil
 }
@@ -149,7 +159,7 @@ func (p *life) startRelay(e *endpoint, transport launch.Transport) error {
 	}
 	e.relay, err = relay.Start(relay.Config{
 		Listener:      listener,
-		Dedicated:     p.Dedicated,
+		Dedicated:     p.Dedicated && e.carry == nil, // that needs a processor too
 		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:       e.connect,
 		BeforeRequest: func() { p.restoreTmp(); p.Observer.Asked() },
@@ -182,7 +192,23 @@ func (e *endpoint) connect(fd int) (err error) {
 	if peer, credErr := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && credErr == nil {
 		e.server.Store(peer.Pid)
 	}
-	return err
+	if err != nil || e.carry == nil {
+		return err
+	}
+	return e.startCarrying(fd)
+}
+
+// startCarrying gives carry the connection to the plugin that fd has, and connects fd to carry instead.
+func (e *endpoint) startCarrying(fd int) error {
+	plugin, dupErr := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	relaySide, host, pairErr := sock.Pair(unix.SOCK_NONBLOCK)
+	defer sock.Close(relaySide)
+	if err := cmp.Or(dupErr, pairErr, unix.Dup3(relaySide, fd, unix.O_CLOEXEC)); err != nil {
+		sock.Close(plugin, host)
+		return err
+	}
+	go e.carry(os.NewFile(uintptr(host), "host"), os.NewFile(uintptr(plugin), "plugin"))
+	return nil
 }
 
 func (e *endpoint) removeFiles() {

@@ -52,9 +52,9 @@ func (f *fakes) Start(c launch.Command, fork launch.Fork) (tmpfs string, err err
 	return "", cmp.Or(err, f.startErr)
 }
 
-func (f *fakes) Approve(_ handshake.Line, socket string) error {
+func (f *fakes) Approve(_ *handshake.Line, socket string) (launch.Carry, error) {
 	f.note(fmt.Sprint("approve its own socket: ", filepath.Dir(socket) == f.ownDir))
-	return f.approveErr
+	return nil, f.approveErr
 }
 
 func (f *fakes) RecordOutput(chunk []byte, _ bool) {

@@ -76,9 +76,9 @@ func (p *life) announce(line handshake.Line, rest []byte) (err error) {
 	}
 	p.mu.Lock()
 	if !line.IsSocketFile() {
-		err = p.approve(line, "")
+		_, err = p.approve(&line, "")
 	} else if p.endpoint == nil {
-		p.endpoint, err = p.newEndpoint(line)
+		p.endpoint, err = p.newEndpoint(&line)
 		line.Address = p.endpoint.address
 	}
 	p.mu.Unlock()
@@ -95,9 +95,9 @@ func (p *life) announce(line handshake.Line, rest []byte) (err error) {
 	return nil
 }
 
-func (p *life) approve(line handshake.Line, socket string) error {
+func (p *life) approve(line *handshake.Line, socket string) (launch.Carry, error) {
 	if p.Sandbox == nil {
-		return nil
+		return nil, nil
 	}
 	return p.Sandbox.Approve(line, socket)
 }

@@ -30,7 +30,8 @@ type Sandbox interface {
 	// the plugin's tmpfs if it has one. After an error, the launcher ends that process.
 	Start(command launch.Command, fork launch.Fork) (tmpfs string, err error)
 	// Approve may refuse the plugin's handshake. socket is the real path of the file that it names, or "".
-	Approve(line handshake.Line, socket string) error
+	// If it returns a Carry, every connection has to pass through that, and Approve may have changed the line to suit.
+	Approve(line *handshake.Line, socket string) (launch.Carry, error)
 	// Wait is called when the plugin has exited. It returns the cause, if the sandbox has ended the plugin.
 	Wait() error
 }

@@ -96,6 +96,16 @@ func BenchmarkPlanLarge(t *testing.B) {
 	r.run("Terraform 1.15.5, plan of 300 resources", *rounds)
 }
 
+// In an apply under a policy, the wrapper reads the calls.
+func BenchmarkApplyLarge(t *testing.B) {
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.InitWith(tf, localFiles(300, ""), "local")
+	r := newRace(b, "300 added", tf, "apply", "-auto-approve").addPolicy()
+	r.names = policyNames(t)
+	r.reset = func() { b.Must("sh", "-c", "rm -rf out terraform.tfstate* && mkdir out") }
+	r.time(*rounds).print("Terraform 1.15.5, apply of 300 resources, s", r.names, withPolicy(thisBuild))
+}
+
 func BenchmarkPlanOpenTofu(t *testing.B) {
 	planRace(t, harness.OpenTofu(t), 300).run("OpenTofu 1.11.5, plan of 300 resources", *rounds)
 }

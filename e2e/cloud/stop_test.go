@@ -53,7 +53,8 @@ resource "terraform_data" "later" { depends_on = [aws_instance.i] }
 }
 `
 	interrupted = "the run was interrupted as by one Ctrl-C: what it has made is in the state, " +
-		"but resources in flight may be tainted"
+		"but resources in flight may be tainted; a \"Plugin error\" below is a reply that shim withheld, " +
+		"so that the state keeps what it had"
 )
 
 func newStopScene(t *testing.T, mock *harness.AWS, tf, config string) *stopScene {

@@ -36,7 +36,7 @@ func LocalProvider(t testing.TB) string {
 
 var providerVersions = map[string]string{
 	"archive": "2.8.0", "external": "2.4.0", "kubernetes": "3.1.0", "local": "2.9.0", "postgresql": "1.26.0",
-	"random": "3.9.0", "tls": "4.3.0", "vault": "5.9.0",
+	"random": "3.9.0", "tls": "4.3.0", "vault": "5.9.0", "helm": "3.1.2",
 }
 
 // Provider returns a -plugin-dir with a current provider of HashiCorp's.

@@ -5,6 +5,7 @@ package launch
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -88,6 +89,9 @@ type Command struct {
 // Fork is syscall.ForkExec for the plugin's process, or for the one that will become the plugin. A second call ends
 // the process of the first. The keeper, if there is one, shares the Landlock ruleset, unless that is -1.
 type Fork func(path string, argv []string, attr *syscall.ProcAttr, ruleset int) (pid int, err error)
+
+// Carry passes bytes between a host's and a plugin's non-blocking sockets until either ends, and then closes both.
+type Carry func(host, plugin *os.File)
 
 // Ending is how a plugin's life ended.
 type Ending int

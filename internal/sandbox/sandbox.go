@@ -15,6 +15,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/replies"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -35,6 +36,7 @@ type Sandbox struct {
 
 	ownDir     string
 	supervisor *supervisor.Supervisor // nil if the plugin has none
+	filter     *replies.Filter        // nil unless a stop has to withhold its replies
 }
 
 // Start starts the plugin through the helper, and explains a failure.
@@ -123,7 +125,11 @@ func (s *Sandbox) startSupervisor(attr *syscall.ProcAttr) (err error) {
 	if w.HostDir != "" {
 		w.HostDir, _ = paths.RealPath(w.HostDir)
 	}
-	setup := supervisor.Setup{Plugin: &w, Host: s.Host}
+	host, err := s.prepareStop(attr)
+	if err != nil {
+		return err
+	}
+	setup := supervisor.Setup{Plugin: &w, Host: host}
 	for _, output := range attr.Files[1:3] {
 		var st unix.Stat_t
 		_ = unix.Fstat(int(output), &st)
@@ -134,9 +140,9 @@ func (s *Sandbox) startSupervisor(attr *syscall.ProcAttr) (err error) {
 }
 
 // Approve refuses a handshake that would lead the host round the plugin's isolation.
-func (s *Sandbox) Approve(line handshake.Line, socket string) error {
-	refuse := func(what, remedy string) error {
-		return &finding.Finding{Kind: finding.ErrNoHandshake, Cause: s.Name + " " + what, Remedy: remedy}
+func (s *Sandbox) Approve(line *handshake.Line, socket string) (launch.Carry, error) {
+	refuse := func(what, remedy string) (launch.Carry, error) {
+		return nil, &finding.Finding{Kind: finding.ErrNoHandshake, Cause: s.Name + " " + what, Remedy: remedy}
 	}
 	address := line.Network + " address " + line.Address
 	isForeign := func(a confine.Access) bool { return !paths.Covers(a.Write, s.RealDir, socket) }
@@ -152,10 +158,14 @@ func (s *Sandbox) Approve(line handshake.Line, socket string) error {
 	case slices.ContainsFunc(s.Rules, func(r policy.Rule) bool { return r.HasConnect }):
 		return refuse("has connect in its rule, so it may not send its host to the "+address, "")
 	}
+	carry, err := s.filterReplies(line)
+	if err != nil {
+		return refuse(err.Error(), "")
+	}
 	if s.supervisor != nil {
 		s.supervisor.Serving()
 	}
-	return nil
+	return carry, nil
 }
 
 // Wait is called when the plugin has ended. It returns the cause, if that lies with the supervisor.

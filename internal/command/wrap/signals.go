@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
@@ -32,13 +31,10 @@ func catchSignals() (next func() unix.Signal, err error) {
 
 // forward passes signals on to the plugin, and stops it when the host has died. The
 // first round needs no signal, since the host may be gone already.
-func forward(next func() unix.Signal, plugin *launcher.Plugin, host int, isSupervised bool) {
+func forward(next func() unix.Signal, plugin *launcher.Plugin, host int) {
 	for sig := hostSignal; ; sig = next() {
 		if os.Getppid() != host {
 			plugin.HostGone()
-		}
-		if (sig == unix.SIGINT || sig == unix.SIGTERM) && isSupervised && os.Getppid() == host {
-			interrupt.Mark(host) // a terminal or a CI runner has sent it to the host too, so a denial must not send another
 		}
 		if sig != unix.SIGINT && sig != hostSignal {
 			plugin.Signal(sig)

@@ -91,7 +91,7 @@ func wrap(r *reporter, cmd *exec.Cmd, facts Facts) int {
 	// While the plugin starts up, there is time to make this process smaller.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	go endWithHost(plugin)
-	go forward(nextSignal, plugin, facts.Host, l.Supervised != nil)
+	go forward(nextSignal, plugin, facts.Host)
 	if r.goHost != nil {
 		r.goHost.follow(plugin)
 	}

@@ -14,10 +14,19 @@ const (
 	UnknownWork Work = iota // the host is not Terraform, OpenTofu or Packer
 	Reading                 // it changes no resource and heeds no interrupt, and a provider's death fails it
 	Planning                // it changes nothing, and two interrupts cancel it
-	Destroying              // it only deletes
+	Refreshing              // it changes only the state
 	Applying                // it may do anything
 	Building                // it is Packer's
 )
+
+// ChangesState reports whether the host records what its providers reply.
+func (w Work) ChangesState() bool { return w == Refreshing || w == Applying }
+
+// readingCommands also has those that start no provider, and "" for flags alone, as in `terraform -version`.
+var readingCommands = []string{
+	"validate", "show", "providers", "graph", "console", "state", "import",
+	"", "fmt", "get", "init", "metadata", "output", "version", "workspace",
+}
 
 // WorkOf says what a program does when it is given args, which start with its own name.
 func WorkOf(p Program, args []string) Work {
@@ -36,16 +45,12 @@ func WorkOf(p Program, args []string) Work {
 		}
 	}
 	switch {
-	case slices.Contains([]string{"validate", "show", "providers", "graph", "console", "state", "import"}, command):
+	case slices.Contains(readingCommands, command):
 		return Reading
 	case command == "plan":
 		return Planning
-	case command == "destroy", command == "apply" && slices.ContainsFunc(args, isDestroyFlag):
-		return Destroying
+	case command == "refresh":
+		return Refreshing
 	}
 	return Applying
-}
-
-func isDestroyFlag(arg string) bool {
-	return slices.Contains([]string{"-destroy", "--destroy"}, strings.TrimSuffix(arg, "=true"))
 }

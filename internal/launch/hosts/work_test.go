@@ -10,9 +10,9 @@ import (
 func TestWorkOf(t *testing.T) {
 	terraform := Program{Path: "/bin/tf", Package: "github.com/hashicorp/terraform"}
 	for line, want := range map[string]Work{
-		"plan -out plan": Planning, "-chdir=plan apply plan": Applying, "apply -destroy": Destroying, "destroy": Destroying,
-		"apply --destroy": Destroying, "apply -destroy=true": Destroying, "apply -destroy=false": Applying,
-		"plan -destroy": Planning, "validate": Reading, "test": Applying, "a-command-of-the-future": Applying,
+		"plan -out plan": Planning, "plan -destroy": Planning, "-chdir=plan apply plan": Applying, "destroy": Applying,
+		"test": Applying, "a-command-of-the-future": Applying, "refresh": Refreshing,
+		"validate": Reading, "init -upgrade": Reading, "output -json": Reading, "-version": Reading,
 	} {
 		require.Equal(t, want, WorkOf(terraform, strings.Fields("tf "+line)), line)
 	}

@@ -15,8 +15,8 @@ const (
 	Versions      = "PLUGIN_PROTOCOL_VERSIONS"
 	SocketDir     = "PLUGIN_UNIX_SOCKET_DIR"
 	SocketGroup   = "PLUGIN_UNIX_SOCKET_GROUP"
+	ClientCert    = "PLUGIN_CLIENT_CERT"
 
-	clientCert      = "PLUGIN_CLIENT_CERT"
 	TerraformCookie = "TF_PLUGIN_MAGIC_COOKIE"
 	tflintCookie    = "TFLINT_RULESET_PLUGIN"
 	packerCookie    = "PACKER_PLUGIN_MAGIC_COOKIE"
@@ -26,7 +26,7 @@ var (
 	ports   = []string{MinPort, PackerMinPort}
 	cookies = []string{TerraformCookie, tflintCookie, packerCookie}
 	// MarkNames are the variables that Marks looks at.
-	MarkNames = slices.Concat(ports, cookies, []string{Versions, clientCert})
+	MarkNames = slices.Concat(ports, cookies, []string{Versions, ClientCert})
 	// Terraform before 1.1 and Packer restart themselves below a crash reporter,
 	// unless they find its cookie. Their built-in plugins need it too.
 	crashReporter = []string{"cccf35992f8f3cd8d1d28f0109dd953e26664531", "PACKER_WRAP_COOKIE"}
@@ -118,6 +118,12 @@ func ForGoPlugin(env []string) bool { return environ.Get(env, MinPort) != "" && 
 // opens. Providers don't: their protocol makes no use of go-plugin's broker.
 func DialsHost(path string, env []string) bool {
 	return !Identify(path).IsProvider() && ForGoPlugin(env)
+}
+
+// SpeaksProviderGRPC reports whether env is from OpenTofu, or from Terraform since 0.12. Protocol 4, before that, is
+// net/rpc.
+func SpeaksProviderGRPC(env []string) bool {
+	return environ.Get(env, TerraformCookie) != "" && !slices.Contains([]string{"", "4"}, environ.Get(env, Versions))
 }
 
 // BreaksTLS reports whether env has the Go settings under which a provider

@@ -16,63 +16,79 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
-// host is the Terraform, OpenTofu or Packer that has started the plugin.
-type host struct {
-	pid   int
-	pidfd int
-	work  hosts.Work
-	inRun bool // the plugin reports to the watcher of a `shim run`
+// Host is the Terraform, OpenTofu or Packer that has started a plugin. The zero value stands for any other.
+type Host struct {
+	Pid  int
+	Work hosts.Work
+	// RepliesFiltered says that the wrapper withholds the plugin's replies once Supervisor.HasStopped.
+	RepliesFiltered bool
 }
 
-// findHost starts at the wrapper's parent, and passes over what stands for the plugin there, such as a script.
-// It is called at the start, so that a stop needs no descriptor to tell what to do.
-func findHost(pid int) host {
+// FindHost starts at the wrapper's parent, and passes over what stands for the plugin there, such as a script.
+func FindHost(pid int) Host {
 	for ; pid > 0; pid = proc.StatusNumber(pid, "PPid") {
-		dir := tracee.Dir(pid)
-		file, _ := os.Readlink(dir + "/exe")
-		build := programs.ReadBuild(dir + "/exe")
-		program := hosts.Program{
-			Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != "",
+		program := programOf(pid)
+		args := strings.Split(proc.Read(tracee.Dir(pid)+"/cmdline"), "\x00")
+		if work := hosts.WorkOf(program, args); work != hosts.UnknownWork {
+			return Host{Pid: pid, Work: work}
 		}
-		if work := hosts.WorkOf(program, strings.Split(proc.Read(dir+"/cmdline"), "\x00")); work != hosts.UnknownWork {
-			pidfd, _ := unix.PidfdOpen(pid, 0)
-			return host{pid: pid, pidfd: pidfd, work: work}
-		}
-		if build.GoPlugin != "" || !plugins.StartedAsPlugin(proc.Environment(pid)) {
+		if program.GoPlugin || !plugins.StartedAsPlugin(proc.Environment(pid)) {
 			break
 		}
 	}
-	return host{}
+	return Host{}
 }
 
-// failAtExit asks the run's watcher to make sure that the host's status is a failure.
-func (h host) failAtExit() { interrupt.AskToFail(h.pid) }
+func programOf(pid int) hosts.Program {
+	exe := tracee.Dir(pid) + "/exe"
+	file, _ := os.Readlink(exe)
+	build := programs.ReadBuild(exe)
+	return hosts.Program{Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != ""}
+}
+
+// terragruntsAbove returns the Terragrunt processes from which a process descends.
+func terragruntsAbove(pid int) (pids []int) {
+	for ; pid > 0; pid = proc.StatusNumber(pid, "PPid") {
+		if hosts.Classify(programOf(pid), nil) == hosts.Terragrunt {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// hostProcess is the supervisor's hold on a Host.
+type hostProcess struct {
+	Host
+	pidfd int
+}
+
+// failAtExit asks the watchers to make sure that the host fails, and each Terragrunt that runs it.
+func (h hostProcess) failAtExit() {
+	for _, pid := range append(terragruntsAbove(h.Pid), h.Pid) {
+		interrupt.AskToFail(pid)
+	}
+}
 
 // isRunning is for a daemon that may have outlived the host, whose pid may be another process's by now.
-func (h host) isRunning() bool {
+func (h hostProcess) isRunning() bool {
 	exited, err := hasEvent(h.pidfd, unix.POLLIN)
 	return h.pidfd > 0 && !exited && err == nil
 }
 
-func (h host) interruptOnce() {
-	isWatched := h.inRun && proc.StatusNumber(h.pid, "TracerPid") != 0
-	interrupt.Once(h.pid, isWatched)
-}
-
-func (h host) interruptTwice() {
-	_ = unix.Kill(h.pid, unix.SIGINT)
+func (h hostProcess) interruptTwice() {
+	_ = unix.Kill(h.Pid, unix.SIGINT)
 	time.Sleep(interruptGap)
-	_ = unix.Kill(h.pid, unix.SIGINT)
+	_ = unix.Kill(h.Pid, unix.SIGINT)
 }
 
 // awaitCancellation returns when the host has had time to cancel its providers' work.
-func (h host) awaitCancellation() {
+func (h hostProcess) awaitCancellation() {
 	deadline := time.Now().Add(maxHold)
 	time.Sleep(minHold)
 	isRunnable := func(pid int) bool { return proc.HasThreadIn(pid, "RD") }
 	for quiet := 0; quiet < 3 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		quiet++
-		if proc.HasThreadIn(h.pid, "RDtT") || slices.ContainsFunc(proc.Tracees(), isRunnable) {
+		if proc.HasThreadIn(h.Pid, "RDtT") || slices.ContainsFunc(proc.Tracees(), isRunnable) {
 			quiet = 0
 		}
 	}

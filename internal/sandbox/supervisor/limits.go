@@ -15,8 +15,10 @@ const (
 	// An interrupted host tells its providers to cancel their work. That takes milliseconds, but nothing shows when it
 	// is done. So a denied call is held for minHold, and then for as long as either is busy, up to maxHold.
 	minHold, maxHold = time.Second, 10 * time.Second
-	// replyTime lets a provider reply to its cancelled requests before it is killed.
-	replyTime = 5 * time.Second
+	// planHold is how long a plan's denied call is held after the second interrupt. By then the host must have seen that
+	// it is cancelled, which can take two requests to its backend. But a host that is still validating heeds no
+	// interrupt, and waits for the call. It exits five seconds after the second one, and has to unlock the state before.
+	planHold = 2 * time.Second
 	// interruptGap keeps two interrupts from arriving as one.
 	interruptGap = 200 * time.Millisecond
 )

@@ -34,7 +34,7 @@ type denialLog struct {
 func newDenialLog(w *denial.Plugin, events io.Writer) *denialLog {
 	b := &denialLog{Plugin: w, events: events, lines: []uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}}
 	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
-	b.stopper = &stopper{kill: b.kill}
+	b.stopper = &stopper{kill: b.kill, stage: func() stage { return notStarted }}
 	if w.Auditor != "" {
 		b.audited.Add(denial.Denial{Plugin: w.Path, Count: 1}) // it needs a rule, even if it uses nothing
 	}
@@ -56,8 +56,8 @@ func (b *denialLog) record(tid int, call ...denial.Use) (release <-chan struct{}
 	if stop == nil {
 		return nil
 	}
-	how := b.stopper.choose(tid, *stop, isLate)
-	message := b.stopper.explain(*stop, how)
+	how := b.stopper.begin(isLate)
+	message := explain(*stop, how, b.stopper.host.Host)
 	b.mu.Lock()
 	b.flush(message)
 	b.mu.Unlock()
@@ -80,7 +80,6 @@ func (b *denialLog) count(call []denial.Use) (stop *denial.Denial, isLate bool) 
 			isNews = b.denied.Add(*denied) != nil || isNews
 		}
 		if stops {
-			denied.ChangesDirectory = u.Key == "create"
 			stop = cmp.Or(stop, denied)
 		}
 	}

@@ -2,12 +2,12 @@ package supervisor
 
 import (
 	"bufio"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"strconv"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,11 +35,10 @@ func Main() error {
 	w := setup.Plugin
 	log := newDenialLog(w, events)
 	defer log.pluginEnded()
+	log.stopper.host.Host, log.stopper.pipes = setup.Host, setup.Pipes
+	log.stopper.host.pidfd, _ = unix.PidfdOpen(setup.Host.Pid, 0)
 	log.record(0, usesAtStart(w)...)
-	if w.Has(func(l denial.Layer) bool { return l.Denials == policy.Stop }) {
-		log.stopper.host, log.stopper.pipes, log.stopper.serving = findHost(setup.Host), setup.Pipes, isServing
-		log.stopper.host.inRun = w.Watcher != ""
-	}
+	log.stopper.stage = stageOnceStarted
 
 	tracer := newTracer(w, log)
 	helper := os.NewFile(helperFD, "helper")
@@ -58,12 +57,15 @@ func Main() error {
 		if len(listeners) == 0 {
 			return
 		}
+		// Once the listener is closed, the plugin's network calls fail. That has to wait until a failure is reported.
+		spare, _ := unix.FcntlInt(uintptr(listeners[0]), unix.F_DUPFD_CLOEXEC, 0)
+		defer sock.Close(spare)
 		if err := serveGate(listeners[0], w, log); err != nil {
-			if release := log.record(0, observe.Unknown("its network calls can't be answered", err)); release != nil {
-				<-release
-				time.Sleep(replyTime)
+			release := log.record(0, observe.Unknown("its network calls can't be answered", err))
+			if release == nil {
+				os.Exit(finding.StatusFailed)
 			}
-			os.Exit(finding.StatusFailed)
+			<-release
 		}
 	}()
 	return tracer.Run()
@@ -74,7 +76,7 @@ func closeInherited() {
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags == 0 && fd > helperFD {
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags == 0 && fd > stoppedFD {
 			_ = unix.Close(fd)
 		}
 	}
@@ -99,11 +101,16 @@ func seize(tracer *observe.Tracer, pid int, log *denialLog) answer {
 	return answer{}
 }
 
-// isServing reports whether the wrapper has called Serving.
-func isServing() bool {
-	closed, _ := hasEvent(eventsFD, unix.POLLRDHUP)
-	return closed
+// stageOnceStarted asks whether the wrapper has called Serving.
+func stageOnceStarted() stage {
+	if closed, _ := hasEvent(eventsFD, unix.POLLRDHUP); closed {
+		return serving
+	}
+	return starting
 }
+
+// markStopped makes Supervisor.HasStopped true.
+func markStopped() { _, _ = unix.Write(stoppedFD, binary.NativeEndian.AppendUint64(nil, 1)) }
 
 // hasEvent polls a descriptor without waiting.
 func hasEvent(fd int, event int16) (has bool, err error) {

@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -13,81 +12,98 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // This file is what a denial does under "stop". The plugin must not act on it unseen, and the host must not lose
 // track of anything that the plugin has made. Killing a provider would lose every resource that it is creating, since
-// the host learns of one only from the provider's reply.
+// the host learns of one only from the provider's reply. So in an apply the provider lives on, and package replies
+// keeps its other replies from the host.
+
+// stage is how far a plugin has come.
+type stage int
+
+const (
+	notStarted stage = iota
+	starting         // it has not printed its handshake
+	serving
+)
 
 // method is a way of stopping. The first three kill the plugin at once.
 type method int
 
 const (
-	// killNow is for a plugin that has not started, or whose host has no known way to wind down.
+	// killNow is for a host that has no known way to wind down, or has exited.
 	killNow method = iota
-	// failAndKill is for a command that changes nothing and heeds no interrupt. It also makes sure of the status.
+	// failAndKill is for a host that has nothing under way. It also makes sure of the status.
 	failAndKill
-	// interruptAndKill is for a plugin that has not printed its handshake, or has ended, while others may be at work.
+	// interruptAndKill is for a plugin that has made nothing, while others may be at work.
 	interruptAndKill
 	// cancelPlan interrupts the host twice. After one interrupt or a dead provider, it may still save a plan: in a
 	// check block, every error is only a warning.
 	cancelPlan
-	// interruptThenFail holds the call, interrupts the host as one Ctrl-C does, and then lets the call fail. The
-	// provider replies with what it has made so far.
+	// interruptThenFail holds the call, interrupts the host as one Ctrl-C does, and then lets the call fail.
 	interruptThenFail
-	// interruptThenKill is the same for a deletion, but the call never returns. Providers take a deletion that failed
-	// for one that was not needed, and the host would forget the resource. Without a reply, the host keeps it.
-	interruptThenKill
 )
 
-// stopper stops one plugin. Its zero host is one that shim does not know.
-type stopper struct {
-	host    host
-	pipes   []uint64
-	serving func() bool // the host has had the plugin's handshake; nil before the plugin starts
-	kill    func(why *finding.Finding)
-
-	signalled, cancelled sync.Once
-}
-
-// choose is told whether the plugin has ended, so that the denial is that of a daemon which it has left.
-func (s *stopper) choose(tid int, d denial.Denial, isLate bool) method {
-	switch work := s.host.work; {
-	case work == hosts.UnknownWork, s.serving == nil, isLate && !s.host.isRunning():
+func choose(work hosts.Work, plugin stage) method {
+	switch {
+	case work == hosts.UnknownWork:
 		return killNow
-	case work == hosts.Reading, work == hosts.Planning && !isLate && !s.serving():
+	case plugin == notStarted, work == hosts.Reading, work == hosts.Planning && plugin == starting:
 		return failAndKill
 	case work == hosts.Planning:
 		return cancelPlan
-	case isLate, !s.serving():
+	case plugin == starting:
 		return interruptAndKill
-	case work == hosts.Destroying, isRemoval(d) && s.helperOf(tid) == 0:
-		return interruptThenKill
 	}
 	return interruptThenFail
 }
 
-// isRemoval reports whether a denied call would have removed or replaced a file.
-func isRemoval(d denial.Denial) bool {
-	_, err := os.Lstat(d.What)
-	return d.Kind == denial.Write && d.ChangesDirectory && err == nil
-}
-
 // explain says what was denied, what that does to the run, and how to allow it.
-func (s *stopper) explain(d denial.Denial, how method) *finding.Finding {
+func explain(d denial.Denial, how method, host Host) *finding.Finding {
+	const interrupted = "; the run was interrupted as by one Ctrl-C"
 	cause := fmt.Sprintf("%s was stopped, as its policy denied %s", d.Plugin, d)
 	switch {
 	case how == killNow, how == failAndKill:
 	case how == cancelPlan:
 		cause += "; the plan was cancelled with two interrupts, and nothing was changed"
-	case s.host.work == hosts.Building:
-		cause += "; the run was interrupted as by one Ctrl-C, and Packer cleans up what it has made"
+	case host.Work == hosts.Applying:
+		cause += interrupted + ": what it has made is in the state, but resources in flight may be tainted"
 	default:
-		cause += "; the run was interrupted as by one Ctrl-C: what it has made is in the state, " +
-			"but resources in flight may be tainted"
+		cause += interrupted
+	}
+	switch {
+	case how != interruptThenFail || !host.Work.ChangesState():
+	case host.RepliesFiltered:
+		cause += `; a "Plugin error" below is a reply that shim withheld, so that the state keeps what it had`
+	default:
+		cause += "; shim can't read this host's calls, so check each update or deletion that was under way"
 	}
 	return &finding.Finding{Cause: cause, Remedy: d.Remedy()}
+}
+
+// stopper stops one plugin. Its zero host is one that shim does not know.
+type stopper struct {
+	host  hostProcess
+	pipes []uint64
+	stage func() stage
+	kill  func(why *finding.Finding)
+
+	signalled, cancelled sync.Once
+}
+
+// begin is called before the plugin can notice a denial. isLate says that the plugin's first process has ended, so
+// that the denial may be that of a daemon which has outlived the host.
+func (s *stopper) begin(isLate bool) method {
+	if s.host.RepliesFiltered {
+		markStopped()
+	}
+	if isLate && !s.host.isRunning() {
+		return killNow
+	}
+	return choose(s.host.Work, s.stage())
 }
 
 // carryOut returns a channel that is closed when the denied call of the thread tid may fail.
@@ -98,13 +114,11 @@ func (s *stopper) carryOut(how method, tid int, d denial.Denial, why *finding.Fi
 	}
 	return await.Background(func() {
 		s.signalled.Do(func() { s.signalHost(how) })
-		if how != cancelPlan {
-			s.cancelled.Do(s.host.awaitCancellation)
-		}
-		if how != interruptThenFail {
-			time.Sleep(replyTime)
+		if how == cancelPlan {
+			time.Sleep(planHold)
 			s.kill(why)
 		}
+		s.cancelled.Do(s.host.awaitCancellation)
 		s.endCaller(tid, d)
 	})
 }
@@ -117,7 +131,7 @@ func (s *stopper) signalHost(how method) {
 	if how == cancelPlan {
 		s.host.interruptTwice()
 	} else if how != failAndKill {
-		s.host.interruptOnce()
+		interrupt.Once(s.host.Pid)
 	}
 }
 

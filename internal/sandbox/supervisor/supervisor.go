@@ -31,17 +31,19 @@ import (
 // Command is the subcommand of shim that is the supervisor.
 const Command = "internal-supervisor"
 
-// The supervisor's sockets. On the first it reads its Setup and writes events; the wrapper shuts that one down for
-// writing once the plugin serves. The second leads to the helper: see Attachment.
+// The supervisor's descriptors. On the first it reads its Setup and writes events; the wrapper shuts that one down for
+// writing once the plugin serves. The second leads to the helper: see Attachment. The third is an eventfd, which
+// the supervisor raises at a stop. Unlike an event on the first, that can't be overtaken by the plugin's reply.
 const (
-	eventsFD = 3
-	helperFD = 4
+	eventsFD  = 3
+	helperFD  = 4
+	stoppedFD = 5
 )
 
 // Setup is what a supervisor is told at its start.
 type Setup struct {
 	Plugin *denial.Plugin
-	Host   int      // the pid of the process that started the wrapper, or 0
+	Host   Host     // the one that a denial stops
 	Pipes  []uint64 // the inodes of the plugin's stdout and stderr
 }
 
@@ -65,6 +67,7 @@ type Supervisor struct {
 	Attachment Attachment
 
 	events  *os.File
+	stopped int           // it stays open, since replies may outlast the supervisor
 	settled chan struct{} // closed once the plugin has ended and its denials have arrived
 	gone    chan struct{}
 	failure atomic.Pointer[finding.Finding]
@@ -76,23 +79,27 @@ func Start(shim string, setup Setup, tell func(News)) (*Supervisor, error) {
 	events, theirEvents, eventsErr := sock.Pair(unix.SOCK_NONBLOCK)
 	helper, theirHelper, helperErr := sock.Pair(0)
 	null, nullErr := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	stopped, stoppedErr := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	defer sock.Close(theirEvents, theirHelper, null)
-	pid, err := 0, cmp.Or(eventsErr, helperErr, nullErr)
+	pid, err := 0, cmp.Or(eventsErr, helperErr, nullErr, stoppedErr)
 	if err == nil {
 		defer widenTimerSlack()()
 		// In a session of its own it gets no Ctrl-C or Ctrl-Z.
 		pid, err = syscall.ForkExec(shim, []string{"shim", Command}, &syscall.ProcAttr{
 			Env: []string{"GOMAXPROCS=2", "HOME=" + os.Getenv("HOME")}, Sys: &syscall.SysProcAttr{Setsid: true},
-			Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), uintptr(theirEvents), uintptr(theirHelper)},
+			Files: []uintptr{
+				uintptr(null), uintptr(null), uintptr(null), uintptr(theirEvents), uintptr(theirHelper), uintptr(stopped),
+			},
 		})
 	}
 	if err != nil {
-		sock.Close(events, helper)
+		sock.Close(events, helper, stopped)
 		return nil, executable.NotExecuted(shim, "", false, err)
 	}
 	s := &Supervisor{
 		Attachment: Attachment{FD: helper, Pid: pid, Files: setup.Plugin.SeesFiles(), Gate: gateMode(setup.Plugin)},
 		events:     os.NewFile(uintptr(events), "supervisor"), settled: make(chan struct{}), gone: make(chan struct{}),
+		stopped: stopped,
 	}
 	go s.follow(setup, tell)
 	return s, nil
@@ -149,6 +156,13 @@ func (s *Supervisor) Serving() {
 	if conn, err := s.events.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
 	}
+}
+
+// HasStopped reports whether a denial has stopped a plugin whose Host has RepliesFiltered. It is true before the
+// plugin can notice the denial.
+func (s *Supervisor) HasStopped() bool {
+	raised, err := hasEvent(s.stopped, unix.POLLIN)
+	return raised || err != nil
 }
 
 // Wait is called when the plugin has ended. It returns the cause, if that lies with the supervisor.

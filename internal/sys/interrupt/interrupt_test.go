@@ -1,8 +1,6 @@
 package interrupt
 
 import (
-	"fmt"
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,22 +19,4 @@ func TestShimsInterruptAndTheUsersFirstCountAsOne(t *testing.T) {
 		}
 		require.Equal(t, delivered, got, sent)
 	}
-}
-
-func TestAProcessIsMarkedOnceAndItsChildIsNot(t *testing.T) {
-	shell := exec.CommandContext(t.Context(), "sh", "-c", "read _; sh -c 'echo $$; read _'; true")
-	input, err := shell.StdinPipe()
-	require.NoError(t, err)
-	output, err := shell.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, shell.Start())
-	defer func() { _, _ = input.Close(), shell.Wait() }()
-
-	require.False(t, Mark(shell.Process.Pid))
-	require.True(t, Mark(shell.Process.Pid))
-	_, _ = fmt.Fprintln(input)
-	var child int
-	_, err = fmt.Fscan(output, &child)
-	require.NoError(t, err)
-	require.False(t, Mark(child))
 }
