@@ -96,22 +96,6 @@ func TestAFileThatAnApplyCouldNotRemoveStaysInTheState(t *testing.T) {
 	require.Contains(t, b.Read("terraform.tfstate"), "hello.txt")
 }
 
-// A killed provider would lose what it is making, and a script is killed anyway.
-func TestAScriptsDeniedRemovalLeavesItsProviderAlive(t *testing.T) {
-	t.Parallel()
-	b, tf := harness.NewAs(t, harness.Unprivileged(), 40), harness.NewTerraform(t)
-	b.Write("kept", "")
-	b.InitWith(tf, `resource "terraform_data" "first" {}
-data "external" "e" {
-  depends_on = [terraform_data.first]
-  program    = ["sh", "-c", "rm -f kept; echo {}"]
-}`, "external")
-	r := b.Run(applying(b, withPolicy(b, `match = "*"`), tf)...)
-	require.Equal(t, 1, r.Status, r.Text())
-	require.Contains(t, r.Text(), "External Program Execution Failed", "the provider has replied")
-	require.FileExists(t, b.Path("kept"))
-}
-
 // midApply is a resource that runs a command and then waits for an interrupt, and one that must never start.
 func midApply(command string) string {
 	return fmt.Sprintf(`

@@ -1,16 +1,17 @@
 package cloud
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
@@ -45,29 +46,38 @@ resource "aws_s3_object" "o" {
 // cluster is as much of Kubernetes as Helm needs for one release of a chart without templates: it keeps one Secret.
 type cluster struct {
 	mu     sync.Mutex
-	secret json.RawMessage
+	secret []byte // in protobuf, as the client sends it
 }
 
 func (c *cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	w.Header().Set("Content-Type", "application/json")
-	answer := "{}"
+	if !strings.Contains(r.URL.Path, "/secrets") {
+		_, _ = io.WriteString(w, `{"major": "1", "minor": "30", "gitVersion": "v1.30.0"}`)
+		return
+	}
+	// A message is "k8s\x00", its type as field 1, and the object as field 2.
+	field := func(number protowire.Number, content []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), content)
+	}
+	kind, object := "Secret", c.secret
 	switch {
-	case r.URL.Path == "/version":
-		answer = `{"major": "1", "minor": "30", "gitVersion": "v1.30.0"}`
-	case !strings.Contains(r.URL.Path, "/secrets"):
 	case r.Method == http.MethodPost, r.Method == http.MethodPut:
-		c.secret, _ = io.ReadAll(r.Body)
-		answer = string(c.secret)
+		body, _ := io.ReadAll(r.Body)
+		_, _, typeSize := protowire.ConsumeField(body[4:])
+		c.secret, _ = protowire.ConsumeBytes(body[4+typeSize+1:])
+		object = c.secret
 	case r.Method == http.MethodDelete:
 		c.secret = nil
 	case strings.HasSuffix(r.URL.Path, "/secrets"):
-		answer = fmt.Sprintf(`{"kind": "SecretList", "apiVersion": "v1", "items": [%s]}`, c.secret)
-	default:
-		answer = string(c.secret)
+		kind = "SecretList"
+		if object != nil {
+			object = field(2, object)
+		}
 	}
-	_, _ = io.WriteString(w, answer)
+	w.Header().Set("Content-Type", "application/vnd.kubernetes.protobuf")
+	typeName := append(field(1, []byte("v1")), field(2, []byte(kind))...)
+	_, _ = w.Write(slices.Concat([]byte("k8s\x00"), field(1, typeName), field(2, object)))
 }
 
 func (c *cluster) hasRelease() bool {

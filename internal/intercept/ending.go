@@ -32,6 +32,7 @@ func (tr *tracer) mustFail(t *task) {
 		return
 	}
 	t.image.mustFail = true
+	t.image.Failing()
 	for _, other := range tr.tasks {
 		if other.image == t.image && other != t {
 			_ = tracee.Do(unix.PTRACE_INTERRUPT, other.tid, 0)

@@ -28,6 +28,8 @@ type Program interface {
 	// Executed is called when any process has become another program, before that
 	// runs its first instruction.
 	Executed(Exec) Verdict
+	// Failing is called when the process is asked to fail, with interrupt.AskToFail.
+	Failing()
 }
 
 // Unlimited is a number of steps.
@@ -93,7 +95,7 @@ type Config struct {
 	// tracer is killed, so are they.
 	HoldAll bool
 	// HandOver returns the answer for a process that calls TakeOver. One of another build is not let go.
-	HandOver func(isRoot, isLetGo bool) string
+	HandOver func(asker Program, isRoot, isLetGo bool) string
 	// RootExiting, if it is set, may change the status as the first process exits. That process then stops at
 	// each system call, which slows it down.
 	RootExiting func(status int) int

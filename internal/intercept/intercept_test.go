@@ -107,3 +107,5 @@ func TestASteppedChildKeepsItsAffinityAndSignalMask(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, strings.Repeat(string(bare), 3)+"ended with 3\n", traced(t, script, script, script))
 }
+
+func (byComment) Failing() {}

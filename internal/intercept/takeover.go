@@ -71,7 +71,7 @@ func (t *task) asksToTakeOver() bool {
 func (tr *tracer) handOver(t *task) {
 	request := t.signalInfo()
 	isOurs := request.pid == buildNumber()
-	answer := []byte(strings.ReplaceAll(tr.HandOver(t.pid == tr.root, isOurs), "\n", "\x00") + "\x00\x00")
+	answer := []byte(strings.ReplaceAll(tr.HandOver(t.image.Program, t.pid == tr.root, isOurs), "\n", "\x00") + "\x00\x00")
 	if len(answer) <= len(inherited) {
 		if err := tracee.Write(t.tid, request.value, answer); err == nil && isOurs {
 			tr.detach(t)

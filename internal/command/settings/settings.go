@@ -69,6 +69,8 @@ type Run struct {
 	// HandsOverRoot tells an inner run that it replaces the outer run's own
 	// process, whose exit the outer watcher then can't see.
 	HandsOverRoot bool
+	// AfterStop tells an inner run that it is below a Terragrunt in which a unit has been stopped.
+	AfterStop bool `json:",omitempty"`
 }
 
 // Outer is what is known of the enclosing run, if there is one.

@@ -37,6 +37,7 @@ type target struct {
 	args       []string
 	marks      []string
 	kind       hosts.Kind
+	work       hosts.Work
 	inGo       bool
 	sameFile   bool // as the program that executes it
 	threaded   bool // the program that executes it has started a thread

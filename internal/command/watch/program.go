@@ -25,7 +25,8 @@ type program struct {
 	w         *watcher
 	path      string
 	file      fileID
-	terraform bool // or OpenTofu
+	terraform bool   // or OpenTofu
+	units     *units // of the Terragrunt that this is, or descends from; or nil
 }
 
 // fileID tells files apart, and the versions of a file that is written again.
@@ -51,7 +52,7 @@ func describe(path, file string, build programs.Build) hosts.Program {
 // look gathers the facts about the program that e executes.
 func (p *program) look(e intercept.Exec) (t target, next *program) {
 	t = target{path: e.Path, args: e.Args, marks: plugins.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil}
-	next = &program{w: p.w, path: e.Path}
+	next = &program{w: p.w, path: e.Path, units: p.units}
 	file := e.View(e.Path)
 	info, err := os.Stat(file)
 	if err != nil {
@@ -74,6 +75,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 	if t.sameFile && p.kind.IsHost() { // as Terraform 0.11 executes itself, by any name
 		t.kind, next.terraform = p.kind, p.terraform
 	}
+	t.work = hosts.WorkOf(described, e.Args)
 	t.inGo, t.privileged = described.Go, programs.Privilege(file) != ""
 	return t, next
 }
@@ -108,7 +110,7 @@ func (p *program) Executing(e intercept.Exec) intercept.Verdict {
 	if _, err := os.Lstat(e.View(shim)); err != nil {
 		return intercept.Verdict{Action: failed(fmt.Errorf("%s does not exist there", shim))}
 	}
-	next := &program{process: c.next, w: p.w}
+	next := &program{process: c.next, w: p.w, units: p.units}
 	return intercept.Verdict{Action: c.action, Next: next, Redirect: p.redirect(e, shim, failed)}
 }
 
@@ -151,6 +153,13 @@ func (p *program) Executed(e intercept.Exec) intercept.Verdict {
 	t, next := p.look(e)
 	if t.kind.IsHost() && p.w.refusesReattach(e) {
 		return intercept.Verdict{Action: intercept.Kill}
+	}
+	if p.units.areStopped() && t.work.ChangesState() {
+		p.w.tellNotStarted(e)
+		return intercept.Verdict{Action: intercept.Kill}
+	}
+	if t.kind == hosts.Terragrunt && next.units == nil {
+		next.units = &units{}
 	}
 	c := p.w.mode.entered(p.process, t)
 	p.w.tell(c, e.Path, e)

@@ -77,7 +77,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 		w.Run.Watcher = ""
 	}
 	tracing := intercept.Config{
-		Root:      &program{w: w, process: process{belowFrontEnd: true}},
+		Root:      &program{w: w, process: process{belowFrontEnd: true}, units: inheritedUnits(c)},
 		Variables: append([]string{hosts.ReattachVar}, plugins.MarkNames...),
 		HoldAll:   w.mode.strict, HandOver: w.handOver, RootEnded: w.rootEnded,
 	}
@@ -151,8 +151,9 @@ func show(text string) {
 	await.Within(hostTimeout, await.Background(func() { fmt.Fprint(os.Stderr, text) }))
 }
 
-func (w *watcher) handOver(isRoot, isLetGo bool) string {
+func (w *watcher) handOver(asker intercept.Program, isRoot, isLetGo bool) string {
 	c := w.Config
+	c.Run.AfterStop = asker.(*program).units.areStopped()
 	if isLetGo {
 		w.log.Debug("handing over to another shim run")
 		w.ledger.HandedOver()

@@ -76,6 +76,7 @@ type Denial struct {
 	Kind   string `json:"kind"`
 	What   string `json:"what"`
 	Count  int    `json:"count"`
+	Unit   string `json:"unit,omitempty"`
 }
 
 // Write replaces the content of the report's file.

@@ -32,6 +32,7 @@ const (
 // empty rule would have denied.
 type Denial struct {
 	Plugin string
+	Unit   string `json:",omitempty"` // the directory of its Terragrunt unit, if Terragrunt runs it
 	Kind   Kind
 	What   string // an absolute path without links, a variable's name or a destination
 	Count  int
@@ -40,9 +41,7 @@ type Denial struct {
 	Rule       string // where that is
 	HasKey     bool   `json:",omitempty"` // the rule has Key already, and TOML takes each key once
 	Note       string
-	// ChangesDirectory says that a write would have made, removed or renamed the file.
-	ChangesDirectory bool   `json:"-"`
-	Dir              string `json:",omitempty"` // in an audit, where a relative Entry starts
+	Dir        string `json:",omitempty"` // in an audit, where a relative Entry starts
 }
 
 func (d Denial) String() string {
@@ -51,6 +50,14 @@ func (d Denial) String() string {
 		Call: "the system call", Unknown: "something that shim could not see, as",
 	}[d.Kind]
 	return verb + " " + d.What
+}
+
+// Who names the plugin, with its unit.
+func (d Denial) Who() string {
+	if d.Unit == "" {
+		return d.Plugin
+	}
+	return d.Plugin + " in the unit " + d.Unit
 }
 
 // How many different entries a List keeps for each plugin.
@@ -69,9 +76,9 @@ type List struct {
 }
 
 type identity struct {
-	plugin string
-	kind   Kind
-	what   string
+	plugin, unit string
+	kind         Kind
+	what         string
 }
 
 // Add counts denials, and returns those by which the list has grown.
@@ -80,16 +87,16 @@ func (l *List) Add(denials ...Denial) (added []Denial) {
 		l.index, l.sizes = map[identity]int{}, map[string]int{}
 	}
 	for _, d := range denials {
-		i, known := l.index[identity{d.Plugin, d.Kind, d.What}]
+		i, known := l.index[identity{d.Plugin, d.Unit, d.Kind, d.What}]
 		if !known && l.sizes[d.Plugin] >= l.Limit {
 			d = Denial{Plugin: d.Plugin, Kind: Cut, Count: d.Count}
-			i, known = l.index[identity{d.Plugin, Cut, ""}]
+			i, known = l.index[identity{d.Plugin, "", Cut, ""}]
 		}
 		if known {
 			l.Items[i].Count += d.Count
 			continue
 		}
-		l.index[identity{d.Plugin, d.Kind, d.What}] = len(l.Items)
+		l.index[identity{d.Plugin, d.Unit, d.Kind, d.What}] = len(l.Items)
 		l.Items, added = append(l.Items, d), append(added, d)
 		l.sizes[d.Plugin]++
 	}
@@ -111,10 +118,10 @@ func Text(denials []Denial) string {
 	var out strings.Builder
 	var plugin string
 	for _, d := range slices.SortedStableFunc(slices.Values(denials), func(a, b Denial) int {
-		return cmp.Compare(a.Plugin, b.Plugin)
+		return cmp.Compare(a.Who(), b.Who())
 	}) {
-		if d.Plugin != plugin {
-			plugin = d.Plugin
+		if d.Who() != plugin {
+			plugin = d.Who()
 			out.WriteString("shim: the policy denied " + finding.Printable(plugin) + ":\n")
 		}
 		line := d.String()
@@ -135,5 +142,5 @@ func (d Denial) Announce() string {
 	if d.Kind == Cut {
 		return ""
 	}
-	return "shim: " + finding.Printable(fmt.Sprintf("%s was denied %s; %s", d.Plugin, d, d.Remedy())) + "\n"
+	return "shim: " + finding.Printable(fmt.Sprintf("%s was denied %s; %s", d.Who(), d, d.Remedy())) + "\n"
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
@@ -23,6 +24,7 @@ type denialLog struct {
 	*denial.Plugin
 	events  io.Writer
 	stopper *stopper
+	unit    func() string // the plugin's Terragrunt unit, or ""
 
 	mu              sync.Mutex
 	denied, audited denial.List
@@ -34,6 +36,12 @@ type denialLog struct {
 func newDenialLog(w *denial.Plugin, events io.Writer) *denialLog {
 	b := &denialLog{Plugin: w, events: events, lines: []uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}}
 	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
+	b.unit = sync.OnceValue(func() string {
+		if len(terragruntsAbove(os.Getppid())) == 0 {
+			return ""
+		}
+		return policy.UnitOf(w.Dir)
+	})
 	b.stopper = &stopper{kill: b.kill, stage: func() stage { return notStarted }}
 	if w.Auditor != "" {
 		b.audited.Add(denial.Denial{Plugin: w.Path, Count: 1}) // it needs a rule, even if it uses nothing
@@ -77,6 +85,7 @@ func (b *denialLog) count(call []denial.Use) (stop *denial.Denial, isLate bool) 
 	for _, u := range b.Causes(call) {
 		denied, stops := b.Judge(u)
 		if denied != nil {
+			denied.Unit = b.unit()
 			isNews = b.denied.Add(*denied) != nil || isNews
 		}
 		if stops {

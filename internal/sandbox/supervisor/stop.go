@@ -64,7 +64,7 @@ func choose(work hosts.Work, plugin stage) method {
 // explain says what was denied, what that does to the run, and how to allow it.
 func explain(d denial.Denial, how method, host Host) *finding.Finding {
 	const interrupted = "; the run was interrupted as by one Ctrl-C"
-	cause := fmt.Sprintf("%s was stopped, as its policy denied %s", d.Plugin, d)
+	cause := fmt.Sprintf("%s was stopped, as its policy denied %s", d.Who(), d)
 	switch {
 	case how == killNow, how == failAndKill:
 	case how == cancelPlan:
