@@ -37,5 +37,5 @@ func (p *program) Failing() {
 func (w *watcher) tellNotStarted(e intercept.Exec) {
 	dir, _ := os.Readlink(e.View("/proc/self/cwd"))
 	w.showOnce(finding.Render(fmt.Errorf("nothing more is changed in the unit %s, as this run has been stopped; "+
-		"its host was killed before it ran", policy.UnitOf(dir))))
+		"its host was killed before it ran", policy.FindAnchors().UnitOf(dir).Dir)))
 }

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
@@ -40,7 +39,7 @@ func newDenialLog(w *denial.Plugin, events io.Writer) *denialLog {
 		if len(terragruntsAbove(os.Getppid())) == 0 {
 			return ""
 		}
-		return policy.UnitOf(w.Dir)
+		return w.Layers[0].Anchors.UnitOf(w.Dir).Dir
 	})
 	b.stopper = &stopper{kill: b.kill, stage: func() stage { return notStarted }}
 	if w.Auditor != "" {
