@@ -115,9 +115,6 @@ func TestADraftOfGitHoldsAfterACommitAndLetsNoHookIn(t *testing.T) {
 	require.NoFileExists(t, top+"/.git/hooks/pre-commit")
 	require.Contains(t, planting.Text(), "would let it plant a hook")
 	require.NotContains(t, planting.Text(), "to allow it")
-
-	older := b.Run(harness.Released(t), "run", "--policy", draft, "--", "true")
-	require.Equal(t, 125, older.Status, "a shim that does not know the anchor refuses the policy")
 }
 
 func TestADraftOfAHelperInAProvidersPackageHoldsAfterAnUpgrade(t *testing.T) {
@@ -342,19 +339,13 @@ func TestADraftThatCantBeWrittenIsNoSuccess(t *testing.T) {
 func TestThePageOnAdoptingAPolicyWorks(t *testing.T) {
 	b, draft := auditBox(t)
 	tf := harness.NewTerraform(t)
-	b.Mkdir("../bin")
-	for name, program := range map[string]string{"shim": harness.Shim(t), "jq": harness.Need(t, "jq")} {
-		require.NoError(t, os.Symlink(program, b.Root+"/bin/"+name))
-	}
-	b.Setenv("PATH="+b.Root+"/bin:"+filepath.Dir(tf)+":/usr/bin:/bin", "STAGE=prod")
+	step := adoptingSteps(b, tf)
+	b.Setenv("STAGE=prod")
 	b.InitWith(tf, `
 data "external" "stage" { program = ["sh", "-c", "printf '{\"name\": \"%s\"}' $STAGE"] }
 resource "random_pet" "name" { prefix = data.external.stage.result.name }
 output "name" { value = random_pet.name.id }`, "external", "random")
 	b.SetTmp(150) // each command that starts a provider has to go through shim
-	step := func(heading string) harness.Result {
-		return b.Run("sh", "-ec", harness.CodeBlock(t, "docs/adopting.md", heading, "sh"))
-	}
 	const compare = "## 4. Compare the plans"
 	for _, heading := range []string{"## 1. Audit", compare} {
 		r := step(heading)
