@@ -59,8 +59,10 @@ func TestADraftAllowsWhatAScriptUsedInAnotherCheckout(t *testing.T) {
 			`read = ["\"\u000a\u001b]", "d/$$x"]`,
 		},
 		"a new directory": {``, `mkdir -p out/a; echo a >out/a/f; cat out/a/f`, `create = ["out"]`},
-		"beside it": {``, `echo a >f; cat f`, "can change the configuration, and any state and providers there. " +
-			"A subdirectory is safer.\nmatch = \"fake\"\nwrite = [\".\"]"},
+		"beside it":       {``, `echo a >f; cat f`, `write = ["f"]`},
+		"beside it, with a random name": {``, `f=$(mktemp -p .); echo a >$f; cat $f`,
+			"can change the configuration, and any state and providers there. " +
+				"A subdirectory is safer.\nmatch = \"fake\"\nwrite = [\".\"]"},
 		"a Kubernetes token": {token, `cat ~/token/token`, `read = ["~/token"]`},
 		"a script that Python opens by its absolute path": {
 			`mkdir -p ../modules/m; echo 'print(1)' >../modules/m/s.py`, `python3 ../modules/m/s.py`,
@@ -156,23 +158,6 @@ func TestADraftNamesNoPathForAProgramThatHidesItsMemory(t *testing.T) {
 	require.NotRegexp(t, `(?m)^(write|create) =`, b.Read(draft))
 }
 
-func TestADraftNamesTheDirectoryOfAFileThatIsReplacedInMidRun(t *testing.T) {
-	b, draft := auditBox(t)
-	b.Must("mkfifo", "started", "replaced")
-	run := func(runFlags ...string) {
-		b.Write("given/token", "old")
-		b.Write("given/next", "new")
-		// It repeats the rename until the file's coarse clock has moved on.
-		b.Start("sh", "-c", "cat started; touch before; until [ given/next -nt before ]; do touch given/next; done; "+
-			"mv given/next given/token; : >replaced")
-		r := scriptUnder(b, ": >started; cat replaced given/token", runFlags...)
-		require.Equal(t, "new", r.Stdout, r.Stderr)
-	}
-	run("--audit", draft)
-	require.Contains(t, b.Read(draft), `read = ["given", "replaced"]`)
-	run("--policy", draft)
-}
-
 func TestAnAuditLiftsNoPolicyAndDraftsWhatThatDenied(t *testing.T) {
 	t.Parallel()
 	for _, denials := range []string{"stop", "list", "off"} {
@@ -217,15 +202,15 @@ func TestAnAuditOfAPlanSaysThatAnApplyNeedsMore(t *testing.T) {
 	require.NotContains(t, b.Must(b.Shim(flags("--audit", draft), tf, "apply", "plan")...).Stderr, more)
 }
 
-func TestAHintForAFileAtTheTopOfTheModuleShowsTheSafeWay(t *testing.T) {
+func TestAHintForATempFileAtTheTopOfTheModuleShowsTheSafeWay(t *testing.T) {
 	b, policy := auditBox(t)
 	const rule = "version = 1\n[[plugin]]\nmatch = 'fake'\nconnect = []\n"
-	hint := scriptUnder(b, "echo >a.txt", "--policy", b.Write(policy, rule)).Text()
+	hint := scriptUnder(b, "mktemp -p .", "--policy", b.Write(policy, rule)).Text()
 	shown := regexp.MustCompile(`the safe way is .*?, as in (\S+), with (.*?\]); `).FindStringSubmatch(hint)
 	require.NotNil(t, shown, hint)
 	r := scriptUnder(b, "echo >"+shown[1], "--policy", b.Write(policy, rule+shown[2]))
 	require.Equal(t, harness.Result{}, r, "it works, and with no warning")
-	require.FileExists(t, b.Path("out/a.txt"))
+	require.FileExists(t, b.Path(shown[1]))
 }
 
 func TestAHintIsAsWideAsADraft(t *testing.T) {

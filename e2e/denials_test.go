@@ -66,7 +66,7 @@ func TestAFileThatStaysIsNotCalledDestroyedInSilence(t *testing.T) {
 	listed := underDenials(b, "list", rules, destroy...)
 	require.Contains(t, listed.Stdout, "1 destroyed")
 	require.FileExists(t, b.Path("hello.txt"))
-	require.Regexp(t, `writing \S+/hello.txt.*; to allow it, add write = \["\."\]`, listed.Stderr)
+	require.Regexp(t, `writing \S+/hello.txt.*; to allow it, add write = \["hello.txt"\]`, listed.Stderr)
 }
 
 // readsSecret returns the arguments of the fake host for a plugin that is denied the file "secret".

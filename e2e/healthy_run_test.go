@@ -202,7 +202,9 @@ func TestCommonProgramsNeedOnlyTheBase(t *testing.T) {
 		}
 		b := harness.NewAs(t, uid, 40)
 		b.Write("given/A.java", java)
-		policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['given']\nconnect = ['127.0.0.1']")
+		// Debian's psql takes its default port from a local server's settings, if there is one.
+		policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['given']\nconnect = ['127.0.0.1']\n"+
+			"ignore = ['/etc/postgresql/*']")
 		for _, c := range []struct{ script, want string }{
 			{"curl -V; curl -sS https://127.0.0.1:1", "connect to"},
 			{`git init -q "$TMPDIR"; cd "$TMPDIR"; git status; git ls-remote https://127.0.0.1:1/x`, "connect to"},
@@ -231,15 +233,22 @@ func TestPythonsSearchForModulesIsADenialOnlyWhereItWouldFindOne(t *testing.T) {
 	b := harness.New(t, 40)
 	harness.Need(t, "/usr/bin/python3")
 	b.Write("alone/script.py", "import json")
+	b.Write("alone/modules/network/main.tf", "")
+	b.Write("package/script.py", "import json")
+	b.Write("package/settings/live/stage.py", "")
+	b.Mkdir("empty")
 	b.Write("shared/script.py", "import json")
 	b.Write("shared/helper.py", "")
-	policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['alone/script.py', 'shared/script.py']")
+	policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['alone/script.py', 'shared/script.py',"+
+		"'package/script.py']")
 	for arguments, denied := range map[string]string{
-		"-c 'import json'": "", "alone/script.py": "", "shared/script.py": b.Path("shared"),
-		`-c 'import glob; glob.glob("*")'`:   b.Dir,
-		`-c 'import os; list(os.walk("."))'`: b.Dir, // no import has searched yet
+		"-c 'import json'": "", "../alone/script.py": "", "../shared/script.py": b.Path("shared"),
+		"../package/script.py":               b.Path("package"),
+		`-c 'import glob; glob.glob("*")'`:   b.Path("empty"),
+		`-c 'import os; list(os.walk("."))'`: b.Path("empty"), // no import has searched yet
 	} {
-		r := b.Must(fakeHost(b, policy, "-log", "log", harness.Fake(t), "script", "/usr/bin/python3 "+arguments)...)
+		script := "cd empty; /usr/bin/python3 " + arguments
+		r := b.Must(fakeHost(b, policy, "-log", "log", harness.Fake(t), "script", script)...)
 		listed := strings.Join(summed(`reading [^;]+`, r), "")
 		require.Equal(t, denied, strings.TrimPrefix(listed, "reading "), arguments)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 )
 
 // watching returns a policy whose denials have this value, with one rule for hashicorp/x.
@@ -68,12 +69,12 @@ func TestEachDeniedCallIsListedByThePathThatWasDenied(t *testing.T) {
 	assert.Equal(t, []string{
 		"variable STAGE", "read in/read", "read in/target", "read listed", "read in/program", "write in/changed",
 		"write in/made", "write in/removed",
-		"write in/dir", "write missing", "write in/soft", "write in/arrived", "write in/hard", "write in/moved",
+		"write in/dir", "write in/soft", "write in/arrived", "write in/hard", "write in/moved",
 		"write in/socket",
 	}, kinds)
 	assert.Contains(t, denials, "read in/read 2")
 	for _, line := range []string{
-		`env = ["STAGE"]`, `read = ["in/read"]`, `create = ["in"]`, `create = ["in/dir"]`, `create = ["missing"]`,
+		`env = ["STAGE"]`, `read = ["in/read"]`, `create = ["in"]`, `create = ["in/dir"]`,
 		"through a link, as " + b.Path("given/link"),
 	} {
 		assert.Contains(t, o.Stderr, line)
@@ -127,16 +128,16 @@ func TestAStoppedPluginNeverActsOnItsDenial(t *testing.T) {
 	}
 }
 
-// meanwhile runs change, outside the policy, when the plugin's script calls `pause`.
-func meanwhile(b *harness.Box, change string, l launch) outcome {
+// meanwhile runs change, outside the policy, when the plugin's script calls `pause`. write is for its rule.
+func meanwhile(b *harness.Box, change string, l launch, write ...string) outcome {
 	b.Must("mkfifo", b.Mkdir("pipes")+"/there", "pipes/back")
 	b.Start("sh", "-c", "read _ <pipes/there; "+change+"; echo >pipes/back")
 	l.Script = "pause() { echo >pipes/there; read _ <pipes/back; }\n" + l.Script
-	l.Policy += `write = ["pipes"]`
+	l.Policy += suggest.Line("write", append(write, "pipes")...)
 	return run(b, l)
 }
 
-func TestADenialSaysThatAFileWasReplaced(t *testing.T) {
+func TestAListedPathCanBeReadAfterItWasReplaced(t *testing.T) {
 	t.Parallel()
 	const volume = "mkdir volume/..2026_$v; echo $v >volume/..2026_$v/token; ln -sfn ..2026_$v volume/..data"
 	for name, c := range map[string]struct{ before, change, given, file string }{
@@ -151,17 +152,11 @@ func TestADenialSaysThatAFileWasReplaced(t *testing.T) {
 			"volume/d", "volume/d/token",
 		},
 	} {
-		launchWith := func(denials, given string) outcome {
-			b := newBox(t)
-			b.Must("sh", "-c", "mkdir volume; "+c.before)
-			return meanwhile(b, c.change, launch{
-				Policy: watching(denials, fmt.Sprintf("read = [%q]", b.Path(given))),
-				Script: "cat " + c.file + "; pause; cat " + c.file,
-			})
-		}
-		assert.Regexp(t, `was stopped.*was replaced.*name its directory.*read = \["volume"\]`,
-			launchWith("stop", c.given).Stderr, name)
-		assert.Equal(t, outcome{Started: true, Output: "1\n2\n"}, launchWith("stop", "volume"), name)
+		b := newBox(t)
+		b.Must("sh", "-c", "mkdir volume; "+c.before)
+		assert.Equal(t, outcome{Started: true, Output: "1\n2\n"}, meanwhile(b, c.change, launch{
+			Policy: rule(fmt.Sprintf("read = [%q]", b.Path(c.given))), Script: "cat " + c.file + "; pause; cat " + c.file,
+		}), name)
 	}
 }
 

@@ -33,6 +33,9 @@ func summarise(rule policy.Rule, uses []denial.Denial, placeOf func(dir string) 
 			n.gaps = append(n.gaps, "It used more than one audit can list, so this rule may lack something.")
 		case use.Kind == denial.Unknown:
 			n.gaps = append(n.gaps, "This rule may lack something, as "+use.What+".")
+		case use.Note == denial.NeedsNoConfinement:
+			n.gaps = append(n.gaps, "Left out: "+use.String()+", as "+use.Note+". If it can do without, add "+
+				suggest.Line("ignore", use.What)+".")
 		case use.Kind == denial.Variable:
 			n.add("env", use.What)
 		case use.Key == "ignore":
@@ -185,7 +188,7 @@ func (n *needs) addPaths(place suggest.Place, uses []denial.Denial) {
 func (n *needs) addPath(place suggest.Place, key, path, spelled string) {
 	n.add(key, spelled)
 	cost := place.Cost(key, path)
-	if cost != "" && key != suggest.Read {
+	if cost != "" && key != suggest.Read && path != "/dev/tty" {
 		cost += ". A subdirectory is safer"
 	}
 	n.addCost(spelled, cost)

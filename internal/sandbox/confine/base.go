@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -34,22 +35,25 @@ var (
 		// Names of machines, services and users.
 		"/etc/resolv.conf", "/etc/hosts", "/etc/host.conf", "/etc/hostname", "/etc/nsswitch.conf", "/etc/gai.conf",
 		"/etc/networks", "/etc/services", "/etc/protocols", "/etc/passwd", "/etc/group", "/var/lib/sss/mc",
-		"/run/systemd/resolve", "/run/resolvconf", // where resolv.conf is replaced in mid-run
+		"/run/systemd/resolve", "/run/resolvconf", // where resolv.conf leads
 		// The time zone, the system's release, and what runtimes read to size themselves.
 		"/etc/localtime", "/etc/timezone", "/etc/os-release", "/etc/lsb-release", "/etc/debian_version",
 		"/etc/redhat-release", "/etc/system-release", "/etc/alpine-release",
 		"/proc", "/sys/fs/cgroup", "/sys/devices/system/cpu", "/sys/devices/system/node",
 		"/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/hugepages",
 	}
-	baseDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
+	baseDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx", "/dev/pts/ptmx"}
 )
 
 // Base returns the fixed paths that every confined program may read. Some are links, or missing.
 func Base() []string { return slices.Concat(baseReadable, baseDevices) }
 
-// readableBase returns what every confined program may read. Java keeps its settings in a directory that is named
+// Listable is the directory in which every confined program may see all names, as pip does to tell the system's release.
+const Listable = "/etc"
+
+// ReadableBase returns what every confined program may read. Java keeps its settings in a directory that is named
 // for its version, beside the passwords for remote management.
-func readableBase() []string {
+var ReadableBase = sync.OnceValue(func() []string {
 	all := slices.Clone(baseReadable)
 	for _, glob := range []string{"/etc/java-*/*", "/etc/java/*/*/*/*"} { // Debian's and RHEL's
 		found, _ := filepath.Glob(glob)
@@ -60,8 +64,9 @@ func readableBase() []string {
 			}
 		}
 	}
-	return all
-}
+	python, _ := filepath.Glob("/etc/python3*/sitecustomize.py")
+	return append(all, python...)
+})
 
 // ResolverSockets look names up for a plugin that has a network.
 var ResolverSockets = []string{"/var/run/nscd/socket", "/run/nscd/socket", "/run/systemd/resolve/io.systemd.Resolve"}
@@ -71,8 +76,17 @@ func InBase(path string, write bool) bool {
 	return slices.Contains(baseDevices, path) || !write && paths.Covers(realBase(), "", path)
 }
 
+// IsListable reports whether a real path is Listable, or a directory in it.
+func IsListable(path string) bool {
+	if !paths.Contains(Listable, path) {
+		return false
+	}
+	info, err := os.Lstat(path)
+	return err == nil && info.IsDir()
+}
+
 var realBase = sync.OnceValue(func() (resolved []string) {
-	for _, path := range readableBase() {
+	for _, path := range ReadableBase() {
 		if realPath, err := filepath.EvalSymlinks(path); err == nil {
 			resolved = append(resolved, realPath)
 		}

@@ -130,7 +130,8 @@ func newRuleset(a Access, signalsScoped bool) (int, error) {
 		rights  uint64
 		resolve uint64
 	}{
-		{readableBase(), read, 0}, {baseDevices, write, 0}, {resolvers, ll.AccessFSResolveUnix, 0},
+		{ReadableBase(), read, 0}, {[]string{Listable}, ll.AccessFSReadDir, 0},
+		{baseDevices, write, 0}, {resolvers, ll.AccessFSResolveUnix, 0},
 		{programs, ll.AccessFSExecute | ll.AccessFSReadFile, 0}, {a.Sockets, ll.AccessFSResolveUnix, 0},
 		{a.Read, read, unix.RESOLVE_NO_SYMLINKS}, {a.Write, write, unix.RESOLVE_NO_SYMLINKS},
 	} {

@@ -76,14 +76,23 @@ func refuseCalls(noKeyrings, noNetwork bool) error {
 	return err
 }
 
-// InstallTrace has the calling thread stop for its tracer at some calls, which are given
-// by their native and their 32-bit numbers. The tracer is told the call's index. 0 stands for no call.
-func InstallTrace(numbers [2][]uint32) error {
+// Traced is a call at which a thread stops for its tracer.
+type Traced struct {
+	Numbers [2]uint32 // the native and the 32-bit one; 0 stands for no call
+	Request uint32    // if it is not 0, the call stops only with this second argument
+}
+
+// InstallTrace has the calling thread stop at these calls. The tracer is told the call's index.
+func InstallTrace(calls []Traced) error {
 	_, err := install(0, eachABI(func(i int, _ abi) []unix.SockFilter {
 		block := ifEqual(ioUringSetup, fail(unix.ENOSYS)) // a ring opens files unseen
-		for index, number := range numbers[i] {
-			if number != 0 {
-				block = append(block, ifEqual(number, verdict(unix.SECCOMP_RET_TRACE|uint32(index)))...)
+		for index, call := range calls {
+			stop := steps(verdict(unix.SECCOMP_RET_TRACE | uint32(index)))
+			if call.Request != 0 {
+				stop = append(when(argument(1), call.Request, stop...), accept)
+			}
+			if call.Numbers[i] != 0 {
+				block = append(block, ifEqual(call.Numbers[i], stop...)...)
 			}
 		}
 		return block

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"path/filepath"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
-	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // Guess is the kind, in an audit, of a variable that the plugin only may read.
@@ -14,24 +14,60 @@ const Guess Kind = "guess"
 
 // Audit returns what a draft has to allow for u, or nil. For a file, the result's What is the real path that a rule
 // has to cover. Its Entry is the same, but relative to Dir if the plugin gave it so.
-// isNew reports whether a file has changed since the plugin started.
-func (p *Plugin) Audit(u Use, isNew func(path string) bool) *Denial {
+func (p *Plugin) Audit(u Use) *Denial {
 	if p.Auditor == "" || p.Allows(Layer{Rule: policy.Rule{HasConnect: true}, Withheld: p.Withheld}, u) ||
+		u.Kind == Read && u.Key == "" && (p.inBaseNow(u) || confine.IsListable(u.What)) ||
 		p.isHarmless(u) || p.Has(func(l Layer) bool { return p.Matches(l.Ignore, u) }) {
 		return nil
 	}
-	d := &Denial{Plugin: p.Path, Dir: p.Dir, Kind: u.Kind, Key: u.key(), What: cmp.Or(u.path(), u.What), Count: 1}
-	switch dir := filepath.Dir(d.What); {
+	key, path := p.narrowest(u)
+	d := &Denial{Plugin: p.Path, Dir: p.Dir, Kind: u.Kind, Key: key, What: cmp.Or(path, u.What), Count: 1}
+	switch {
 	case u.Kind == Variable && u.Note != "":
 		d.Kind = Guess
+	case u.Key == "ignore" && u.Kind != Connect:
+		d.Note = NeedsNoConfinement
 	case u.Kind == Write && suggest.IsIndex(u.What):
 		d.Key, d.What = "ignore", filepath.Dir(u.What)+"/index.lock"
-	case u.Kind == Read && dir != "/" && !paths.Contains(dir, p.Home) && isNew(d.What):
-		d.What = dir // a rule for one file does not hold for a file that is made or replaced later
+	case u.Kind == Write:
+		p.noteChange(u, key, path)
+	case u.Executes && !p.isCreated(u.Needs):
+		d.What = lasting(d.What)
 	}
 	d.Entry = d.What
 	if relative, err := filepath.Rel(p.Dir, d.What); err == nil && u.Relative {
 		d.Entry = relative
 	}
 	return d
+}
+
+// narrowest returns the key and the path that would allow u. A file that is made or removed is listed by its name where
+// its directory holds too much, such as the configuration.
+func (p *Plugin) narrowest(u Use) (key, path string) {
+	if u.ByName && (suggest.Place{Dir: p.Dir, Home: p.Home}).IsBroad(suggest.Write, u.Needs) {
+		return suggest.Write, u.What
+	}
+	return u.key(), u.path()
+}
+
+func (p *Plugin) noteChange(u Use, key, path string) {
+	if p.filled == nil {
+		p.filled, p.renewed = map[string]bool{}, map[string]bool{}
+	}
+	if len(p.filled)+len(p.renewed) > MaxAudited {
+		return
+	} else if key == suggest.Create {
+		p.filled[path] = true
+	} else if u.ByName {
+		p.renewed[path] = true
+	}
+}
+
+// isCreated reports whether the draft has a directory in create that holds a file, and that stays in its place.
+func (p *Plugin) isCreated(file string) (found bool) {
+	for ; file != filepath.Dir(file); file = filepath.Dir(file) {
+		found = p.filled[file] || found
+		found = found && !p.renewed[file]
+	}
+	return found
 }

@@ -39,6 +39,9 @@ func (d Denial) Remedy() string {
 	return joinNotes(d.Note, remedy)
 }
 
+// NeedsNoConfinement is said of what no rule that confines a plugin can allow.
+const NeedsNoConfinement = "only confine = false allows that"
+
 func joinNotes(notes ...string) string {
 	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
 }
@@ -49,25 +52,46 @@ func (p *Plugin) describe(l Layer, u Use) *Denial {
 	switch u.Kind {
 	case Variable:
 		d.Note = u.Note
+	case Call:
+		d.Note = NeedsNoConfinement
 	case Connect:
 		p.explainConnect(u, d)
 		d.suggestDestination(place)
 	case Read, Write:
-		key, covered := place.Cover(d.Key, u.path())
-		switch replaced := p.replaced(l, u); {
-		case replaced != "" && u.Key == suggest.Create:
-			d.Note = "the directory was missing when the plugin started, or has been replaced"
-			key, covered = suggest.Create, replaced
-		case replaced != "":
-			d.Note = replaced + " was replaced or made after the plugin started, so name its directory"
-			key, covered = d.Key, place.Nameable(path.Dir(replaced))
-		case u.Asked != u.What:
-			d.Note = "it was reached through a link, as " + u.Asked
-		}
-		d.suggestPath(place, key, covered, u.Relative)
+		p.describeFile(l, u, d, place)
 	}
 	d.HasKey = l.hasKey(d.Key)
 	return d
+}
+
+func (p *Plugin) describeFile(l Layer, u Use, d *Denial, place suggest.Place) {
+	if u.Key == "ignore" {
+		d.Note = NeedsNoConfinement
+		return
+	}
+	key, covered := place.Cover(p.narrowest(u))
+	const late = " appeared or was replaced after the plugin started, and this works only in what was there before"
+	switch replaced := p.replaced(l, u); {
+	case replaced == "" && u.Executes && lasting(u.Needs) != u.Needs:
+		d.Note = u.Needs + late
+		key, covered = place.Cover(suggest.Read, lasting(u.Needs))
+	case replaced == "" && u.Asked != u.What:
+		d.Note = "it was reached through a link, as " + u.Asked
+	case replaced == "":
+	case replaced != u.What && l.couldCreate(p.Dir, replaced):
+		d.Note, key, covered = replaced+late, suggest.Create, replaced
+	default:
+		d.Note, key, covered = replaced+late, string(u.Kind), place.Nameable(lasting(path.Dir(replaced)))
+	}
+	if u.ByName && covered == u.What {
+		d.Note = joinNotes(d.Note, "if that name differs in each run, have it write in a directory that is in create")
+	}
+	d.suggestPath(place, key, covered, u.Relative)
+}
+
+// couldCreate reports whether a directory is in the layer's write, but is not made at the launch.
+func (l Layer) couldCreate(from, dir string) bool {
+	return paths.Covers(l.Write, from, dir) && !paths.Covers(l.Create, from, dir)
 }
 
 func (l Layer) hasKey(key string) bool {
@@ -120,12 +144,12 @@ func (d *Denial) suggestPath(place suggest.Place, key, covered string, isRelativ
 	d.Note = joinNotes(d.Note, advice, warning)
 }
 
-// replaced returns the path by which a layer was meant to allow u, or "". Landlock
-// holds on to the file that a path led to at the start, not to the name.
+// replaced returns the path by which a layer was meant to allow u, or "". Landlock holds on to the file that a path
+// led to at the start, and the supervisor can't make up for that in every call.
 func (p *Plugin) replaced(l Layer, u Use) string {
 	if u.Kind == Read && slices.Contains(l.Links, u.Asked) {
 		return u.Asked
-	} else if u.Needs == "" || !p.Allows(l, u) {
+	} else if u.ByName = false; u.Needs == "" || !p.Allows(l, u) {
 		return ""
 	}
 	given := l.Write

@@ -24,6 +24,8 @@ type Use struct {
 	Relative bool   // the plugin gave a relative path
 	Needs    string // the real path that a rule has to cover: the file, or its directory
 	Key      string // the key that would cover it, if that is not named like the kind
+	ByName   bool   // it makes or removes What, which write may list in the place of the directory
+	Executes bool   // only Landlock can allow that, so the rule has to cover it from the launch
 }
 
 // Plugin is what a supervisor needs to know of its plugin.
@@ -45,6 +47,9 @@ type Plugin struct {
 	AtStart  []Use    // the variables that matter to it even if no script names them
 
 	Watcher, Auditor string // the addresses that take denials and an audit's uses
+
+	// In an audit, the directories in which it has made files, and the paths that it has removed or made by name.
+	filled, renewed map[string]bool
 }
 
 // Layer is what one policy says of the plugin.
@@ -56,12 +61,14 @@ type Layer struct {
 	// For hints:
 	Anchors policy.Anchors
 	Outputs []string // the directories that the policy's rules create
+
+	AllWrites []string // see policy.Policy.Writes
 }
 
 // NewLayer returns what a rule of a policy says of a plugin that runs in dir.
 func NewLayer(p policy.Policy, rule policy.Rule, dir string) Layer {
 	outputs := policy.Rule{Create: p.Outputs}.In(dir, p.Anchors).Create
-	return Layer{Rule: rule.In(dir, p.Anchors), Where: p.Where(rule.Line), Anchors: p.Anchors, Outputs: outputs}
+	return Layer{Rule: rule.In(dir, p.Anchors), Where: p.Where(rule.Line), Anchors: p.Anchors, Outputs: outputs, AllWrites: p.Writes}
 }
 
 // Has reports whether quality is true of any layer.
@@ -106,18 +113,20 @@ func (p *Plugin) Judge(u Use) (denied *Denial, stop bool) {
 // Allows reports whether a layer allows u, as far as names tell.
 func (p *Plugin) Allows(l Layer, u Use) bool {
 	switch u.Kind {
-	case Unknown:
+	case Unknown, Call:
 		return false
 	case Variable:
 		return !slices.Contains(l.Withheld, u.What)
 	case Connect:
 		return !l.HasConnect || destination.List(l.Connect).Allows(u.What)
 	}
-	if confine.InBase(u.Needs, u.Kind == Write) || paths.Contains(p.OwnDir, u.Needs) {
+	if u.Key == "ignore" {
+		return false
+	} else if confine.InBase(u.Needs, u.Kind == Write) || paths.Contains(p.OwnDir, u.Needs) {
 		return true
 	}
 	readable := slices.Concat(l.Read, p.Certificates, policy.PackageOf(p.File))
-	return paths.Covers(l.Write, p.Dir, u.Needs) ||
+	return paths.Covers(l.Write, p.Dir, u.Needs) || u.ByName && paths.Covers(l.Write, p.Dir, u.What) ||
 		u.Kind == Read && (paths.Covers(readable, p.Dir, u.Needs) || slices.Contains(p.Programs, u.Needs))
 }
 

@@ -26,6 +26,11 @@ func making(path, needs string) Use {
 	return Use{Kind: Write, What: path, Asked: path, Needs: needs, Key: "create", Refused: true}
 }
 
+func byName(u Use) Use {
+	u.ByName = true
+	return u
+}
+
 func linked(asked string, u Use) Use {
 	u.Asked = asked
 	return u
@@ -60,13 +65,15 @@ func TestTheLineThatWouldAllowADenial(t *testing.T) {
 		{dialling("/home/u/run/$socket"), `connect = ["~/run/$$socket"]`, "^$"},
 		{making("/given/dir/new", "/given/dir"), `create = ["/given/dir"]`, "^$"},
 		{making("/srv/dir", "/srv/dir"), `create = ["/srv/dir"]`, "^$"},
-		{making("/home/u/project/out", "/home/u/project/out"), `create = ["out"]`, "missing"},
-		{making("/home/u/project/out/a", "/home/u/project/out"), `create = ["out"]`, "missing"},
-		{reading("/given/file"), `read = ["/given"]`, "^/given/file was replaced"},
-		{reading("/given/dir/deep/a"), `read = ["/given"]`, "^/given/dir was replaced"},
+		{byName(making("/home/u/project/a.txt", "/home/u/project")), `write = ["a.txt"]`, "^if that name differs"},
+		{byName(making("/srv/dir/a.txt", "/srv/dir")), `create = ["/srv/dir"]`, "^$"},
+		{reading("/etc/hosts"), `ignore = ["/etc/hosts"]`, "private keys"},
+		{making("/home/u/project/out/a", "/home/u/project/out"), `create = ["out"]`, "out appeared"},
+		{reading("/given/file"), `read = ["/given"]`, "^/given/file appeared"},
+		{reading("/given/dir/deep/a"), `read = ["/given"]`, "^/given/dir appeared"},
 		{
 			linked("/volume/token", reading("/volume/..2026_01/token")),
-			`read = ["/volume"]`, "^/volume/token was replaced",
+			`read = ["/volume"]`, "^/volume/token appeared",
 		},
 		{Use{Kind: Variable, What: "STAGE", Refused: true}, `env = ["STAGE"]`, "^$"},
 	} {
@@ -85,7 +92,7 @@ func TestWhatIsNoDenial(t *testing.T) {
 		{Kind: Read, What: "/srv/a", Needs: "/srv/a"},
 		{Kind: Variable, What: "KEPT", Refused: true},
 		{Kind: Variable, What: "STAGE", Refused: true},
-		reading("/dev/tty"), reading("/etc/resolv.conf"), making("/srv/__pycache__", "/srv/__pycache__"),
+		making("/proc/*/comm", "/proc/*/comm"),
 		reading("/srv/deep/a.log"), reading("/home/u/project/cache/a/b"),
 		linked("/link", reading("/srv/a")), reading("/odd[name"),
 	} {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
@@ -35,9 +36,12 @@ func (t *Tracer) isNoDenial(tid int, a *attempt, path string) bool {
 		path, mayLeaveStart = start+"/"+path, strings.Contains(path, "..")
 	}
 	target, err := plainTarget(path)
-	if err != nil {
-		// The start may be a deleted directory, and a tmpfs that only the thread sees is mounted in /proc.
-		return isOneOf(err, unix.ENOENT) && !mayLeaveStart && !strings.Contains(path, "/proc/")
+	// The start may be a deleted directory, and a tmpfs that only the thread sees is mounted in /proc.
+	isMissing := isOneOf(err, unix.ENOENT) && !mayLeaveStart && !strings.Contains(path, "/proc/")
+	if isMissing {
+		target = filepath.Clean(path)
+	} else if err != nil || processFile.MatchString(target) {
+		return false
 	}
 	var innermost string
 	for _, readable := range t.Readable {
@@ -45,12 +49,20 @@ func (t *Tracer) isNoDenial(tid int, a *attempt, path string) bool {
 			innermost = readable
 		}
 	}
-	var st unix.Stat_t
-	if innermost == "" || unix.Lstat(innermost, &st) != nil {
-		return false
+	if innermost == "" {
+		return isMissing
 	}
-	a.proof = proof{innermost, st.Dev, st.Ino, st.Ctim}
-	return t.proved[innermost] == a.proof
+	var st unix.Stat_t
+	if unix.Lstat(innermost, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return false // it may be made or replaced before the kernel gets there
+	}
+	now := proof{innermost, st.Dev, st.Ino, st.Ctim}
+	if t.proved[innermost] == now {
+		return true
+	} else if !confine.IsListable(target) {
+		a.proof = now
+	}
+	return false
 }
 
 // plainTarget returns the real path of a file, unless the way there means something else to each process.

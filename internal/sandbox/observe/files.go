@@ -14,6 +14,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -22,8 +23,14 @@ import (
 // attempt is a call that a thread has entered.
 type attempt struct {
 	call
-	args   [6]uint64
-	memory *tracee.Memory
+	row      int // for callAt
+	number   int64
+	isNative bool
+	args     [6]uint64
+	memory   *tracee.Memory
+	tries    int // how often the tracer has had it made before
+
+	how unix.OpenHow // of an open. It is read once, as the thread's memory may change
 
 	uses []use
 	err  error // why uses is not known
@@ -40,7 +47,10 @@ type use struct {
 }
 
 // failsBare reports whether the call would have been refused without a policy too.
-func (a *attempt) failsBare() (bool, error) {
+func (a *attempt) failsBare(errno unix.Errno) (bool, error) {
+	if errno == unix.EXDEV && !a.onOneMount() {
+		return true, nil
+	}
 	for _, u := range a.uses {
 		if u.of == "" {
 			return true, nil
@@ -61,6 +71,9 @@ func (a *attempt) failsBare() (bool, error) {
 
 // describe fills in the uses. Its error counts only if the kernel has got as far as the files.
 func (a *attempt) describe(tid int) error {
+	if err := a.readHow(tid); err != nil {
+		return err
+	}
 	for _, i := range a.paths {
 		path, err := a.path(tid, i)
 		if err != nil {
@@ -76,32 +89,52 @@ func (a *attempt) describe(tid int) error {
 			return err
 		}
 	}
-	if a.action == links && len(a.uses) > 0 {
+	if a.action == links && len(a.uses) == 2 {
 		a.uses[0].mode = unix.F_OK
+		if paths.Contains("/proc", a.uses[0].What) { // that names a descriptor, whose file it has made with O_TMPFILE
+			a.uses = a.uses[1:]
+		}
+	}
+	return nil
+}
+
+func (a *attempt) readHow(tid int) error {
+	switch a.action {
+	case opens:
+		a.how = unix.OpenHow{Flags: uint64(uint32(a.next(0))), Mode: a.next(1) & 0o7777}
+	case opensHow:
+		m, at := a.memory.Reset(tid), a.next(0)
+		a.how = unix.OpenHow{Flags: m.Word(at), Mode: m.Word(at + 8), Resolve: m.Word(at + 16)}
+		return m.Err
+	case creates:
+		a.how = unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC, Mode: a.next(0) & 0o7777}
+	case truncates, connects:
+		a.how.Flags = unix.O_WRONLY
+	case opensPeer:
+		a.how.Flags = uint64(uint32(a.args[2]))
 	}
 	return nil
 }
 
 func (a *attempt) describeFile(tid int, f file) error {
-	switch a.action {
-	case opens:
-		return a.opened(f, a.flags())
-	case opensHow:
-		memory := a.memory.Reset(tid)
-		flags := memory.Word(a.flags())
-		return cmp.Or(memory.Err, a.opened(f, flags))
-	case creates:
-		return a.opened(f, unix.O_WRONLY|unix.O_CREAT)
-	case changes, connects:
-		return a.opened(f, unix.O_WRONLY)
-	case executes:
+	switch {
+	case a.opensFile(), a.action == truncates, a.action == connects:
+		return a.opened(f, a.how.Flags)
+	case a.action == executes:
 		return a.executed(tid, f)
 	}
 	return a.entry(f)
 }
 
-// flags returns the argument that follows an open's path.
-func (a *attempt) flags() uint64 { return a.args[a.paths[0]+1] }
+func (a *attempt) opensFile() bool {
+	return a.action == opens || a.action == opensHow || a.action == creates
+}
+
+// next returns an argument that follows the last path: with 0, the first of those.
+func (a *attempt) next(i int) uint64 { return a.args[a.paths[len(a.paths)-1]+1+i] }
+
+// flags returns those of open or openat.
+func (a *attempt) flags() uint64 { return a.next(0) }
 
 // dir returns the descriptor at which the path in an argument starts.
 func (a *attempt) dir(argument int) int32 {
@@ -164,7 +197,7 @@ func (a *attempt) executed(tid int, f file) (err error) {
 		return f.notFound()
 	}
 	for f.presence != missing && len(a.uses) < maxExecuted {
-		a.add(f, denial.Read, unix.X_OK)
+		a.add(f, denial.Read, unix.X_OK).Executes = true
 		program := executable.Inspect(f.view)
 		if program.Format == "" && program.Denied == nil && program.Mode.IsRegular() && !isExecuteOnly(f.view) {
 			return fmt.Errorf("%s can't be opened", f.real)
@@ -194,8 +227,13 @@ func (a *attempt) entry(f file) (err error) {
 	f.real = filepath.Join(dir, name)
 	u := a.add(f, denial.Write, unix.W_OK|unix.X_OK)
 	u.Key = "create"
-	if a.action != makesDir || slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm"}, dir) { // there, names are random
+	isShared := slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm"}, dir) // there, names are random
+	if a.action != makesDir || isShared {
 		u.Needs = dir
+		u.ByName = !isShared && !a.makesTempFile() && !slices.Contains([]action{makesNode, makesSymlink, binds}, a.action)
 	}
 	return nil
 }
+
+// makesTempFile reports whether the call is that of mkstemp, or the like in another language, which picks a random name.
+func (a *attempt) makesTempFile() bool { return a.how.Flags&unix.O_EXCL != 0 && a.how.Mode == 0o600 }

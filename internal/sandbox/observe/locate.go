@@ -87,7 +87,7 @@ func resolve(path string) (string, presence, error) {
 	return name, there, nil
 }
 
-func nameOf(fd int) (string, error) { return os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)) }
+func nameOf(fd int) (string, error) { return os.Readlink(pinned(fd)) }
 
 func isOneOf(err error, errnos ...unix.Errno) bool {
 	var errno unix.Errno
@@ -101,5 +101,7 @@ func (f file) notFound() error {
 		!strings.Contains(dir+"/", "/root/") {
 		return nil
 	}
-	return fmt.Errorf("%s is gone, or leads through a link to /proc/self", f.asked)
+	return fmt.Errorf("%s %w", f.asked, errGone)
 }
+
+var errGone = errors.New("is gone, or leads through a link to /proc/self")

@@ -1,5 +1,6 @@
 // Package observe traces a plugin and all that it starts, and tells which files they
-// use and which variables they would read. It only looks: Landlock enforces. Start with Tracer.
+// use and which variables they would read. Landlock enforces. Where that refuses a path that is listed, the
+// tracer makes the call itself (standin.go). Start with Tracer.
 //
 // A seccomp filter stops a process at each call that takes a path, and the tracer reads
 // the result as the call returns. Seccomp's own notification would be cheaper,
@@ -30,6 +31,10 @@ type Tracer struct {
 	All bool
 	// Readable has the paths that Landlock was asked to allow. It makes the tracer faster, for those without links.
 	Readable []string
+	// Lists reports whether the rules let the plugin read or write a use's real path, What. If it is set, with Handovers,
+	// the tracer makes the calls that Landlock refuses all the same.
+	Lists     func(denial.Use) bool
+	Handovers *Handovers
 	// Variables are the names to look for in command lines, scripts and the table of programs.
 	Variables []string
 	// RootEnded is called when the first process has ended.
@@ -63,6 +68,7 @@ func (t *Tracer) Run() error {
 		case status.Stopped():
 			t.atStop(tid, status)
 		default:
+			t.endHandover(t.threads[tid])
 			delete(t.threads, tid)
 			delete(t.held, tid)
 			if tid == t.root {
@@ -81,10 +87,14 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 	switch sig, event := status.StopSignal(), int(status>>16); {
 	case event == unix.PTRACE_EVENT_SECCOMP:
 		resume, err = t.entered(t.thread(tid))
+	case sig == tracee.SyscallStop && t.thread(tid).handover != nil:
+		err = t.continueHandover(t.thread(tid))
 	case sig == tracee.SyscallStop:
 		err = t.left(t.thread(tid))
 	case event == unix.PTRACE_EVENT_EXEC:
 		err = t.executed(tid)
+	case event == unix.PTRACE_EVENT_FORK, event == unix.PTRACE_EVENT_VFORK, event == unix.PTRACE_EVENT_CLONE:
+		t.forked(tid)
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:
 		resume = unix.PTRACE_LISTEN // job control: it stays stopped until SIGCONT
 	case event == 0:
@@ -96,6 +106,9 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 	if err != nil {
 		t.reportFailure(tid, err, true)
 	}
+	if th := t.threads[tid]; th != nil && th.handover != nil && resume == unix.PTRACE_CONT {
+		resume = unix.PTRACE_SYSCALL
+	}
 	if _, isHeld := t.held[tid]; !isHeld {
 		_ = tracee.Do(resume, tid, uintptr(deliver))
 	}
@@ -103,13 +116,16 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 
 // entered returns how to resume the thread.
 func (t *Tracer) entered(th *thread) (resume int, err error) {
+	if th.handover != nil { // a filter of the plugin's own has stopped it
+		return unix.PTRACE_SYSCALL, nil
+	}
 	a := &th.attempt
-	*a = attempt{memory: &t.memory}
+	*a, th.tries = attempt{memory: &t.memory, tries: th.tries}, 0
 	info, err := readSyscallInfo(th.id)
-	if err != nil || int(info.row) >= len(calls) { // a filter of the plugin's own has stopped it
+	if err != nil || int(info.row) >= len(calls)+len(privilegedCalls) { // likewise
 		return unix.PTRACE_CONT, err
 	}
-	a.call, a.args = calls[info.row], info.args
+	a.call, a.row, a.number, a.isNative, a.args = callAt(int(info.row)), int(info.row), info.number, info.isNative(), info.args
 	if a.action == opens && a.flags()&unix.O_ACCMODE != unix.O_WRONLY {
 		path, pathErr := a.path(th.id, a.paths[0])
 		var isScript bool
@@ -137,12 +153,19 @@ func (t *Tracer) entered(th *thread) (resume int, err error) {
 // left is called at the end of a call.
 func (t *Tracer) left(th *thread) error {
 	info, err := readSyscallInfo(th.id)
-	switch result, a := int(info.number), &th.attempt; {
+	a, errno := &th.attempt, unix.Errno(max(0, -info.number))
+	switch {
 	case err != nil:
 		return err
-	case result == -int(unix.EACCES):
-		return t.refused(th)
-	case result < 0:
+	case a.privilege() != nil:
+		t.leftPrivileged(th, a.privilege(), errno)
+		return nil
+	case a.action == confinesSelf:
+		th.confinesItself = th.confinesItself || errno == 0
+		return nil
+	case errno == unix.EACCES, errno == unix.EXDEV:
+		return t.refused(th, errno)
+	case errno != 0:
 		return nil
 	case a.proof.path != "":
 		t.proved[a.proof.path] = a.proof
@@ -150,30 +173,25 @@ func (t *Tracer) left(th *thread) error {
 	return t.succeeded(th, int(info.number))
 }
 
+func (t *Tracer) forked(tid int) {
+	if !t.thread(tid).confinesItself {
+		return
+	} else if child, err := unix.PtraceGetEventMsg(tid); err == nil {
+		t.thread(int(child)).confinesItself = true
+	}
+}
+
 func (t *Tracer) executed(tid int) error {
 	former, err := unix.PtraceGetEventMsg(tid) // a thread that executes takes its process's id
 	if err != nil {
 		return err
 	}
-	th := &thread{id: tid, attempt: t.thread(int(former)).attempt}
+	t.endHandover(t.threads[tid]) // the kernel has ended that thread without a word
+	was := t.thread(int(former))
+	th := &thread{id: tid, attempt: was.attempt, confinesItself: was.confinesItself}
 	delete(t.threads, int(former))
 	t.threads[tid] = th
 	return cmp.Or(t.succeeded(th, 0), t.searchStart(th))
-}
-
-func (t *Tracer) refused(th *thread) error {
-	a := &th.attempt
-	if !t.All {
-		a.err = a.describe(th.id)
-	}
-	if a.err != nil {
-		return a.err
-	}
-	failsBare, err := a.failsBare()
-	if !failsBare && err == nil {
-		t.reportUses(th, true)
-	}
-	return err
 }
 
 func (t *Tracer) succeeded(th *thread, result int) error {
@@ -192,14 +210,14 @@ func (t *Tracer) succeeded(th *thread, result int) error {
 }
 
 func (t *Tracer) reportUses(th *thread, refused bool) {
-	if th.isProbe() {
+	if th.isProbe() || !refused && th.isOwnTerminal(th.terminal()) {
 		return
 	}
 	var uses []denial.Use
 	for _, u := range th.attempt.uses {
 		if u.of != "" {
 			u.Refused = refused
-			uses = append(uses, u.Use)
+			uses = append(uses, ofAnyProcess(u.Use))
 		}
 	}
 	t.report(th.id, uses...)

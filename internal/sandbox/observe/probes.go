@@ -3,6 +3,7 @@ package observe
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,20 +13,47 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
-// isProbe reports whether the call is one that an interpreter makes unasked, and does well without.
+// isProbe reports whether the call is one that a program makes unasked, and on which no result of its depends.
 func (th *thread) isProbe() bool {
 	a := &th.attempt
-	if a.action != opens || len(a.uses) != 1 || a.uses[0].Relative || a.uses[0].Kind != denial.Read {
+	p, err := th.program()
+	if err != nil || len(a.uses) == 0 {
 		return false
 	}
-	switch p, err := th.program(); {
-	case err != nil:
-	case p.interpreter == "python" && a.flags()&unix.O_DIRECTORY != 0:
-		return th.looksForModules(p, a.uses[0].What)
-	case p.interpreter == "perl":
-		return a.uses[0].What == "/etc/shadow" // its getpwuid tries that
+	isEach := func(is func(path string) bool) bool {
+		return !slices.ContainsFunc(a.uses, func(u use) bool { return !is(u.What) })
+	}
+	switch u := a.uses[0]; p.name {
+	case "python": // it compiles the source again
+		return isEach(isBytecodeCache) && a.action != removesDir && a.action != removes ||
+			a.action == opens && a.flags()&unix.O_DIRECTORY != 0 && !u.Relative && th.looksForModules(p, u.What)
+	case "perl": // its getpwuid also tries to get the password's hash
+		return u.Kind == denial.Read && u.What == "/etc/shadow"
+	case "bash": // at each start, and it closes the file at once
+		return u.What == controllingTerminal && a.how.Flags&(unix.O_ACCMODE|unix.O_NONBLOCK) == unix.O_RDWR|unix.O_NONBLOCK
+	case "java": // counters for monitoring tools
+		return isEach(func(path string) bool { return strings.HasPrefix(path, "/tmp/hsperfdata_") })
+	case "ps": // also when it is not asked to show them
+		return processFile.MatchString(u.What) && filepath.Base(u.What) == "environ"
 	}
 	return false
+}
+
+func isBytecodeCache(path string) bool {
+	name := filepath.Base(path)
+	return name == "__pycache__" || filepath.Base(filepath.Dir(path)) == "__pycache__" && strings.Contains(name, ".pyc")
+}
+
+// processFile matches the start of a path in a process's directory in /proc.
+var processFile = regexp.MustCompile(`^/proc/\d+(/task/\d+)?/`)
+
+// ofAnyProcess makes the use of such a file the same in each run. No rule can name the file, so only ignore settles it.
+func ofAnyProcess(u denial.Use) denial.Use {
+	if processFile.MatchString(u.What) {
+		u.What = processFile.ReplaceAllLiteralString(u.What, "/proc/*/")
+		u.Asked, u.Needs, u.Key = u.What, u.What, "ignore"
+	}
+	return u
 }
 
 // looksForModules reports whether a thread's listing of dir is Python's search for modules
@@ -48,9 +76,22 @@ func (th *thread) looksForModules(p *program, dir string) bool {
 	}
 	th.hasSearched = true
 	entries, err := os.ReadDir(dir)
+	left := maxSearched
 	return err == nil && !slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		path := filepath.Join(dir, entry.Name())
-		isNoPackage := isOneOf(unix.Access(path+"/__init__.py", unix.F_OK), unix.ENOENT, unix.ENOTDIR, unix.EACCES)
-		return filepath.Ext(path) == ".py" && path != script || !isNoPackage
+		return filepath.Join(dir, entry.Name()) != script && holdsModule(filepath.Join(dir, entry.Name()), &left)
 	})
+}
+
+// holdsModule reports whether an import statement could find code in a file, or below a directory. That needs no
+// __init__.py. left counts the entries that may still be looked at; a directory with more counts as a package.
+func holdsModule(path string, left *int) bool {
+	name := filepath.Base(path)
+	if *left--; *left < 0 || slices.Contains([]string{".py", ".pyc", ".so"}, filepath.Ext(name)) {
+		return true
+	} else if name == "__pycache__" || strings.Contains(name, ".") {
+		return false
+	}
+	entries, err := os.ReadDir(path)
+	return err != nil && !isOneOf(err, unix.ENOENT, unix.ENOTDIR, unix.EACCES) ||
+		slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return holdsModule(path+"/"+entry.Name(), left) })
 }

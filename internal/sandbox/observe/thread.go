@@ -16,11 +16,16 @@ type thread struct {
 	id          int
 	attempt     attempt // the call that it entered last
 	running     *program
-	hasSearched bool // see looksForModules
+	hasSearched bool      // see looksForModules
+	tries       int       // for its next attempt
+	handover    *handover // nil unless it is fetching a file
+	// confinesItself says that it has Landlock rules of its own, which the tracer must not help it round.
+	confinesItself bool
 }
 
 // program is what a thread runs.
 type program struct {
+	name        string // of its file, without the version
 	interpreter string // its name without the version, if it is one of interpreters
 	args        []string
 }
@@ -42,6 +47,7 @@ func (th *thread) program() (*program, error) {
 		return nil, err
 	}
 	name := strings.TrimRight(filepath.Base(strings.TrimSuffix(file, " (deleted)")), "0123456789.")
+	p.name = name
 	if slices.Contains(interpreters, name) {
 		line, err := th.read("cmdline")
 		if err != nil {

@@ -6,3 +6,7 @@ const maxKeys = 1000
 
 // maxOutputs bounds Policy.Outputs, which travels to each launch in a variable. A real policy has two or three.
 const maxOutputs = 16
+
+// maxWrites bounds the bytes of Policy.Writes, for the same reason. Past it, a plugin counts as able to make any link
+// that changes in mid-run.
+const maxWrites = 8 << 10

@@ -21,15 +21,31 @@ func (p Policy) resolveLinks() {
 	for i := range p.Rules {
 		rule := &p.Rules[i]
 		rule.From, _ = Follow(rule.From, p)
-		for _, list := range [][]string{rule.Read, rule.Write, rule.Create, rule.Connect} {
-			for j, written := range list {
-				list[j], _ = Follow(written, p)
-				if list[j] != written && rule.SeesDenials() {
-					rule.Links = append(rule.Links, written)
+		for _, list := range []struct {
+			paths []string
+			links *[]string
+		}{{rule.Read, &rule.Links}, {rule.Write, &rule.WriteLinks}, {rule.Create, nil}, {rule.Connect, nil}} {
+			for j, written := range list.paths {
+				list.paths[j], _ = Follow(written, p)
+				if list.paths[j] != written && list.links != nil {
+					*list.links = append(*list.links, written)
 				}
 			}
 		}
+		rule.Links = append(rule.Links, rule.WriteLinks...)
 	}
+}
+
+// allWrites returns the value of Policy.Writes.
+func (p Policy) allWrites() (writes []string) {
+	for _, rule := range p.Rules {
+		writes = slices.Concat(writes, rule.Write, rule.WriteLinks)
+	}
+	writes = slices.Compact(slices.Sorted(slices.Values(writes)))
+	if len(strings.Join(writes, " ")) > maxWrites {
+		return []string{"/"}
+	}
+	return writes
 }
 
 // Follow resolves as much of an absolute path as exists. It returns the path
@@ -51,7 +67,7 @@ func Follow(path string, policies ...Policy) (string, error) {
 		if links > maxLinks {
 			return path, nil
 		}
-		if AnyRule(policies, func(r Rule) bool { return r.writesIn(dir) }) {
+		if slices.ContainsFunc(policies, func(p Policy) bool { return p.writesIn(dir) }) {
 			return path, fmt.Errorf("%s is a link that a plugin could have made", resolved)
 		}
 		resolved, rest = dir, append(strings.Split(target, "/"), rest...)
@@ -62,9 +78,17 @@ func Follow(path string, policies ...Policy) (string, error) {
 	return resolved, nil
 }
 
+func (p Policy) writesIn(dir string) bool {
+	here := p.Anchors.Start
+	if here == "" {
+		here, _ = syscall.Getwd()
+	}
+	return slices.ContainsFunc(p.Rules, func(r Rule) bool { return r.writesIn(dir, here) })
+}
+
 // writesIn reports whether the rule lets a plugin write in a directory, which is
 // given by its real path. A relative path counts from every place in which a host may have run.
-func (r Rule) writesIn(dir string) bool {
+func (r Rule) writesIn(dir, here string) bool {
 	return slices.ContainsFunc(r.Write, func(write string) bool {
 		write = filepath.Clean(write) // it may start with inUnit
 		if realPath, err := filepath.EvalSymlinks(write); err == nil && filepath.IsAbs(write) {
@@ -73,7 +97,6 @@ func (r Rule) writesIn(dir string) bool {
 		if strings.HasPrefix(write, "../") && filepath.Base(write) != ".." { // from a directory that can't be known
 			return strings.Contains(dir+"/", filepath.Join("/", write)+"/")
 		}
-		here, _ := syscall.Getwd()
 		for above := dir; above != "/"; above = filepath.Dir(above) {
 			if paths.Contains(paths.InDir(above, write), dir) && HoldsConfiguration(above) {
 				return true

@@ -23,6 +23,8 @@ type Policy struct {
 	Anchors Anchors `json:",omitzero"`
 	// Outputs are directories that its rules create. A hint for a file in one of them names the directory.
 	Outputs []string `json:",omitempty"`
+	// Writes are the paths in which any of its rules lets a plugin make links. A launch is given only its own rule.
+	Writes []string `json:",omitempty"`
 }
 
 // Rule is one [[plugin]] table. Its absolute paths are free of links.
@@ -45,7 +47,9 @@ type Rule struct {
 	UnsetInFrom string `json:",omitempty"`
 
 	// Links are the paths of Read and Write that led through a link, as they were written.
-	Links []string `json:",omitempty"`
+	// WriteLinks has only those of Write.
+	Links      []string `json:",omitempty"`
+	WriteLinks []string `json:",omitempty"`
 }
 
 // Denials says what happens when a plugin is denied something.
@@ -129,6 +133,7 @@ func Parse(file string, text []byte) (Policy, error) {
 	policy, err := parsePolicy(file, text, os.Getenv("HOME"))
 	policy.Anchors = FindAnchors()
 	policy.resolveLinks()
+	policy.Writes = policy.allWrites()
 	for _, rule := range policy.Rules {
 		policy.Outputs = append(policy.Outputs, rule.Create...)
 	}

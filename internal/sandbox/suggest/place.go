@@ -151,6 +151,8 @@ func (p Place) Danger(key, path string) string {
 	switch {
 	case p.holdsHome(path):
 		return "would give it all your files"
+	case path == "/etc":
+		return "would give it the machine's private keys and passwords"
 	case key != Read && p.opensGit(path):
 		return "would let it plant a hook in .git, which git runs unconfined"
 	}
@@ -164,6 +166,8 @@ func (p Place) Cost(key, path string) string {
 		verb = "read"
 	}
 	switch {
+	case path == "/dev/tty":
+		return "read what you type, and on some kernels type commands into your shell"
 	case path == p.Repo:
 		return verb + " the whole checkout, with any state and secrets in it"
 	case p.holdsProject(key, path):

@@ -6,9 +6,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -48,14 +45,6 @@ func newDenialLog(w *denial.Plugin, events io.Writer) *denialLog {
 	return b
 }
 
-var started = time.Now()
-
-// changedSinceStart reports whether a file was made, renamed or written after the plugin started.
-func changedSinceStart(path string) bool {
-	var st unix.Stat_t
-	return unix.Stat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && time.Unix(st.Ctim.Unix()).After(started)
-}
-
 // record takes the uses of one call of the thread tid, which is 0 if it is not known. If the call must not return to
 // the plugin yet, record returns a channel that is closed when it may. It does not return if the plugin is killed.
 func (b *denialLog) record(tid int, call ...denial.Use) (release <-chan struct{}) {
@@ -77,7 +66,7 @@ func (b *denialLog) count(call []denial.Use) (stop *denial.Denial, isLate bool) 
 	defer b.mu.Unlock()
 	var isNews bool
 	for _, u := range call {
-		if used := b.Audit(u, changedSinceStart); used != nil {
+		if used := b.Audit(u); used != nil {
 			isNews = b.audited.Add(*used) != nil && b.ended || isNews
 		}
 	}

@@ -18,7 +18,7 @@ import (
 func newTracer(w *denial.Plugin, log *denialLog) *observe.Tracer {
 	tracer := &observe.Tracer{
 		Used: log.record, All: w.Auditor != "", Variables: wanted(w), RootEnded: log.pluginEnded,
-		Signalled: restartGatedCall, Readable: readable(w),
+		Signalled: restartGatedCall, Readable: readable(w), Lists: w.ListsPath, Handovers: &handovers,
 	}
 	if tracer.All {
 		w.Withheld = append(w.Withheld, variables.OfPrograms()...) // or the audit would take them for kept

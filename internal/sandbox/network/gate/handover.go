@@ -21,5 +21,6 @@ func (g *gate) useKeyring(c *call) error {
 	if g.Mode.Enforces {
 		return denied(use)
 	}
+	g.Report(int(c.tid), use)
 	return errProceed
 }
