@@ -14,7 +14,8 @@ import (
 )
 
 func TestARedirectionReadsBackWhereverPagesEnd(t *testing.T) {
-	to, size := &Redirect{Path: "/shim", Args: []string{"shim", "", "caf\xe9"}, Set: "WANTED=new"}, os.Getpagesize()
+	to := &Redirect{Path: "/shim", Args: []string{"shim", "", "caf\xe9"}, Set: []string{"WANTED=new"}}
+	size := os.Getpagesize()
 	data, err := unix.Mmap(-1, 0, 2*size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	require.NoError(t, err)
 	defer func() { _ = unix.Munmap(data) }()

@@ -77,9 +77,9 @@ type Verdict struct {
 type Redirect struct {
 	Path string
 	Args []string
-	// Set is a KEY=VALUE entry to put first in the environment. A Go program drops
+	// Set has KEY=VALUE entries to put first in the environment. A Go program drops
 	// any later entry with the same key.
-	Set string
+	Set []string
 	// Failed is called if the call can't be changed, and returns LetGo or Kill.
 	Failed func(error) Action
 }

@@ -61,7 +61,8 @@ func (byComment) Executing(e Exec) Verdict {
 	switch _, comment, _ := strings.Cut(e.Args[len(e.Args)-1], "#"); comment {
 	case "redirect":
 		saw := fmt.Sprintf("%s saw %s", filepath.Base(e.Path), e.Env)
-		return Verdict{Action: LetGo, Redirect: &Redirect{Path: os.Args[0], Args: []string{saw}, Set: "MARK=new"}}
+		to := &Redirect{Path: os.Args[0], Args: []string{saw}, Set: []string{"MARK=new"}}
+		return Verdict{Action: LetGo, Redirect: to}
 	case "keep":
 		return Verdict{Action: Keep}
 	case "kill":

@@ -79,7 +79,7 @@ func (tr *tracer) redirect(t *task, r tracee.Registers, e Exec, v Verdict) {
 // encode lays out both lists and then the new strings for the address at, and
 // returns execve's three arguments. kept are the variables that stay where they are.
 func (to *Redirect) encode(at uint64, kept []uint64) (data []byte, args [3]uint64) {
-	data = make([]byte, (len(to.Args)+len(kept)+3)*wordSize)
+	data = make([]byte, (len(to.Args)+len(to.Set)+len(kept)+2)*wordSize)
 	place := func(text string) uint64 {
 		address := at + uint64(len(data))
 		data = append(append(data, text...), 0)
@@ -95,7 +95,9 @@ func (to *Redirect) encode(at uint64, kept []uint64) (data []byte, args [3]uint6
 	}
 	list(0)
 	envp := at + uint64(slot)
-	list(place(to.Set))
+	for _, entry := range to.Set {
+		list(place(entry))
+	}
 	for _, pointer := range kept {
 		list(pointer)
 	}

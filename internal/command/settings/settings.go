@@ -69,6 +69,8 @@ type Run struct {
 	// HandsOverRoot tells an inner run that it replaces the outer run's own
 	// process, whose exit the outer watcher then can't see.
 	HandsOverRoot bool
+	// PrintsData says that the host's output is for a program, which a warning could corrupt.
+	PrintsData bool `json:",omitempty"`
 	// AfterStop tells an inner run that it is below a Terragrunt in which a unit has been stopped.
 	AfterStop bool `json:",omitempty"`
 }
@@ -180,6 +182,7 @@ func (c *Config) InheritFrom(outer Config, scope Scope) error {
 		Counting: outer.Counts(), ListsDenials: outer.Supervises(),
 	}
 	c.Run.Watcher, c.Run.Auditor = outer.Run.Watcher, outer.Run.Auditor
+	c.Run.PrintsData = c.Run.PrintsData || outer.Run.PrintsData
 	return c.fill(outer, scope)
 }
 
@@ -271,8 +274,11 @@ func (c *Config) Logger(json bool) hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Name: "shim", Level: cmp.Or(c.Log, hclog.Warn), JSONFormat: json})
 }
 
-// Warns reports whether warnings are to be shown.
-func (c *Config) Warns() bool { return c.Log <= hclog.Warn }
+// Warns reports whether warnings are to be shown. Among data, they are shown only if --log asks for them.
+func (c *Config) Warns() bool { return c.Log <= hclog.Warn && !c.HidesWarnings() }
+
+// HidesWarnings reports whether warnings are left out only because the host prints data.
+func (c *Config) HidesWarnings() bool { return c.Run.PrintsData && c.Log == hclog.NoLevel }
 
 // For returns the settings with only the rules that concern one plugin, which
 // are small enough for a variable.

@@ -87,3 +87,16 @@ func TestAnEmptyPolicyVariableIsRefusedUnlessTheFlagBeatsIt(t *testing.T) {
 		require.NoError(t, c.AddVariables(c.HostEnv(env)))
 	}
 }
+
+func TestAMessageOfAnyLengthArrivesWholeAndTakesNoPartFromTheHost(t *testing.T) {
+	empty := len(Message{}.Encode())
+	for _, size := range []int{empty, maxPart - 1, maxPart, maxPart + 1, 3 * maxPart} {
+		sent := Message{Argv0: strings.Repeat("a", size-empty)}
+		entries, err := sent.Entries()
+		require.NoError(t, err)
+		forged := partVar(len(entries)) + "=\n" + Message{Argv0: "forged"}.Encode()
+		got, err := Received(append(entries, forged))
+		require.NoError(t, err)
+		require.Equal(t, sent, got)
+	}
+}

@@ -3,6 +3,7 @@ package settings
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 
 const (
 	// MessageVar holds an encoded Message, for a wrapper that the watcher starts. MessageFlag says so.
+	// A long one goes on in further variables: see Message.Entries.
 	MessageVar  = environ.InternalPrefix + "SETTINGS"
 	MessageFlag = "--internal-run"
 	// enclosingVar holds a run's Handover, for the runs and wrappers below it.
@@ -69,6 +71,36 @@ func Decode(text string) (Message, error) {
 		return m, &finding.Finding{Cause: otherBuild, Remedy: "use the same shim throughout, also behind links"}
 	}
 	return m, err
+}
+
+// Entries returns the variables that carry the message to a wrapper. The last is not full, so that no variable of the
+// host's can add to the message.
+func (m Message) Entries() (entries []string, err error) {
+	text := m.Encode()
+	if room := roomForMessage(); len(text) > max(room, maxPart) {
+		return nil, fmt.Errorf("its rule takes %d KiB once the paths are expanded, and there is room for %d KiB: "+
+			"list directories in place of their files", len(text)>>10, max(room, maxPart)>>10)
+	}
+	for start := 0; start <= len(text); start += maxPart {
+		entries = append(entries, partVar(len(entries))+"="+text[start:min(start+maxPart, len(text))])
+	}
+	return entries, nil
+}
+
+// Received is the reverse of Entries, with the errors of Decode.
+func Received(env []string) (Message, error) {
+	var text string
+	for i := 0; len(text) == i*maxPart; i++ {
+		text += environ.Get(env, partVar(i))
+	}
+	return Decode(text)
+}
+
+func partVar(i int) string {
+	if i == 0 {
+		return MessageVar
+	}
+	return fmt.Sprint(MessageVar, "_", i)
 }
 
 // Handover returns the text from which an inner run inherits.

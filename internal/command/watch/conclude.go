@@ -40,15 +40,26 @@ func (w *watcher) rootEnded(status int) {
 // rootExiting ends an audit while the status can still show that its draft was not written. Plugins that
 // the host has left running end only after it, so such a run ends as usual.
 func (w *watcher) rootExiting(status int) int {
-	if allEnded := w.notices.AwaitLaunches(auditTimeout); !allEnded {
-		return status
+	var isLost bool
+	if w.endsOuterAudit() {
+		if err := uplink.Send(w.Outer.Auditor, notice.Notice{}); err != nil {
+			isLost = true
+			show(finding.Render(fmt.Errorf("the audit was not written, as its watcher is gone: %w", err)))
+		}
 	}
-	w.end(status)
-	if w.draftFailed && !hosts.Failed(w.args, status) {
+	if allEnded := w.notices.AwaitLaunches(auditTimeout); allEnded {
+		w.end(status)
+		isLost = isLost || w.draftFailed
+	}
+	if isLost && !hosts.Failed(w.args, status) {
 		return finding.StatusFailed
 	}
 	return status
 }
+
+// endsOuterAudit reports whether this run has taken the place of an audited command. The audit's own watcher then no
+// longer traces that process, so its death would not show in the status.
+func (w *watcher) endsOuterAudit() bool { return w.Outer.HandsOverRoot && w.Outer.Auditor != "" }
 
 func (w *watcher) end(status int) {
 	w.ending.Do(func() {
@@ -59,6 +70,7 @@ func (w *watcher) end(status int) {
 		denials, audited := slices.Clone(w.denials.Items), slices.Clone(w.audited.Items)
 		w.listsMu.Unlock()
 		w.conclude(summary, denials, silent, status)
+		w.explainFailure(status)
 		if w.Audit != "" {
 			w.draftFailed = !w.writeDraft(audited)
 		}
@@ -76,6 +88,18 @@ func (w *watcher) end(status int) {
 			_ = uplink.Send(w.Outer.Watcher, notice.Notice{Inner: &summary})
 		}
 	})
+}
+
+// explainFailure shows the warnings that were kept out of a host's data, if the host has failed.
+func (w *watcher) explainFailure(status int) {
+	w.listsMu.Lock()
+	hidden := slices.Clone(w.hiddenWarnings)
+	w.listsMu.Unlock()
+	if status > 0 && hosts.Failed(w.args, status) {
+		for _, text := range hidden {
+			w.showOnce(text)
+		}
+	}
 }
 
 // passOn gives denials to the enclosing run, if that wants them, and reports whether it will list them.

@@ -17,3 +17,6 @@ const maxPrograms = 1024
 
 // auditTimeout is how long an audited host is kept from exiting, for the supervisors of plugins that it has just ended.
 const auditTimeout = time.Second
+
+// maxHiddenWarnings bounds those that are kept for the case that the host fails.
+const maxHiddenWarnings = 20

@@ -110,8 +110,12 @@ func (p *program) Executing(e intercept.Exec) intercept.Verdict {
 	if _, err := os.Lstat(e.View(shim)); err != nil {
 		return intercept.Verdict{Action: failed(fmt.Errorf("%s does not exist there", shim))}
 	}
-	next := &program{process: c.next, w: p.w, units: p.units}
-	return intercept.Verdict{Action: c.action, Next: next, Redirect: p.redirect(e, shim, failed)}
+	to, err := p.redirect(e, shim)
+	if err != nil {
+		return intercept.Verdict{Action: failed(err)}
+	}
+	to.Failed = failed
+	return intercept.Verdict{Action: c.action, Next: &program{process: c.next, w: p.w, units: p.units}, Redirect: to}
 }
 
 // shimFor returns the name by which a process is to execute shim. That is its path until an upgrade changes the
@@ -130,7 +134,7 @@ func (w *watcher) shimFor(e intercept.Exec) string {
 
 // redirect returns the wrapper's command. The settings travel with it, as a host
 // may strip the environment.
-func (p *program) redirect(e intercept.Exec, shim string, failed func(error) intercept.Action) *intercept.Redirect {
+func (p *program) redirect(e intercept.Exec, shim string) (*intercept.Redirect, error) {
 	path := e.LastingPath()
 	args := append([]string{"--", path}, e.Args[min(1, len(e.Args)):]...)
 	if plugin := goHostsPlugin(e.Args); plugin > 0 { // it starts a wrapper itself, which only lacks the settings
@@ -143,10 +147,9 @@ func (p *program) redirect(e intercept.Exec, shim string, failed func(error) int
 		m.Argv0 = e.Args[0]
 	}
 	p.w.log.Debug("redirecting a plugin", "path", path)
-	return &intercept.Redirect{
-		Path: shim, Args: append([]string{"shim", "wrap", settings.MessageFlag}, args...),
-		Set: settings.MessageVar + "=" + m.Encode(), Failed: failed,
-	}
+	args = append([]string{"shim", "wrap", settings.MessageFlag}, args...)
+	entries, err := m.Entries()
+	return &intercept.Redirect{Path: shim, Args: args, Set: entries}, err
 }
 
 func (p *program) Executed(e intercept.Exec) intercept.Verdict {

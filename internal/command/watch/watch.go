@@ -44,6 +44,7 @@ type watcher struct {
 
 	listsMu          sync.Mutex
 	denials, audited denial.List
+	hiddenWarnings   []string // they are shown if the host fails, as they may say why
 
 	refusedTasks   int // by the cgroup, when the host started
 	rootHandedOver bool
@@ -63,7 +64,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	}
 	w.holdings.limit = holdLimit()
 	w.denials.Limit, w.audited.Limit = denial.MaxListed, denial.MaxAudited
-	if w.mode.strict {
+	if c.Strict() {
 		reserveThreads()
 	}
 	_ = unix.Dup3(stderrFD, 2, 0)
@@ -79,9 +80,9 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	tracing := intercept.Config{
 		Root:      &program{w: w, process: process{belowFrontEnd: true}, units: inheritedUnits(c)},
 		Variables: append([]string{hosts.ReattachVar}, plugins.MarkNames...),
-		HoldAll:   w.mode.strict, HandOver: w.handOver, RootEnded: w.rootEnded,
+		HoldAll:   c.Strict(), HandOver: w.handOver, RootEnded: w.rootEnded,
 	}
-	if c.Audit != "" {
+	if c.Audit != "" || w.endsOuterAudit() {
 		tracing.RootExiting = w.rootExiting
 	}
 	err := intercept.Trace(root, tracing, func(r intercept.Refusal) {
@@ -104,7 +105,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 }
 
 // reserveThreads starts all the threads that the watcher will need, before the host starts. Go
-// crashes when it can't make a thread, and under isolation the kernel then kills the host too.
+// crashes when it can't make a thread, and under isolation or an audit the kernel then kills the host too.
 func reserveThreads() {
 	const count = 7
 	var locked sync.WaitGroup
@@ -138,6 +139,12 @@ func awaitReaping(pid int) {
 func (w *watcher) warn(err error) {
 	if w.Warns() {
 		w.showOnce(finding.Warning(err))
+	} else if w.HidesWarnings() {
+		w.listsMu.Lock()
+		defer w.listsMu.Unlock()
+		if len(w.hiddenWarnings) < maxHiddenWarnings {
+			w.hiddenWarnings = append(w.hiddenWarnings, finding.Warning(err))
+		}
 	}
 }
 

@@ -87,7 +87,7 @@ func (r *reporter) readSettings(args []string, request channel.Request, redirect
 		r.Run.Watcher = "" // that has not seen this launch
 		return argv, cmp.Or(err, r.Check())
 	}
-	m, err := settings.Decode(os.Getenv(settings.MessageVar))
+	m, err := settings.Received(os.Environ())
 	if err == nil {
 		err = r.InheritFrom(m.Config, settings.ForGoHost)
 	}

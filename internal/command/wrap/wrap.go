@@ -37,7 +37,7 @@ func Main(flags []settings.Setting, argv []string) int {
 // Redirected is Main for a launch that a watcher has redirected.
 func Redirected(argv []string) int {
 	facts := Facts{Host: os.Getppid(), Nested: launch.IsNested()}
-	m, err := settings.Decode(os.Getenv(settings.MessageVar))
+	m, err := settings.Received(os.Environ())
 	if errors.Is(err, wire.ErrOtherBuild) { // shim's file was replaced in mid-run, and nothing depends on a wrapper
 		err = syscall.Exec(argv[0], argv, environ.Without(os.Environ(), settings.MessageVar))
 	}
