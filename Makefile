@@ -1,4 +1,6 @@
-VERSION ?= $(shell packaging/version)
+PREFIX     ?= /usr/local
+SYSCONFDIR ?= $(if $(filter /usr /usr/,$(PREFIX)),/etc,$(PREFIX)/etc)
+
 SEED    ?= 1
 ROUNDS  ?= 41
 BENCH   ?= .
@@ -7,10 +9,25 @@ KERNEL  ?= .
 RUN     ?= .
 PKG     ?= ./...
 
-.PHONY: build demo demo-terraform test test-kernels test-packaging stress bench fuzz lint packages clean
+.PHONY: build install demo demo-terraform test test-kernels test-packaging stress bench fuzz lint packages source clean
+
+# VERSION=1.2.3 takes the place of the source's own version, here and in the packages.
+define compile
+version=$$(packaging/version) && \
+CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$$version" -o bin/shim ./cmd/shim
+endef
 
 build:
-	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$(VERSION)" -o bin/shim ./cmd/shim
+	$(compile)
+
+# After make, install needs no Go, and so works under sudo.
+bin/shim: go.mod go.sum $(shell find cmd internal launcher netns relay -type f)
+	$(compile)
+
+install: bin/shim
+	packaging/furnish "$(DESTDIR)$(PREFIX)" "$(PREFIX)" "$(DESTDIR)$(SYSCONFDIR)"
+	install -D -m 755 bin/shim "$(DESTDIR)$(PREFIX)/bin/shim"
+	install -m 644 LICENSE "$(DESTDIR)$(PREFIX)/share/doc/plugin-shim"
 
 # demo and test need only Go and make.
 demo: build
@@ -51,6 +68,9 @@ lint:
 
 packages:
 	packaging/build
+
+source:
+	packaging/source
 
 clean:
 	rm -rf bin dist

@@ -1,5 +1,5 @@
 # The .deb and the .rpm. packaging/build runs nfpm on this file, in a directory
-# where it has staged usr/ for one architecture.
+# where it has staged usr/ and etc/ for one architecture.
 #
 # The name must never be, or provide, "shim": that is the Secure Boot loader.
 name: plugin-shim
@@ -21,12 +21,22 @@ description: |-
   it often is under Nix, Bazel and CI runners. A policy can give each provider
   only its own credentials, files and network.
 
+rpm:
+  group: Development/Tools
+  buildhost: reproducible # not the machine's name, which differs between builds
+
+# packaging/build adds the manual's pages to the end of this list, as rpm's type doc takes no glob.
 contents:
   - src: usr/bin/shim
     dst: /usr/bin/shim
   - src: usr/lib/plugin-shim
     dst: /usr/lib/plugin-shim
     type: tree
+  - src: etc/profile.d/plugin-shim.sh
+    dst: /etc/profile.d/plugin-shim.sh
+    type: config|noreplace
+  - src: usr/share/fish/vendor_conf.d/plugin-shim.fish
+    dst: /usr/share/fish/vendor_conf.d/plugin-shim.fish
   - src: usr/share/plugin-shim
     dst: /usr/share/plugin-shim
     type: tree
@@ -55,9 +65,8 @@ contents:
   - dst: /usr/share/doc/plugin-shim
     type: dir
     packager: rpm
-  - src: usr/share/doc/plugin-shim/CHANGELOG.md
-    dst: /usr/share/doc/plugin-shim/CHANGELOG.md
-    type: doc
+  - dst: /usr/share/doc/plugin-shim/docs
+    type: dir
     packager: rpm
 
   - src: usr/share/doc/plugin-shim/copyright
@@ -74,7 +83,3 @@ contents:
   - src: lintian-overrides
     dst: /usr/share/lintian/overrides/plugin-shim
     packager: deb
-
-rpm:
-  group: Development/Tools
-  buildhost: reproducible # not the machine's name, which differs between builds

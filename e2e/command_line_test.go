@@ -24,8 +24,11 @@ func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
 	}{
 		{"", 125, "no command given"},
 		{"frobnicate", 125, `unknown command "frobnicate"`},
-		{"terraform plan", 125, "shim run -- terraform plan"},
-		{"/usr/bin/tofu plan", 125, "is a host, not a plugin"},
+		{"wrap terraform plan", 125, "shim run -- terraform plan"},
+		{"wrap /usr/bin/tofu plan", 125, "is a host, not a plugin"},
+		{"terraform0.0.1 plan", 127, "is not on PATH"},
+		{"env zsh", 125, "env takes only --fish or --github"},
+		{"env --fish --github", 125, "env takes only --fish or --github"},
 		{"--tmpfs run true", 125, "flags follow run"},
 		{"help frobnicate", 125, `no help for "frobnicate"`},
 		{"run", 125, "run needs a host"},
@@ -97,7 +100,7 @@ func TestEachCommandHasItsOwnHelp(t *testing.T) {
 	overview := b.Must(shim, "--help")
 	require.Equal(t, overview, b.Must(shim, "help"))
 	require.Less(t, strings.Count(overview.Stdout, "\n"), 24, "it fits on one screen")
-	for _, command := range []string{"run", "wrap", "doctor"} {
+	for _, command := range []string{"run", "env", "wrap", "doctor"} {
 		require.Contains(t, overview.Stdout, "\n  shim "+command+" ")
 		help := b.Must(shim, command, "--help")
 		require.Regexp(t, "^Usage: shim "+command+" ", help.Stdout)

@@ -69,7 +69,7 @@ func TestCompletionsInRealShells(t *testing.T) {
 				slices.Sort(words)
 				return slices.Compact(words)
 			}
-			assert.ElementsMatch(t, []string{"run", "wrap", "doctor", "version", "help"}, offered("shim "))
+			assert.ElementsMatch(t, []string{"run", "env", "wrap", "doctor", "version", "help"}, offered("shim "))
 			for _, command := range commands {
 				assert.Equal(t, helpFlags(t, command), offered("shim "+command+" --"), command)
 			}

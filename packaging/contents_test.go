@@ -18,6 +18,8 @@ import (
 
 const changelog = "share/doc/plugin-shim/CHANGELOG.md"
 
+var hosts = []string{"terraform", "tofu", "terragrunt", "tflint", "packer"}
+
 // files is what every format holds, in the form of `find -printf '%M %P'`.
 func files(others ...string) []string {
 	all := []string{
@@ -27,11 +29,24 @@ func files(others ...string) []string {
 		"-rw-r--r-- share/bash-completion/completions/shim",
 		"-rw-r--r-- share/fish/vendor_completions.d/shim.fish",
 	}
-	for _, host := range []string{"terraform", "tofu", "terragrunt", "tflint", "packer"} {
+	for _, host := range hosts {
 		all = append(all, "lrwxrwxrwx lib/plugin-shim/bin/"+host)
+	}
+	pages, _ := filepath.Glob("../docs/*.md")
+	for _, page := range append(pages, "../README.md", "../CHANGELOG.md") {
+		all = append(all, "-rw-r--r-- share/doc/plugin-shim"+strings.TrimPrefix(page, ".."))
 	}
 	for _, other := range others {
 		all = append(all, "-rw-r--r-- "+other)
+	}
+	return all
+}
+
+// filesAtAFixedPrefix adds what login shells need.
+func filesAtAFixedPrefix(others ...string) []string {
+	all := files(append(others, "share/fish/vendor_conf.d/plugin-shim.fish")...)
+	for _, host := range hosts {
+		all = append(all, "lrwxrwxrwx lib/plugin-shim/optional/"+host+"/"+host)
 	}
 	return all
 }
@@ -57,14 +72,15 @@ func TestDebContents(t *testing.T) {
 	eachArch(t, func(t *testing.T, b *harness.Box, arch string) {
 		dpkgDeb, deb := harness.Need(t, "dpkg-deb"), debFile(t, arch)
 		b.Must(dpkgDeb, "--raw-extract", deb, "root")
-		checkPrefix(t, b, b.Path("root/usr"), arch, files(
+		checkPrefix(t, b, b.Path("root/usr"), arch, filesAtAFixedPrefix(
 			"share/zsh/vendor-completions/_shim",
 			"share/doc/plugin-shim/copyright",
 			"share/doc/plugin-shim/changelog.gz",
 			"share/doc/plugin-shim/changelog.Debian.gz",
 			"share/lintian/overrides/plugin-shim"))
 		assert.Equal(t, read(t, "../CHANGELOG.md"), b.Must("zcat", "root/usr/share/doc/plugin-shim/changelog.gz").Stdout)
-		assert.Equal(t, "DEBIAN\nusr\n", b.Must("ls", "root").Stdout)
+		assert.Equal(t, "DEBIAN\netc\nusr\n", b.Must("ls", "root").Stdout)
+		assert.Equal(t, "/etc/profile.d/plugin-shim.sh", strings.TrimSpace(b.Read("root/DEBIAN/conffiles")))
 		assert.Subset(t, []string{"control", "md5sums", "conffiles"}, harness.Tree(b.Path("root/DEBIAN")), "no scripts")
 		assert.Equal(t, "Package: plugin-shim\nVersion: "+version(t)+"-1\nArchitecture: "+arch+"\n",
 			b.Must(dpkgDeb, "--field", deb, "Package", "Version", "Architecture", "Provides", "Replaces", "Conflicts",
@@ -77,10 +93,11 @@ func TestRPMContents(t *testing.T) {
 		rpm, file := harness.Need(t, "rpm"), rpmFile(t, arch)
 		query := func(args ...string) string { return b.Must(slices.Concat([]string{rpm, "-qp", file}, args)...).Stdout }
 		b.Must("sh", "-c", `"$0" - <"$1" | tar -xz`, harness.Need(t, "rpm2archive"), file)
-		checkPrefix(t, b, b.Path("usr"), arch, files(
-			"share/zsh/site-functions/_shim", changelog, "share/licenses/plugin-shim/LICENSE"))
+		checkPrefix(t, b, b.Path("usr"), arch, filesAtAFixedPrefix(
+			"share/zsh/site-functions/_shim", "share/licenses/plugin-shim/LICENSE"))
 		assert.Equal(t, read(t, "../CHANGELOG.md"), b.Read("usr/"+changelog))
-		assert.Equal(t, "usr\n", b.Must("ls").Stdout)
+		assert.Equal(t, "etc\nusr\n", b.Must("ls").Stdout)
+		assert.Equal(t, "/etc/profile.d/plugin-shim.sh\n", query("--configfiles"))
 		assert.Empty(t, query("--scripts", "--triggers", "--filetriggers", "--obsoletes", "--conflicts"))
 		assert.Equal(t, "plugin-shim "+version(t)+" "+machine(arch), query("--qf", "%{NAME} %{VERSION} %{ARCH}"))
 		for _, provided := range lines(query("--provides")) {
@@ -92,7 +109,7 @@ func TestRPMContents(t *testing.T) {
 func TestTarballContents(t *testing.T) {
 	eachArch(t, func(t *testing.T, b *harness.Box, arch string) {
 		prefix := unpack(t, b, arch)
-		checkPrefix(t, b, prefix, arch, files("share/zsh/site-functions/_shim", changelog, "share/doc/plugin-shim/copyright"))
+		checkPrefix(t, b, prefix, arch, files("share/zsh/site-functions/_shim", "share/doc/plugin-shim/copyright"))
 		assert.Equal(t, read(t, "../CHANGELOG.md"), b.Read(prefix+"/"+changelog))
 
 		binary, err := elf.Open(prefix + "/bin/shim")
@@ -118,7 +135,7 @@ func TestChecksumsCoverEveryFile(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 20)
 	b.Dir = dist(t)
-	var want []string
+	want := []string{filepath.Base(sourceTarball(t)) + ": OK"}
 	for _, arch := range architectures {
 		for _, file := range []string{debFile(t, arch), rpmFile(t, arch), tarball(t, arch)} {
 			want = append(want, filepath.Base(file)+": OK")

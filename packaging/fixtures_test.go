@@ -107,6 +107,10 @@ func tarball(t *testing.T, arch string) string {
 	return fmt.Sprintf("%s/plugin-shim_%s_linux_%s.tar.gz", dist(t), version(t), arch)
 }
 
+func sourceTarball(t *testing.T) string {
+	return fmt.Sprintf("%s/plugin-shim_%s_source.tar.gz", dist(t), version(t))
+}
+
 // machine is what rpm, Nix and qemu call a Go architecture.
 func machine(arch string) string {
 	return map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[arch]

@@ -31,7 +31,7 @@ func read(t *testing.T, path string) string {
 	return string(content)
 }
 
-var commands = []string{"run", "wrap", "doctor"}
+var commands = []string{"run", "env", "wrap", "doctor"}
 
 func help(t *testing.T, command string) string {
 	return harness.New(t, 20).Must(harness.Shim(t), command, "--help").Stdout

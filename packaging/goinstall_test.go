@@ -3,7 +3,6 @@
 package packaging
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 
@@ -18,13 +17,11 @@ func TestGoInstallFromAClone(t *testing.T) {
 	b.Setenv("GOBIN="+b.Path("bin"), "GOFLAGS=-trimpath", "CGO_ENABLED=0")
 	b.Must("git", "clone", "--quiet", repository(t), "clone")
 	b.Must("go", "install", "-C", "clone", "./cmd/shim")
-	assert.Regexp(t, `^shim \d+\.\d+\.\d+-\S+\n$`, b.Must(b.Path("bin/shim"), "version").Stdout, "with no tag")
-	b.Must("go", "install", "-C", "clone", "-buildvcs=false", "./cmd/shim")
-	next := regexp.MustCompile(`next=(.*)`).FindStringSubmatch(read(t, "version"))[1]
-	assert.Equal(t, "shim "+next+"-dev\n", b.Must(b.Path("bin/shim"), "version").Stdout, "with no word from git")
-	b.Must("git", "-C", "clone", "tag", "v1.2.3")
-	b.Must("go", "install", "-C", "clone", "./cmd/shim")
-	assert.Regexp(t, `^shim v?1\.2\.3\n$`, b.Must(b.Path("bin/shim"), "version").Stdout)
+	assert.Equal(t, "shim "+version(t)+"\n", b.Must(b.Path("bin/shim"), "version").Stdout, "with no tag")
+	for _, step := range []string{"git tag v1.2.3-rc.1", commit, "git tag v1.2.3", commit} {
+		b.Must("sh", "-ec", "cd clone; "+step+"; go install ./cmd/shim")
+		assert.Equal(t, "shim "+b.Must("clone/packaging/version").Stdout, b.Must("bin/shim", "version").Stdout, step)
+	}
 	apply(t, project(t), b.Path("bin/shim")+" run -- terraform")
 }
 

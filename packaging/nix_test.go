@@ -103,6 +103,14 @@ func TestNixFindsEachHostsProgram(t *testing.T) {
 	assert.Contains(t, b.Run(append(build, "misnamed")...).Stderr, "/bin/terraform does not exist")
 }
 
+func TestNixKeepsTheHostsVersionMetaAndPassthru(t *testing.T) {
+	t.Parallel()
+	r := standIn(t).Must("nix-instantiate", "--eval", "--strict", "--json",
+		harness.Root()+"/packaging/testdata/apply.nix", "-A", "kept")
+	assert.JSONEq(t, `{"version": "1.0", "meta": {"license": {"free": false}, "mainProgram": "terraform"},
+		"plugins": ["hashicorp_local"], "full": "terraform-with-shim"}`, r.Stdout)
+}
+
 func TestTheNixExampleBuildsAsPrinted(t *testing.T) {
 	t.Parallel()
 	b := standIn(t)
@@ -136,10 +144,23 @@ func evalRecipe(t *testing.T, b *harness.Box) (r recipe) {
 	privateNix(t, b)
 	b.Must("git", "clone", "--quiet", repository(t), "clone")
 	out := b.Must("nix", "eval", "--json", "--no-write-lock-file",
-		"git+file://"+b.Path("clone")+"?dir=packaging/nix#default",
+		"git+file://"+b.Path("clone")+"#default",
 		"--override-input", "nixpkgs", "path:"+b.Path("clone/packaging/testdata/nixpkgs"))
 	require.NoError(t, json.Unmarshal([]byte(out.Stdout), &r))
 	return r
+}
+
+func TestNixOverlayOfTheFlakeHasTheCommitsVersion(t *testing.T) {
+	t.Parallel()
+	b := developer(t)
+	privateNix(t, b)
+	b.Write("user/flake.nix", fmt.Sprintf(`{
+		inputs.nixpkgs.url = "path:%s/packaging/testdata/nixpkgs";
+		inputs.plugin-shim = { url = "git+file://%[1]s"; inputs.nixpkgs.follows = "nixpkgs"; };
+		outputs = { self, nixpkgs, plugin-shim }: let pkgs = nixpkgs.legacyPackages.x86_64-linux; in
+			{ inherit ((plugin-shim.overlays.default pkgs pkgs).plugin-shim) version; };
+	}`, repository(t)))
+	assert.Equal(t, version(t), b.Must("nix", "eval", "--raw", "path:"+b.Path("user")+"#version").Stdout)
 }
 
 func TestNixVendorHash(t *testing.T) {
@@ -170,6 +191,7 @@ func TestNixRecipe(t *testing.T) {
 	}
 	b.Must("sh", "-ec", r.PostInstall)
 
+	assert.Equal(t, version(t), r.Version)
 	assert.Equal(t, "shim "+r.Version+"\n", b.Must(out+"/bin/shim", "version").Stdout)
 	assert.FileExists(t, out+"/share/man/man1/shim.1")
 	apply(t, project(t), "PATH="+out+"/lib/plugin-shim/bin:$PATH terraform")

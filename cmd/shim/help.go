@@ -13,7 +13,7 @@ import (
 
 const (
 	seeHelp     = "see 'shim help'"
-	theCommands = "the commands are run, wrap, doctor, version and help"
+	theCommands = "the commands are run, env, wrap, doctor, version and help"
 )
 
 func misuse(cause, hint string) error { return &finding.Finding{Cause: cause, Remedy: hint} }
@@ -36,6 +36,8 @@ func printHelp(command string) error {
 		fmt.Print(overview)
 	case "run":
 		fmt.Printf(runHelp, flagList(settings.ForRun))
+	case "env":
+		fmt.Print(envHelp)
 	case "wrap":
 		fmt.Printf(wrapHelp, flagList(settings.ForWrap))
 	case "doctor":
@@ -62,12 +64,14 @@ plugin only the variables, files and network that it needs.
 
 Usage:
   shim run [flags] [--] HOST [ARGS...]     run a host, or a script that starts hosts
+  shim HOST [ARGS...]                      the same for a host, without flags
+  shim env [--fish | --github]             send this shell's hosts through shim
   shim doctor [flags] [DIR | PLUGIN]...    say why plugins will or won't start here
   shim wrap [flags] [--] PLUGIN [ARGS...]  start one plugin; run does this for you
   shim version                             print the version
 
 Start with:
-  shim run -- terraform plan
+  shim terraform plan
 
 'shim COMMAND --help' lists a command's flags, and 'man shim' describes the policy.
 `
@@ -90,6 +94,25 @@ does shim run on the real program of that name, with the variables' settings.
 
 The exit status is the host's. shim's own are 125 (it failed or was misused),
 126 (the host can't be executed) and 127 (the host was not found).
+`
+
+const envHelp = `Usage: shim env [--fish | --github]
+
+Makes a link to shim for each host that is on PATH, and prints the line that puts
+those links first. The shell's terraform, tofu, terragrunt, tflint and packer then
+go through shim. Run it after a version manager has changed PATH.
+
+Examples:
+  eval "$(shim env)"
+  shim env --fish | source
+  shim env --github >>"$GITHUB_PATH"
+
+Flags:
+  --fish                 print the line for fish
+  --github               print only the links' directory
+
+The links are kept in ~/.local/state/plugin-shim, or else in TMPDIR. The exit
+status is 127 if no host is on PATH.
 `
 
 const wrapHelp = `Usage: shim wrap [flags] [--] PLUGIN [ARGS...]

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/command"
@@ -21,12 +20,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
-
-// version is set by the linker in a release build.
-var version string
-
-// nextRelease is for a build that knows nothing of git. packaging/version has it too.
-const nextRelease = "0.1.0"
 
 // The watcher traces the first thread, so main has to stay on it to execute the host.
 // The supervisor traces from its first thread. A wrapper spares itself the thread that locking one costs.
@@ -71,7 +64,7 @@ func dispatch(args []string) (status int, err error) {
 func takesPartInARun(args []string) bool {
 	name := commandName(cmp.Or(args...))
 	wraps := name == "wrap" || strings.Contains(name, "/")
-	return run.IsLink() || name == "run" || wraps && !launch.IsNested()
+	return run.IsLink() || name == "run" || run.IsHostName(name) || wraps && !launch.IsNested()
 }
 
 // commandName forgives letter case and spaces, and takes --help and --version for commands.
@@ -95,6 +88,8 @@ func userCommand(name string, args []string) (status int, err error) {
 		return wrapCommand(args[1:])
 	case name == "doctor":
 		return doctorCommand(args[1:])
+	case name == "env":
+		return 0, envCommand(args[1:])
 	case name == "help" && len(args) > 1:
 		return 0, printHelp(commandName(args[1]))
 	case name == "help":
@@ -107,10 +102,10 @@ func userCommand(name string, args []string) (status int, err error) {
 	case strings.HasPrefix(name, "-"):
 		cause := fmt.Sprintf("expected a command, not the flag %q", args[0])
 		return 0, misuse(cause, "flags follow run, wrap or doctor; "+seeHelp)
+	case run.IsHostName(name) && (!strings.Contains(name, "/") || !wrap.StartedByHost()): // TFLint is a plugin too
+		return 0, run.Main(nil, args)
 	case strings.Contains(name, "/"):
 		return wrapCommand(append([]string{"--"}, args...))
-	case run.IsHostName(name):
-		return 0, hostNotPlugin(args)
 	}
 	return 0, misuse(fmt.Sprintf("unknown command %q", args[0]), theCommands+"; a plugin's path needs a slash")
 }
@@ -144,6 +139,30 @@ func wrapCommand(args []string) (int, error) {
 	return 0, err
 }
 
+func envCommand(args []string) error {
+	set := flag.NewFlagSet("", flag.ContinueOnError)
+	fish, gitHub := set.Bool("fish", false, ""), set.Bool("github", false, "")
+	if err := settings.Parse(set, args); err != nil {
+		return badFlags("env", err)
+	}
+	syntax := run.Sh
+	switch {
+	case set.NArg() > 0 || *fish && *gitHub:
+		return misuse("env takes only --fish or --github", "see 'shim env --help'")
+	case *fish:
+		syntax = run.Fish
+	case *gitHub:
+		syntax = run.GitHub
+	}
+	line, err := run.Env(syntax)
+	if err == nil {
+		_, err = fmt.Println(line)
+	} else if syntax != run.GitHub {
+		fmt.Println("false") // so that eval fails too, and a script does not go on without shim
+	}
+	return err
+}
+
 // doctorSettings are the flags of run that doctor takes too.
 var doctorSettings = []string{"policy", "offline"}
 
@@ -171,11 +190,4 @@ func doctorCommand(args []string) (int, error) {
 		return 0, err
 	}
 	return 1, err
-}
-
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && version == "" && info.Main.Version != "(devel)" {
-		version = strings.TrimPrefix(info.Main.Version, "v")
-	}
-	return cmp.Or(version, nextRelease+"-dev")
 }

@@ -4,7 +4,7 @@ _shim() {
 	local cur=${COMP_WORDS[COMP_CWORD]} flags flag='' i word
 	COMPREPLY=()
 	if ((COMP_CWORD == 1)); then
-		mapfile -t COMPREPLY < <(compgen -W 'run wrap doctor version help' -- "$cur")
+		mapfile -t COMPREPLY < <(compgen -W 'run env wrap doctor version help' -- "$cur")
 		return
 	fi
 
@@ -12,6 +12,10 @@ _shim() {
 	case ${COMP_WORDS[1]} in
 	run) flags="--wrapper --host --follow --no-wrap --report --report-file --audit $shared" ;;
 	wrap) flags=$shared ;;
+	env)
+		mapfile -t COMPREPLY < <(compgen -W '--fish --github' -- "$cur")
+		return
+		;;
 	doctor)
 		[[ $cur == -* ]] && mapfile -t COMPREPLY < <(compgen -W '--json --policy --offline' -- "$cur")
 		return

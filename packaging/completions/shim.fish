@@ -34,6 +34,7 @@ function __shim_complete_program
 end
 
 complete -c shim -f -n __fish_use_subcommand -a run -d 'Run a host, or a script that starts hosts'
+complete -c shim -f -n __fish_use_subcommand -a env -d 'Send the hosts of this shell through shim'
 complete -c shim -f -n __fish_use_subcommand -a wrap -d 'Stand between a host and one plugin'
 complete -c shim -f -n __fish_use_subcommand -a doctor -d 'Say why plugins will or will not start here'
 complete -c shim -f -n __fish_use_subcommand -a version -d 'Print the version'
@@ -59,3 +60,5 @@ complete -c shim -n '__shim_takes_flags run wrap' -l log -x -a 'trace debug info
 complete -c shim -n '__shim_is run wrap' -f -a '(__shim_complete_program)'
 
 complete -c shim -n '__shim_is doctor' -l json -d 'Print the report as JSON'
+complete -c shim -n '__shim_is env' -l fish -d 'Print the line for fish'
+complete -c shim -n '__shim_is env' -l github -d 'Print only the directory'

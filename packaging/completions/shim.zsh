@@ -2,6 +2,7 @@
 
 local -a subcommands=(
   'run:run a host, or a script that starts hosts'
+  'env:send the hosts of this shell through shim'
   'wrap:stand between a host and one plugin'
   'doctor:say why plugins will or will not start here'
   'version:print the version'
@@ -43,6 +44,7 @@ case $words[1] in
       '--audit=[draft a policy in this file]:file:_files' \
       $shared
     ;;
+  env) _arguments '--fish[print the line for fish]' '--github[print only the directory]' ;;
   wrap) _arguments -S -A '-*' $shared ;;
   doctor) _arguments -S '--json[print the report as JSON]' $isolation '*:directory or plugin:_files' ;;
   */*) _files ;;

@@ -2,10 +2,16 @@
 {
   lib,
   buildGoModule,
-  version ? "0.1.0-devel",
+  revision ? "devel", # the commit's time and id, as packaging/version writes them
+  version ?
+    let
+      recorded = lib.removeSuffix "\n" (builtins.readFile ../../cmd/shim/version.txt);
+    in
+    if builtins.match ".*[~+]" recorded == null then recorded else recorded + revision,
 }:
 buildGoModule {
   pname = "plugin-shim";
+  name = "plugin-shim-${builtins.replaceStrings [ "~" ] [ "-" ] version}"; # a store path can't hold a tilde
   inherit version;
 
   src = builtins.path {
@@ -18,7 +24,7 @@ buildGoModule {
         map (name: toString (../.. + "/${name}")) [ ".cache" ".git" "bin" "dist" "result" "vendor" ]
       );
   };
-  vendorHash = "sha256-yxLNJnhxmYtMNbnXN6wozBVruDOz0EaCwD2+sh2Sn9c="; # kept by ./update-vendor-hash
+  vendorHash = "sha256-HLkFp4kYa9OoNX1JYRGmZyVdo1tYXlPRLciHpZJQUts="; # kept by ./update-vendor-hash
 
   subPackages = [ "cmd/shim" ];
   env.CGO_ENABLED = 0;

@@ -19,18 +19,29 @@ let
     let
       host = "${lib.getBin package}/bin/${program}";
       policyFlags = lib.optionals (policy != null) [ "--policy" "${policy}" ];
+      passthru = package.passthru or { };
+      again = package: withShim (args // { inherit package; });
+      # What leads to another build of the host has to keep shim, or it would drop the policy in silence.
+      variants = builtins.intersectAttrs (passthru // builtins.intersectAttrs { withPlugins = null; } package) {
+        withPlugins = choose: again (package.withPlugins choose);
+        override = change: again (package.override change);
+        overrideAttrs = change: again (package.overrideAttrs change);
+        overrideDerivation = change: again (package.overrideDerivation change);
+        full = again package.full;
+      };
     in
     runCommand "${program}-with-shim"
       {
+        pname = lib.getName package; # by which an unfree host is allowed
+        version = lib.getVersion package;
         inherit host program;
         script = ''
           #!${runtimeShell}
           exec ${plugin-shim}/bin/shim run ${lib.escapeShellArgs (policyFlags ++ flags)} -- ${host} "$@"
         '';
-        meta.mainProgram = program;
-        passthru = lib.optionalAttrs (package ? withPlugins) {
-          withPlugins = choose: withShim (args // { package = package.withPlugins choose; });
-        };
+        # The host's other outputs, such as man, are not this package's.
+        meta = removeAttrs (package.meta or { }) [ "name" "outputsToInstall" ] // { mainProgram = program; };
+        passthru = passthru // variants;
       }
       ''
         if [ ! -x "$host" ]; then

@@ -21,6 +21,16 @@ in
   isolated = apply (pkgs.withShim { package = terraform; flags = [ "--offline" "hashicorp/*" "--tmpfs" ]; });
   confined = apply (pkgs.withShim { package = terraform; inherit policy; });
 
+  kept =
+    let
+      wrapped = pkgs.withShim { package = pkgs.terraform; };
+    in
+    {
+      inherit (wrapped) version meta;
+      plugins = builtins.attrNames wrapped.passthru.plugins;
+      full = wrapped.full.name;
+    };
+
   packer = pkgs.withShim { package = pkgs.packer; };
   tflint = pkgs.withShim { package = pkgs.tflint.withPlugins (_: [ ]); };
   misnamed = pkgs.withShim { package = pkgs.packer; program = "terraform"; };

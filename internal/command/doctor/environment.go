@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -15,8 +14,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
-	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/netns"
 	"github.com/plugin-shim/plugin-shim/relay"
@@ -73,14 +70,14 @@ func (v *visit) checkTmpDir() Check {
 	} else if unfit != nil && unfitWithoutPacker == nil {
 		unfit = fmt.Errorf("%w that Packer's plugins have", unfit)
 	}
-	switch link := v.linkOnPath(); {
+	switch through, _ := hostsOnPath(); {
 	case executable.Inspect(dir).NoExec:
 		return Check{
 			Name: name, Status: Warn,
 			Detail: dir + " is mounted noexec, so plugins and provisioners can't run what they put there",
 			Remedy: "point TMPDIR at another file system",
 		}
-	case unfit != nil && link == "":
+	case unfit != nil && len(through) == 0:
 		return Check{
 			Name: name, Status: Warn, Detail: "plugins may fail without shim: " + unfit.Error(),
 			Remedy: "start the host with shim run, or set another TMPDIR",
@@ -88,7 +85,7 @@ func (v *visit) checkTmpDir() Check {
 	case unfit != nil:
 		return Check{
 			Name: name, Status: OK,
-			Detail: unfit.Error() + ", which " + link + " cures, as a link to shim that is first on PATH",
+			Detail: unfit.Error() + ", which " + through[0] + " cures, as it is first on PATH and goes through shim",
 		}
 	}
 	return Check{
@@ -100,16 +97,6 @@ func (v *visit) checkTmpDir() Check {
 func tmpDirIsMissing() bool {
 	_, err := os.Lstat(shortdir.FromEnv().Wanted())
 	return errors.Is(err, os.ErrNotExist)
-}
-
-// linkOnPath returns a link to shim that a shell would find for Terraform or OpenTofu.
-func (v *visit) linkOnPath() string {
-	for _, host := range []string{"terraform", "tofu"} {
-		if path, err := programs.LookUp(host, nil); err == nil && paths.SameFile(path, v.Run.Self) {
-			return path
-		}
-	}
-	return ""
 }
 
 func (v *visit) checkShortDir() Check {
@@ -138,8 +125,7 @@ func (v *visit) checkSettings() Check {
 	if v.settingsErr != nil {
 		return problem("settings", Fail, v.settingsErr)
 	}
-	const caveat = "; it does nothing unless the host is started through shim run or a link to shim"
-	return Check{Name: "TF_PLUGIN_WRAPPER", Status: OK, Detail: cmp.Or(v.givenWrapper, "not set") + caveat}
+	return v.checkWrapperVariable()
 }
 
 func tryAbstract() error {

@@ -28,7 +28,7 @@ import (
 // Main runs the host that argv names. It returns only on failure: nothing stays
 // between the host and its terminal or its parent.
 func Main(flags []settings.Setting, argv []string) error {
-	path, err := programs.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && isShim(path) })
+	path, err := programs.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && IsAnyShim(path) })
 	if err != nil {
 		return err
 	}

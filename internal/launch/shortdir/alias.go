@@ -83,6 +83,21 @@ func procAlias(target string) (*Name, error) {
 	return &Name{Path: path, Choice: ProcAlias, held: held}, nil
 }
 
+// UserDir names this user's directory in a shared one, such as /tmp.
+func UserDir(place string) string { return filepath.Join(place, aliasDirName()) }
+
+// MakeOwn makes a directory and its parents, and fails unless this user alone can write to it.
+func MakeOwn(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	dir, err := openOwn(path)
+	if err != nil {
+		return err
+	}
+	return dir.Close()
+}
+
 // openOwn makes or opens a directory that belongs to this user, and that nobody else
 // can write to.
 func openOwn(path string) (*os.File, error) {

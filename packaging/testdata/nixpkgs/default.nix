@@ -19,6 +19,7 @@ let
       optionals = condition: list: if condition then list else [ ];
       optionalAttrs = condition: set: if condition then set else { };
       getName = package: package.pname or (builtins.parseDrvName package.name).name;
+      getVersion = package: package.version or (builtins.parseDrvName package.name).version;
       getBin = package: package.bin or package;
       removeSuffix = suffix: text: let m = builtins.match "(.*)${suffix}" text; in if m == null then text else builtins.head m;
     };
@@ -43,7 +44,7 @@ let
           PATH = builtins.concatStringsSep ":" (map (input: "${input}/bin") (attrs.nativeBuildInputs or [ ] ++ [ shell ]));
           CHECKPOINT_DISABLE = 1;
           args = [ "sh" "-ec" script ];
-        }) // { meta = attrs.meta or { }; } // attrs.passthru or { };
+        }) // { meta = attrs.meta or { }; passthru = attrs.passthru or { }; } // attrs.passthru or { };
         allowed = package.meta.license.free or true || config.allowUnfree or false || (config.allowUnfreePredicate or (_: false)) package;
         refusal = throw "Package ${name} has an unfree license, refusing to evaluate";
       in
@@ -66,6 +67,8 @@ let
       in
         host "terraform" {
           inherit meta;
+          passthru.plugins.hashicorp_local = given "providers";
+          passthru.full = terraform.withPlugins builtins.attrValues;
           passthru.withPlugins = choose: wrapper "terraform-with-plugins-1.0" { inherit meta; pname = "terraform"; } "terraform" terraform ''
             for dir in ${builtins.concatStringsSep " " (choose { hashicorp_local = "${given "providers"}"; })}; do
               for file in $(cd $dir; find . -type f); do
