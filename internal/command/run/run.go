@@ -40,6 +40,7 @@ func become(flags []settings.Setting, path string, argv, env []string) error {
 	if err != nil {
 		return err
 	}
+	c.Run.PrintsData = c.Run.PrintsData || hosts.PrintsData(argv, env)
 	if unfit := executable.Unfit(executable.Inspect(path)); unfit != nil {
 		return unfit
 	}
