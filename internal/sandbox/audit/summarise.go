@@ -9,6 +9,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/names"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
@@ -120,12 +121,12 @@ func (n *needs) addDestinations(reached []string) {
 		}
 	}
 	// A name that is listed with a port may be looked up. Listed without one, it would open every port.
-	entries, names := suggest.Destinations(dialled), destination.List{}
+	entries, listed := suggest.Destinations(dialled), destination.List{}
 	for _, entry := range entries {
 		name, _, _ := strings.Cut(entry, ":")
-		names = append(names, name)
+		listed = append(listed, name)
 	}
-	entries = append(entries, suggest.Destinations(slices.DeleteFunc(lookedUp, names.Allows))...)
+	entries = append(entries, suggest.Destinations(names.Unlisted(listed, lookedUp))...)
 	if slices.Contains(entries, destination.Anywhere) {
 		entries = append(slices.DeleteFunc(entries, destination.List{destination.Anywhere}.Allows), destination.Anywhere)
 		n.addCost(destination.Anywhere, "reach the whole network. No narrower entry allows what it did")

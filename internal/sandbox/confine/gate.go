@@ -3,6 +3,7 @@ package confine
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -16,8 +17,10 @@ type GateMode struct {
 	Lists bool
 	// Names shows the gate the calls with which resolvers ask their questions.
 	Names bool
-	// FilesOnly leaves all the network's calls to the kernel.
+	// FilesOnly leaves ordinary sockets and their connections to the kernel.
 	FilesOnly bool
+	// Binds shows the gate each bind, for a plugin whose tracer does not stop there.
+	Binds bool
 }
 
 // InstallGate installs the gate's filter on the calling thread, which must be under
@@ -26,10 +29,10 @@ type GateMode struct {
 func InstallGate(mode GateMode) (listener int, err error) {
 	listener, err = install(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, eachABI(func(i int, a abi) []unix.SockFilter {
 		switch files := mode.fileCalls(a, i == 0); {
-		case mode.FilesOnly:
-			return files
 		case i == 0:
 			return append(files, mode.nativeCalls()...)
+		case mode.FilesOnly:
+			return files
 		default:
 			return append(files, mode.foreignCalls(a)...)
 		}
@@ -61,86 +64,87 @@ func (mode GateMode) fileCalls(a abi, isNative bool) (filter []unix.SockFilter) 
 	return filter
 }
 
-// foreignCalls is the filter for a 32-bit program, whose calls the gate can't read.
+// IsNative reports whether a call of this AUDIT_ARCH is one that the gate can read, and not a 32-bit program's.
+func IsNative(arch uint32) bool { return abis[runtime.GOARCH][0].arch == arch }
+
+// foreignCalls is the filter for a 32-bit program. The gate reports these calls, and lets them run only in an audit.
 func (mode GateMode) foreignCalls(a abi) (filter []unix.SockFilter) {
 	if mode.Lists {
-		return steps(verdict(unix.SECCOMP_RET_KILL_PROCESS))
+		return steps(notify)
 	} else if mode.Enforces {
-		for _, number := range slices.Concat(a.socket, a.socketcall, []uint32{a.connect, ioUringSetup}) {
-			filter = append(filter, ifEqual(number, fail(unix.ENOSYS))...)
-		}
+		filter = ifEqual(ioUringSetup, fail(unix.ENOSYS))
+	}
+	for _, number := range slices.Concat(a.socket, a.socketcall, []uint32{a.connect}) {
+		filter = append(filter, ifEqual(number, notify)...)
 	}
 	return filter
 }
 
+// Ungated are the flags with which sendmsg does not wait for the gate, so that the listener can be sent to it. That
+// opens nothing: a socket that must not send is muted.
+const Ungated = unix.MSG_NOSIGNAL | unix.MSG_CMSG_CLOEXEC
+
 // nativeCalls starts with the call's number loaded. Each of its blocks ends in a verdict.
 func (mode GateMode) nativeCalls() []unix.SockFilter {
-	filter := slices.Concat(ifEqual(unix.SYS_CONNECT, notify), ifEqual(unix.SYS_LISTEN, notify),
-		ifEqual(unix.SYS_SOCKET, mode.socket()...))
-	send := steps(accept)
+	filter := slices.Concat(ifEqual(unix.SYS_SOCKET, mode.socket()...),
+		ifEqual(unix.SYS_SENDTO, notifyUnless(5, 0)...), // if it has an address
+		ifEqual(unix.SYS_SENDMSG, notifyUnless(2, Ungated)...), ifEqual(unix.SYS_SENDMMSG, notify))
+	if mode.FilesOnly {
+		return filter
+	}
+	filter = slices.Concat(filter, ifEqual(unix.SYS_CONNECT, notify), ifEqual(unix.SYS_LISTEN, notify))
+	if mode.Binds {
+		filter = append(filter, ifEqual(unix.SYS_BIND, notify)...)
+	}
 	if mode.Names {
-		send = append(when(argument(5), 0, accept), notify) // if it has an address
-		filter = slices.Concat(filter, ifEqual(unix.SYS_GETSOCKNAME, notify),
-			ifEqual(unix.SYS_RECVFROM, append(when(argument(4), 0, accept), notify)...), // if it asks for the sender
-			ifEqual(unix.SYS_RECVMSG, append(when(argument(2), 0, notify), accept)...))  // without flags, as musl calls it
+		filter = slices.Concat(filter, ifEqual(unix.SYS_GETSOCKNAME, notify), ifEqual(unix.SYS_GETPEERNAME, notify),
+			ifEqual(unix.SYS_RECVFROM, notifyUnless(4, 0)...),                          // if it asks for the sender
+			ifEqual(unix.SYS_RECVMSG, append(when(argument(2), 0, notify), accept)...)) // as resolvers call it
 	}
-	if mode.Lists {
-		send = noFastOpen(3, send...)
-		filter = slices.Concat(filter, ifEqual(unix.SYS_SETSOCKOPT, noSourceRoute()...),
-			ifEqual(unix.SYS_SENDMSG, noFastOpen(2, accept)...), ifEqual(unix.SYS_SENDMMSG, noFastOpen(3, accept)...))
+	if mode.Lists || mode.Names {
+		filter = append(filter, ifEqual(unix.SYS_SETSOCKOPT, routingOptions()...)...)
 	}
-	filter = append(filter, ifEqual(unix.SYS_SENDTO, send...)...)
 	if !mode.Enforces {
 		return filter
 	}
+	pair := slices.Concat(ofType(unix.SOCK_STREAM, accept), ofType(unix.SOCK_SEQPACKET, accept), steps(notify))
 	absent := fail(unix.ENOSYS)
-	return slices.Concat(filter, ifEqual(unix.SYS_SOCKETPAIR, append(unixSocket(accept), unsupported)...),
+	return slices.Concat(filter,
+		ifEqual(unix.SYS_SOCKETPAIR, append(when(argument(0), unix.AF_UNIX, pair...), fail(unix.EOPNOTSUPP))...),
 		ifEqual(unix.SYS_IO_URING_SETUP, absent), ifEqual(unix.SYS_IO_URING_ENTER, absent),
 		when(keepBits(x32Bit), x32Bit, absent))
 }
 
-var unsupported = fail(unix.EPROTONOSUPPORT)
+func notifyUnless(n, value uint32) []unix.SockFilter {
+	return append(when(argument(n), value, accept), notify)
+}
 
-// socket leaves to the gate the sockets that it may have to connect.
-func (mode GateMode) socket() (filter []unix.SockFilter) {
-	stream, datagram, other := steps(notify), steps(notify), accept
-	if mode.Lists {
-		stream, datagram, other = ofProtocol(unix.IPPROTO_TCP, notify), ofProtocol(unix.IPPROTO_UDP, notify), unsupported
+// socket leaves to the gate the sockets that it may have to connect or refuse. Without privilege, a netlink socket
+// reaches only the kernel, unless it is of the kind NETLINK_USERSOCK.
+func (mode GateMode) socket() []unix.SockFilter {
+	filter := when(argument(0), unix.AF_NETLINK, append(when(argument(2), unix.NETLINK_USERSOCK, notify), accept)...)
+	if mode.FilesOnly || !mode.Enforces {
+		filter = append(filter, ifEqual(unix.AF_UNIX, accept)...)
 	}
-	if mode.Enforces {
-		filter = unixSocket(notify)
+	if mode.FilesOnly {
+		filter = slices.Concat(filter, ifEqual(unix.AF_PACKET, notify),
+			ofType(unix.SOCK_STREAM, accept), ofType(unix.SOCK_DGRAM, accept))
 	}
-	internet := slices.Concat(ofType(unix.SOCK_STREAM, stream...), ofType(unix.SOCK_DGRAM, datagram...), steps(other))
-	return slices.Concat(filter,
-		when(argument(0), unix.AF_INET, internet...), when(argument(0), unix.AF_INET6, internet...),
-		when(argument(0), unix.AF_NETLINK, ofProtocol(unix.NETLINK_ROUTE, accept)...), steps(other))
+	return append(filter, notify)
 }
 
-// unixSocket refuses a datagram socket, which can send to any socket file without connect.
-func unixSocket(then unix.SockFilter) []unix.SockFilter {
-	return when(argument(0), unix.AF_UNIX,
-		slices.Concat(ofType(unix.SOCK_STREAM, then), ofType(unix.SOCK_SEQPACKET, then), steps(unsupported))...)
-}
-
-// noSourceRoute refuses the options that would send a connection's packets to another address first.
-func noSourceRoute() []unix.SockFilter {
-	refuse := fail(unix.ENOPROTOOPT)
-	ipv6 := append(when(argument(2), unix.IPV6_RTHDR, refuse), ifEqual(unix.IPV6_2292PKTOPTIONS, refuse)...)
-	return slices.Concat(when(argument(1), unix.SOL_IP, when(argument(2), unix.IP_OPTIONS, refuse)...),
-		when(argument(1), unix.SOL_IPV6, ipv6...), steps(accept))
-}
-
-// noFastOpen refuses the flag with which sending also connects.
-func noFastOpen(flagsArgument uint32, otherwise ...unix.SockFilter) []unix.SockFilter {
-	refusal := when(keepBits(unix.MSG_FASTOPEN), unix.MSG_FASTOPEN, fail(unix.EOPNOTSUPP))
-	return slices.Concat(steps(argument(flagsArgument)), refusal, otherwise)
+// routingOptions picks the options that would send a socket's packets to another address than the one that was checked.
+func routingOptions() []unix.SockFilter {
+	filter := when(argument(4), 0, accept) // it clears the option
+	for _, o := range [][2]uint32{
+		{unix.SOL_IP, unix.IP_OPTIONS}, {unix.SOL_IPV6, unix.IPV6_RTHDR}, {unix.SOL_IPV6, unix.IPV6_2292PKTOPTIONS},
+		{unix.SOL_IP, unix.IP_HDRINCL}, {unix.SOL_IPV6, unix.IPV6_HDRINCL}, {unix.SOL_RAW, unix.IPV6_HDRINCL},
+	} {
+		filter = append(filter, when(argument(1), o[0], when(argument(2), o[1], notify)...)...)
+	}
+	return append(filter, accept)
 }
 
 func ofType(kind uint32, then ...unix.SockFilter) []unix.SockFilter {
 	return append(steps(argument(1)), when(keepBits(^uint32(unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)), kind, then...)...)
-}
-
-// ofProtocol also matches 0, which asks for the default protocol.
-func ofProtocol(protocol uint32, then unix.SockFilter) []unix.SockFilter {
-	return append(when(argument(2), protocol, then), ifEqual(0, then)...)
 }

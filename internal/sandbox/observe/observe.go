@@ -41,6 +41,8 @@ type Tracer struct {
 	RootEnded func()
 	// Signalled, if set, is called when a thread has stopped to take a signal.
 	Signalled func(tid int)
+	// Binds, if set, is called before a thread binds a socket, with the place of the address in its memory.
+	Binds func(tid int, address uint64)
 
 	root    int
 	memory  tracee.Memory
@@ -126,6 +128,9 @@ func (t *Tracer) entered(th *thread) (resume int, err error) {
 		return unix.PTRACE_CONT, err
 	}
 	a.call, a.row, a.number, a.isNative, a.args = callAt(int(info.row)), int(info.row), info.number, info.isNative(), info.args
+	if a.action == binds && t.Binds != nil {
+		t.Binds(th.id, a.args[1])
+	}
 	if a.action == opens && a.flags()&unix.O_ACCMODE != unix.O_WRONLY {
 		path, pathErr := a.path(th.id, a.paths[0])
 		var isScript bool
@@ -165,6 +170,8 @@ func (t *Tracer) left(th *thread) error {
 		return nil
 	case errno == unix.EACCES, errno == unix.EXDEV:
 		return t.refused(th, errno)
+	case errno == unix.EPERM && a.action == connects:
+		return t.refusedAbstract(th)
 	case errno != 0:
 		return nil
 	case a.proof.path != "":

@@ -50,7 +50,7 @@ func (a Attachment) Attach() error {
 		if err != nil {
 			return err
 		}
-		if err := unix.Sendmsg(a.FD, []byte{0}, unix.UnixRights(listener), nil, unix.MSG_NOSIGNAL); err != nil {
+		if err := unix.Sendmsg(a.FD, []byte{0}, unix.UnixRights(listener), nil, confine.Ungated); err != nil {
 			return os.NewSyscallError("sendmsg", err)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // gateMode returns nil if the plugin needs no gate.
 func gateMode(w *denial.Plugin) *confine.GateMode {
 	lists, audited := w.Lists(), w.Auditor != ""
-	mode := confine.GateMode{Enforces: len(w.Layers) > 0, Lists: len(lists) > 0}
+	mode := confine.GateMode{Enforces: len(w.Layers) > 0, Lists: len(lists) > 0, Binds: !w.SeesFiles()}
 	// Even under "*", a proxy that is given by its name is known only from the answer for that name.
 	needsNames := !lists.Allows(destination.Anywhere) || len(proxy.Parse(w.ProxyEnv).Names()) > 0
 	mode.Names = !w.Offline && (audited || needsNames)

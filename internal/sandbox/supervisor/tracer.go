@@ -19,6 +19,7 @@ func newTracer(w *denial.Plugin, log *denialLog) *observe.Tracer {
 	tracer := &observe.Tracer{
 		Used: log.record, All: w.Auditor != "", Variables: wanted(w), RootEnded: log.pluginEnded,
 		Signalled: restartGatedCall, Readable: readable(w), Lists: w.ListsPath, Handovers: &handovers,
+		Binds: gateSignals.Binds,
 	}
 	if tracer.All {
 		w.Withheld = append(w.Withheld, variables.OfPrograms()...) // or the audit would take them for kept

@@ -18,7 +18,8 @@ type call struct {
 	id     uint64
 	tid, _ uint32
 	number int32
-	_      [3]uint32
+	arch   uint32
+	_      uint64
 	args   [6]uint64
 
 	listener int
@@ -117,19 +118,23 @@ func (c *call) read(at uint64, size int) ([]byte, error) {
 // address is a struct sockaddr of at least two bytes.
 type address []byte
 
-// readAddress copies the address that argument n points to, whose size follows it. Another thread can change the
-// original at any time, so only the copy is checked and used.
-func (c *call) readAddress(n int) (address, error) {
-	size := int(int32(c.args[n+1]))
+// readAddress copies an address. Another thread can change the original at any time, so only the copy is checked and
+// used.
+func (c *call) readAddress(at uint64, size int32) (address, error) {
 	if size < 2 || size > sizeofSockaddrStorage {
 		return nil, unix.EINVAL
 	}
-	return c.read(c.args[n], size)
+	return c.read(at, int(size))
 }
 
 const sizeofSockaddrStorage = 128
 
 func (a address) family() int { return int(binary.NativeEndian.Uint16(a)) }
+
+// isKernel reports whether it is the netlink address without a process or a group.
+func (a address) isKernel() bool {
+	return a.family() == unix.AF_NETLINK && len(a) >= unix.SizeofSockaddrNetlink && binary.NativeEndian.Uint64(a[4:]) == 0
+}
 
 // internet returns an IPv4 or IPv6 address with its port.
 func (a address) internet() (to netip.AddrPort, ok bool) {

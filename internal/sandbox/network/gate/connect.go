@@ -11,32 +11,32 @@ import (
 // This file makes a connection that has been allowed, with the results and the waiting that the plugin's own call
 // would have had.
 
-// request is a call of connect.
+// request is a call of connect, or another call that names an address or has to wait.
 type request struct {
 	*call
 	socket *socket // nil in an audit, if the kernel has made it
 	to     address
+	sends  *message // a datagram for a unix socket
 
-	deadline time.Time    // from SO_SNDTIMEO
+	deadline time.Time    // from SO_SNDTIMEO or SO_RCVTIMEO
 	retry    func() error // while it waits
 	retryAt  time.Time    // zero if only an event is awaited
 }
 
-func (g *gate) connect(c *call) error {
+func (g *gate) connect(c *call, at uint64, size int32) error {
 	g.Signals.setBlocked(c, false)
 	id, mode, err := c.place().stat()
 	if err != nil {
 		return err
 	}
 	r := &request{call: c, socket: g.copies[id]}
-	if r.to, err = c.readAddress(1); err != nil {
+	if r.to, err = c.readAddress(at, size); err != nil {
 		return err
-	}
-	if resolver := g.resolvers.find(id); resolver != nil {
-		return g.aimResolver(resolver, r.to)
 	}
 	switch {
 	case r.socket != nil:
+	case r.to.isKernel(): // where a netlink socket sends anyway
+		return nil
 	case mode == connectedUntold:
 		_ = unix.Chmod(c.place().path(), connected)
 		return nil
@@ -63,19 +63,23 @@ func (g *gate) connect(c *call) error {
 
 // connectForeign refuses a socket of which the gate has no copy.
 func (g *gate) connectForeign(r *request) error {
-	switch {
-	case r.to.family() == unix.AF_NETLINK:
-		return unix.EOPNOTSUPP
-	case g.Offline && r.to.family() != unix.AF_UNIX:
+	if g.Offline && r.to.family() != unix.AF_UNIX {
 		return unix.ENETUNREACH
 	}
 	return fmt.Errorf("the plugin has tried to connect a socket that shim did not make (family %d)", r.to.family())
 }
 
+// proceeds reports whether an allowed call is left to the kernel, as the gate only observes such a socket.
+func (g *gate) proceeds(r *request) bool {
+	return r.socket == nil && (!g.Mode.Enforces || g.Mode.FilesOnly)
+}
+
 // dial connects the plugin's socket.
 func (g *gate) dial(r *request, to address) error {
-	if r.socket == nil {
+	if g.proceeds(r) {
 		return errProceed
+	} else if r.sends != nil || r.socket.isUnixDatagram() {
+		return g.carry(r, to)
 	}
 	blocks, err := r.socket.connect(to)
 	if blocks && errors.Is(err, unix.EINPROGRESS) {
@@ -113,7 +117,7 @@ func (g *gate) settle(r *request, to address, blocks bool, result error) error {
 		g.release(s, connectedUntold)
 		return result
 	case inProgress:
-		if err := g.watch(s, s.fd); err != nil {
+		if err := g.watch(s, s.fd, unix.EPOLLOUT); err != nil {
 			return err
 		}
 	case !isFull:
@@ -138,9 +142,9 @@ func (g *gate) settle(r *request, to address, blocks bool, result error) error {
 	return g.wait(r, r.deadline, func() error { return g.dial(r, to) })
 }
 
-// watch has finishConnects look at s once, when the connection of fd is made or has failed.
-func (g *gate) watch(s *socket, fd int) error {
-	event := &unix.EpollEvent{Events: unix.EPOLLOUT | unix.EPOLLONESHOT, Fd: int32(s.inode)}
+// watch has finishConnects look at s once, when fd is ready or has failed.
+func (g *gate) watch(s *socket, fd int, events uint32) error {
+	event := &unix.EpollEvent{Events: events | unix.EPOLLONESHOT, Fd: int32(s.inode)}
 	err := unix.EpollCtl(g.epoll, unix.EPOLL_CTL_ADD, fd, event)
 	if errors.Is(err, unix.EEXIST) {
 		err = unix.EpollCtl(g.epoll, unix.EPOLL_CTL_MOD, fd, event)
@@ -174,7 +178,7 @@ func (g *gate) resume(s *socket) {
 	s.waiting = nil
 	if r != nil && r.isWaiting() {
 		g.finish(r.call, r.retry())
-	} else if s.isConnected() {
+	} else if s.standIn == nil && s.isConnected() {
 		g.release(s, connectedUntold)
 	}
 }

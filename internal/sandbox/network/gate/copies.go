@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -26,8 +27,10 @@ type socket struct {
 	place        place // where the plugin was last seen to have it
 	aimed        bool  // the gate has tried to connect it, so a port that it has is not of the plugin's choice
 	borrowed     bool
+	watched      bool     // see watchSends
+	standIn      *standIn // what the plugin has in its place, whose inode it then has too
 
-	waiting *request // the connect that has no answer yet
+	waiting *request // the call that has no answer yet
 	// See divert.
 	server     int // -1 if there is none
 	divertedTo netip.AddrPort
@@ -42,25 +45,38 @@ const (
 )
 
 func (g *gate) socket(c *call) error {
-	family, flags := int(int32(c.args[0])), int(int32(c.args[1]))
-	kind := flags &^ (unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK)
-	mutes := kind == unix.SOCK_DGRAM && !g.Lists.Allows(destination.Anywhere)
+	want, flags := kindOf(c), int(int32(c.args[1]))
+	isUnixDatagram := want.family == unix.AF_UNIX && want.isDatagram()
+	mutes := isUnixDatagram || want.isDatagram() && !g.Lists.Allows(destination.Anywhere)
 	// A socket from the gate would lead out of a network namespace, such as an offline plugin's or a wrapper's.
 	network, err := os.Readlink(tracee.Dir(int(c.tid)) + "/ns/net")
 	isElsewhere := g.Offline || network != g.network && (err == nil || !mutes)
-	if isElsewhere && (family != unix.AF_UNIX || g.canBorrow) {
+	if !want.isOrdinary() && (!want.isICMP() || !isElsewhere) {
+		if err := g.judgeKind(c, want); err != nil {
+			return err
+		}
+	}
+	switch isMultipath := want.protocol == unix.IPPROTO_MPTCP && g.Mode.Lists; { // which could add addresses unchecked
+	case isMultipath && isElsewhere:
+		return unix.EPROTONOSUPPORT
+	case isMultipath:
+		want.protocol = unix.IPPROTO_TCP // as it becomes with most servers
+	case isElsewhere && !isUnixDatagram && (want.family != unix.AF_UNIX || g.canBorrow):
 		return errProceed
 	}
 	g.sweepEarly()
 	if err := g.reserve(1); err != nil {
 		return err
 	}
-	fd, err := unix.Socket(family, flags|unix.SOCK_CLOEXEC, int(int32(c.args[2])))
+	fd, err := unix.Socket(want.family, flags|unix.SOCK_CLOEXEC, want.protocol)
 	if err != nil {
 		g.budget.give(1)
 		return blame(err)
 	}
-	s := g.keep(fd, family, kind)
+	if want.isDatagram() {
+		want.kind = unix.SOCK_DGRAM
+	}
+	s := g.keep(fd, want.family, want.kind)
 	s.place.tid = int(c.tid)
 	if mutes {
 		err = mute(fd) // after a refusal, a resolver would not go on to the call that shows what it wants
@@ -80,7 +96,7 @@ func (g *gate) socket(c *call) error {
 	return err
 }
 
-// mute makes every send on a UDP socket fail with EPIPE, for good. Linux does so even when it returns ENOTCONN.
+// mute makes every send on a datagram socket fail with EPIPE, for good. Linux does so even when it returns ENOTCONN.
 func mute(fd int) error {
 	if err := unix.Shutdown(fd, unix.SHUT_WR); !errors.Is(err, unix.ENOTCONN) {
 		return os.NewSyscallError("shutdown", err)
@@ -111,6 +127,12 @@ func (g *gate) drop(s *socket) {
 	}
 	g.abandon(s)
 	g.closeServer(s)
+	if s.watched {
+		g.noteChanges()
+	}
+	if s.standIn != nil {
+		_ = s.standIn.theirs.Close()
+	}
 	delete(g.copies, s.inode)
 	sock.Close(s.fd)
 	s.fd = -1
@@ -128,13 +150,15 @@ func (s *socket) port() uint16 {
 	return local.Port()
 }
 
+func (s *socket) isUnixDatagram() bool { return s.family == unix.AF_UNIX && s.kind == unix.SOCK_DGRAM }
+
 func (s *socket) isInPlace() bool {
 	found, _, _ := s.place.stat()
 	return found == s.inode
 }
 
 // sweepEarly keeps closed sockets from filling the budget. It also sweeps at once for a socket that the plugin has
-// bound and closed: programs do that to find a free port, which they then bind again.
+// bound and closed: programs do that to find a free port, which they then hand to a server.
 func (g *gate) sweepEarly() {
 	if int64(len(g.copies)-g.afterSweep) > g.budget.limit/8 {
 		g.sweep()
@@ -142,9 +166,23 @@ func (g *gate) sweepEarly() {
 	}
 	checks := 0
 	for _, s := range g.copies {
-		if checks++; checks > maxBoundChecks {
+		if s.aimed {
+			continue
+		} else if checks++; checks > maxBoundChecks {
 			return
-		} else if !s.aimed && s.port() != 0 && !s.isInPlace() {
+		} else if s.port() != 0 && !s.isInPlace() {
+			g.sweep()
+			return
+		}
+	}
+}
+
+// freePort is called before a thread binds the address at this place in its memory. The gate's copy of a closed
+// socket must not hold that port.
+func (g *gate) freePort(tid int, at uint64) {
+	port := binary.BigEndian.Uint16(tracee.MemoryOf(tid).Fill(make([]byte, 2), at+2))
+	for _, s := range g.copies {
+		if port != 0 && s.port() == port && !s.isInPlace() {
 			g.sweep()
 			return
 		}

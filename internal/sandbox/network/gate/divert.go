@@ -32,7 +32,7 @@ func (g *gate) divert(r *request, to netip.AddrPort, serve func(tid uint32, clie
 	state := []unix.PollFd{{Fd: int32(s.server), Events: unix.POLLOUT}}
 	_, _ = unix.Poll(state, 0)
 	if until := s.divertedAt.Add(divertWait); state[0].Revents == 0 && time.Now().Before(until) {
-		if err := g.watch(s, s.server); err != nil {
+		if err := g.watch(s, s.server, unix.EPOLLOUT); err != nil {
 			return err
 		}
 		return g.wait(r, until, func() error { return g.divert(r, to, serve) })

@@ -81,16 +81,14 @@ func (g *gate) judgeFile(tid uint32, pinned, asked string) error {
 }
 
 func (g *gate) connectAbstract(r *request, name string) error {
-	switch isOwn, isUnused, err := g.ownAbstract(r.tid, name); {
+	switch own, isUnused, err := g.ownAbstract(r, name); {
 	case err != nil:
 		return err
-	case isOwn, isUnused && !g.Mode.Enforces:
+	case own != nil, isUnused && !g.Mode.Enforces:
 	case isUnused:
 		return unix.ECONNREFUSED
-	case len(g.Lists) > 0:
-		return denied{Kind: denial.Connect, What: name}
 	case g.Mode.Enforces:
-		return unix.EPERM // as from Landlock, which the tracer does not list either
+		return denied{Kind: denial.Connect, What: name}
 	default:
 		g.allow(r.tid, name)
 	}

@@ -10,8 +10,10 @@ package gate
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -48,14 +50,17 @@ type Config struct {
 
 type gate struct {
 	Config
-	book      *names.Book
-	budget    budget
-	resolvers resolvers
+	book   *names.Book
+	budget budget
 
-	// Only Serve's thread uses these.
+	// Serve's thread holds turn unless it waits for work. It guards the rest.
+	turn       sync.Mutex
 	copies     map[inode]*socket
 	epoll      int // tells when a connection is made or has failed
+	changes    int // another epoll: see changes.go
 	ownPorts   map[uint16]bool
+	ownServers map[netip.AddrPort]ownServer
+	idleUntil  map[netip.AddrPort]time.Time // see isIdleLocalhost
 	canBorrow  bool
 	network    string // the name of its own namespace
 	afterSweep int    // how many copies the last sweep has left
@@ -77,19 +82,27 @@ func Serve(listener int, cfg Config) error {
 	if err != nil {
 		return os.NewSyscallError("epoll_create", err)
 	}
-	g := &gate{
-		Config: cfg, book: names.New(cfg.Lists, cfg.Proxies.Names()), epoll: epoll,
-		copies: map[inode]*socket{}, ownPorts: map[uint16]bool{}, canBorrow: cfg.Mode.Enforces && canBorrow(),
+	defer sock.Close(epoll)
+	changes, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("epoll_create", err)
 	}
-	g.budget.limit, g.resolvers.all = descriptorLimit(), map[inode]*resolver{}
+	defer sock.Close(changes)
+	g := &gate{
+		Config: cfg, book: names.New(cfg.Lists, cfg.Proxies.Names()), epoll: epoll, changes: changes,
+		copies: map[inode]*socket{}, ownPorts: map[uint16]bool{}, ownServers: map[netip.AddrPort]ownServer{},
+		idleUntil: map[netip.AddrPort]time.Time{}, canBorrow: cfg.Mode.Enforces && canBorrow(),
+	}
+	g.budget.limit = descriptorLimit()
 	g.network, _ = os.Readlink("/proc/thread-self/ns/net") // a kernel may have no such namespaces
+	g.turn.Lock()
+	defer g.turn.Unlock()
 	defer func() {
 		for _, s := range g.copies {
 			g.drop(s)
 		}
-		sock.Close(epoll)
 	}()
-	g.Signals.start()
+	g.Signals.start(g)
 	// From Linux 6.6, the caller and the gate can take turns on one processor.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	return g.run(listener)
@@ -99,9 +112,16 @@ func Serve(listener int, cfg Config) error {
 const asynchronousSignals = 1<<31 - 1 - (1<<(unix.SIGSEGV-1) | 1<<(unix.SIGBUS-1) | 1<<(unix.SIGFPE-1))
 
 func (g *gate) run(listener int) error {
-	state := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}, {Fd: int32(g.epoll), Events: unix.POLLIN}}
+	var state []unix.PollFd
+	for _, fd := range []int{listener, g.epoll, g.changes} {
+		state = append(state, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+	}
 	for {
-		if _, err := unix.Poll(state, g.runTimers()); errors.Is(err, unix.EINTR) {
+		timeout := g.runTimers()
+		g.turn.Unlock()
+		_, err := unix.Poll(state, timeout)
+		g.turn.Lock()
+		if errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
 			return os.NewSyscallError("poll", err)
@@ -109,13 +129,16 @@ func (g *gate) run(listener int) error {
 		if state[1].Revents != 0 {
 			g.finishConnects()
 		}
+		if state[2].Revents != 0 {
+			g.noteChanges()
+		}
 		if state[0].Revents&unix.POLLHUP != 0 {
 			return nil
 		} else if state[0].Revents&unix.POLLIN == 0 {
 			continue
 		}
 		c := &call{listener: listener}
-		_, err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, c)
+		_, err = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, c)
 		if err == nil {
 			g.finish(c, g.serve(c))
 		} else if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) { // ENOENT: the caller has left
@@ -149,6 +172,9 @@ func (g *gate) runTimers() int {
 
 // serve returns the call's result: nil, an errno, one of the errors in answer.go, or a failure of the gate's own.
 func (g *gate) serve(c *call) error {
+	if !confine.IsNative(c.arch) {
+		return g.refuse32Bit(c)
+	}
 	switch c.number {
 	case unix.SYS_SOCKET:
 		return g.socket(c)
@@ -157,11 +183,20 @@ func (g *gate) serve(c *call) error {
 	case unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY:
 		return g.useKeyring(c)
 	case unix.SYS_CONNECT:
-		return g.connect(c)
+		return g.connect(c, c.args[1], int32(c.args[2]))
+	case unix.SYS_SOCKETPAIR:
+		return g.datagramPair(c)
+	case unix.SYS_SETSOCKOPT:
+		return g.outsideConnect(c, "setsockopt(routing)")
+	case unix.SYS_BIND:
+		g.freePort(int(c.tid), c.args[1])
+		return errProceed
 	case unix.SYS_LISTEN:
 		return g.listen(c)
-	case unix.SYS_SENDTO:
-		return g.sendTo(c)
+	case unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG:
+		return g.send(c)
+	case unix.SYS_RECVFROM, unix.SYS_RECVMSG:
+		return g.receive(c)
 	}
 	return g.tellAddress(c)
 }

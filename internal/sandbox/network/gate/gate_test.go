@@ -8,9 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -156,21 +158,33 @@ func TestTheWaysRoundConnectAreClosed(t *testing.T) {
 	greet(t, "tcp", unlisted)
 	for _, list := range []destination.List{{}, {"*"}} {
 		p := start(t, Config{Lists: destination.Lists{list}})
-		p.expect("fastopen "+unlisted, "ENOTSUP ENOTSUP ENOTSUP")
+		p.expect("fastopen "+unlisted, "EACCES EACCES EACCES", slices.Repeat([]string{"call MSG_FASTOPEN true"}, 3)...)
 		p.expect("ring", "ENOSYS")
-		p.expect("sourceroute", "ENOPROTOOPT ENOPROTOOPT ENOPROTOOPT ")
-		p.expect("datagrampair", "EPROTONOSUPPORT")
-		for _, s := range [][3]int{
-			{unix.AF_UNIX, unix.SOCK_DGRAM}, {unix.AF_UNIX, unix.SOCK_RAW}, {unix.AF_INET, unix.SOCK_RAW, unix.IPPROTO_TCP},
-			{unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_MPTCP}, {unix.AF_INET6, unix.SOCK_STREAM, unix.IPPROTO_SCTP},
-			{unix.AF_INET, unix.SOCK_DGRAM, unix.IPPROTO_ICMP}, {unix.AF_PACKET, unix.SOCK_DGRAM},
-			{unix.AF_VSOCK, unix.SOCK_STREAM}, {unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK},
-		} {
-			p.expect(fmt.Sprintf("socket %d,%d,%d", s[0], s[1], s[2]), "EPROTONOSUPPORT")
+		p.expect("sourceroute", "EACCES EACCES EACCES EACCES ", slices.Repeat([]string{"call setsockopt(routing) true"}, 4)...)
+		closed := []socketKind{{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK}}
+		if os.Geteuid() == 0 {
+			closed = append(closed, socketKind{unix.AF_INET, unix.SOCK_RAW, unix.IPPROTO_TCP},
+				socketKind{unix.AF_PACKET, unix.SOCK_DGRAM, 0})
 		}
+		for _, k := range closed {
+			arguments := fmt.Sprintf("%d,%d,%d", k.family, k.kind, k.protocol)
+			p.expect("socket "+arguments, "EACCES", "call socket("+arguments+") true")
+		}
+		p.expect(fmt.Sprintf("socket %d,%d,%d", unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_UDP), "EPROTONOSUPPORT")
+		p.expect(fmt.Sprintf("socket %d,%d,%d", unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_MPTCP), "ok")
 		p.expect(fmt.Sprintf("socket %d,%d,%d", unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE), "ok")
 		assert.Contains(t, p.try("install"), "only one seccomp listener")
 	}
+}
+
+func TestFastOpenWithoutBlockingIsAConnect(t *testing.T) {
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	greet(t, "tcp", listed)
+	p := start(t, Config{Lists: destination.Lists{{listed}}})
+	p.expect("quickopen "+listed, "EINPROGRESS", allowed(listed))
+	p.expect("quickopen "+unlisted, "EACCES", refused(unlisted))
 }
 
 func TestA32BitProgramIsEnded(t *testing.T) {
@@ -185,8 +199,9 @@ func TestA32BitProgramIsEnded(t *testing.T) {
 	if exec.Command(old).Run() != nil {
 		harness.Skip(t, "this %s kernel runs no i386 programs", runtime.GOARCH)
 	}
-	start(t, Config{}).expect("run "+old, "false false ok")
-	start(t, Config{Lists: destination.Lists{{"*"}}}).expect("run "+old, " signal: bad system call")
+	const unseen = "unknown a 32-bit program can't run under connect, or use sockets under a policy true"
+	start(t, Config{}).expect("run "+old, "false false ok", unseen, unseen)
+	start(t, Config{Lists: destination.Lists{{"*"}}}).expect("run "+old, " signal: killed", unseen)
 }
 
 func TestUDPAndTheWholeNetworkNeedAStar(t *testing.T) {
@@ -196,7 +211,9 @@ func TestUDPAndTheWholeNetworkNeedAStar(t *testing.T) {
 	greet(t, "udp", ":53")
 	greet(t, "tcp", ":1001")
 	p := start(t, Config{Lists: destination.Lists{{"*"}, {harness.ServerIP}}})
-	p.expect("udp "+harness.ServerIP+":53", "EACCES ok EPIPE", refused("*")) // Go picks a route with such a connect
+	p.expect("udp "+harness.ServerIP+":53", "EACCES EACCES ok", refused("*"), refused("*")) // such a connect picks a route
+	p.try("write " + harness.ServerIP + ":53")
+	assert.Equal(t, refused("*"), <-p.attempts)
 
 	p = start(t, Config{Lists: destination.Lists{{"*"}}})
 	p.expect("udp "+nameServer, "ok ok ok")
@@ -237,8 +254,7 @@ func TestSocketFilesAreJudgedByTheirRealPaths(t *testing.T) {
 	p = start(t, cfg)
 	p.expect("dial unix link", "hello", allowed(dir+"/docker"))
 	p.expect("dial unix ../vetoed", "EACCES", "write "+dir+"/vetoed true")
-	p.expect("dial unix @abstract", "EPERM")
-	p.expect("datagrampair", "EPROTONOSUPPORT")
+	p.expect("dial unix @abstract", "EACCES", refused("@abstract"))
 	p.expect("ring", "ENOSYS")
 }
 
@@ -269,6 +285,43 @@ func TestAPortIsThePluginsOwnOnlyWhileNobodyElseListensThere(t *testing.T) {
 	p.expect("dial tcp 127.0.0.1:1001", "ECONNREFUSED")
 	greet(t, "tcp", "127.0.0.1:1001")
 	p.expect("dial tcp 127.0.0.1:1001", "EACCES", refused("127.0.0.1:1001"))
+}
+
+func TestAPortStopsBeingThePluginsOwnWithItsListener(t *testing.T) {
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	p := start(t, Config{Lists: destination.Lists{{}}})
+	for address, how := range map[string]string{"127.0.0.1:1001": "close", "127.0.0.1:1002": "shutdown"} {
+		p.expect("serve "+address+" "+how, "ok")
+		greet(t, "tcp", address)
+		p.expect("dial tcp "+address, "EACCES", refused(address))
+	}
+}
+
+func TestAUnixDatagramReachesOnlyAListedSocket(t *testing.T) {
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	dir, servers := t.TempDir(), map[string]net.PacketConn{}
+	for _, name := range []string{"listed", "other"} {
+		server, err := net.ListenPacket("unixgram", dir+"/"+name)
+		require.NoError(t, err)
+		servers[name] = server
+	}
+	p := start(t, Config{Lists: destination.Lists{{dir + "/listed"}}, OwnDir: t.TempDir()})
+	p.expect("datagrams "+dir+"/other", "EACCES EPIPE EACCES EPIPE", slices.Repeat([]string{refused(dir + "/other")}, 2)...)
+	p.expect("datagrams "+dir+"/listed", "ok EPIPE ok ok", slices.Repeat([]string{allowed(dir + "/listed")}, 2)...)
+	p.expect("datagrampair "+dir+"/other", "ok")
+	buffer := make([]byte, 10)
+	for _, want := range []string{"sendto", "write"} {
+		n, _, err := servers["listed"].ReadFrom(buffer)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(buffer[:n]))
+	}
+	require.NoError(t, servers["other"].SetDeadline(time.Now().Add(100*time.Millisecond)))
+	_, _, err := servers["other"].ReadFrom(buffer)
+	assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
 }
 
 func TestTheGateHoldsABoundedNumberOfSockets(t *testing.T) {
@@ -317,7 +370,9 @@ func TestAnAuditRefusesNothing(t *testing.T) {
 	p := start(t, Config{})
 	p.expect("dial tcp 127.0.0.1:1001", "hello", allowed("127.0.0.1:1001"))
 	p.expect("dial unix @abstract", "hello", allowed("@abstract"))
-	p.expect("udp "+listed, "ok ok ok", allowed("*"))
+	p.expect("udp "+listed, "ok ok ok", allowed("*"), allowed("*"))
+	p.try("write " + listed)
+	assert.Equal(t, allowed("*"), <-p.attempts)
 	p.expect("datagrampair", "ok")
 	p.expect("dial tcp4 db.test:1001", "hello", allowed("db.test"), allowed("db.test:1001"))
 }

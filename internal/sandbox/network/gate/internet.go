@@ -3,7 +3,9 @@ package gate
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,11 +33,8 @@ func (g *gate) connectInternet(r *request) error {
 	switch {
 	case err != nil:
 		return blame(err)
-	case g.Mode.Names && r.socket.kind == unix.SOCK_DGRAM && (isServer || g.watchesWrites(r.socket)):
-		_, err := g.openResolver(r.call, r.socket, r.to)
-		return err
-	case r.socket.kind == unix.SOCK_DGRAM: // without "*" it can't send, but programs connect one to pick a route
-		return g.dial(r, r.to)
+	case r.socket.kind == unix.SOCK_DGRAM:
+		return g.connectUDP(r, isServer)
 	case isServer && g.Mode.Names && !g.ownPorts[to.Port()]:
 		return g.divert(r, to, g.serveQuestions)
 	case isServer && g.Lists.Allows(destination.Anywhere):
@@ -46,11 +45,18 @@ func (g *gate) connectInternet(r *request) error {
 	return g.connectTCP(r, to)
 }
 
-// watchesWrites reports whether to replace a UDP socket that may not send, so that an attempt is seen as a denial.
-// A blocking one stays, since glibc connects the same socket to several addresses to compare their routes.
-func (g *gate) watchesWrites(s *socket) bool {
-	flags, _ := unix.FcntlInt(uintptr(s.fd), unix.F_GETFL, 0)
-	return flags&unix.O_NONBLOCK != 0 && !s.borrowed && !g.Lists.Allows(destination.Anywhere)
+// connectUDP is no denial, since programs connect such a socket only to pick a route. What counts is whether it sends.
+func (g *gate) connectUDP(r *request, isServer bool) error {
+	s := r.socket
+	switch err := g.dial(r, r.to); {
+	case err != nil, !g.Mode.Names, s.borrowed:
+		return err
+	case isServer, s.standIn != nil, !g.Lists.Allows(destination.Anywhere):
+		return g.aimStandIn(r.call, s, r.to)
+	case g.Audit:
+		return g.watchSends(s)
+	}
+	return nil
 }
 
 func (g *gate) connectTCP(r *request, to netip.AddrPort) error {
@@ -72,13 +78,13 @@ func (g *gate) connectTCP(r *request, to netip.AddrPort) error {
 	}
 	allowed := g.Lists.AllowsAny(spellings)
 	if !allowed || g.Audit {
-		isOwn, isUnused, err := g.ownListener(to)
+		own, isUnused, err := g.ownListener(to)
 		switch {
 		case err != nil:
 			return err
-		case isOwn:
-			return g.dial(r, r.to)
-		case isUnused, !allowed && g.isOtherLocalhost(to):
+		case own != nil:
+			return g.dialOwn(r, to, own)
+		case isUnused, !allowed && g.isIdleLocalhost(to):
 			return unix.ECONNREFUSED
 		case !allowed:
 			return denied{Kind: denial.Connect, What: entries[0], Note: noteOn(proxies)}
@@ -102,10 +108,20 @@ func noteOn(proxies proxy.Settings) string {
 	return "that is the proxy in " + proxies[0].Variable + ", and listing it opens all that it reaches"
 }
 
-// isOtherLocalhost reports whether to is the unlisted one of localhost's two addresses. A client that is given the
-// name tries both.
-func (g *gate) isOtherLocalhost(to netip.AddrPort) bool {
-	return destination.IsLocalhost(to.Addr()) && g.Lists.AllowsAny(withPort([]string{"127.0.0.1", "[::1]"}, to.Port()))
+// isIdleLocalhost reports whether to is the unlisted one of localhost's two addresses, and nothing listens there. A
+// client that is given the name tries both.
+func (g *gate) isIdleLocalhost(to netip.AddrPort) bool {
+	if !destination.IsLocalhost(to.Addr()) || !g.Lists.AllowsAny(withPort([]string{"127.0.0.1", "[::1]"}, to.Port())) {
+		return false
+	} else if time.Now().Before(g.idleUntil[to]) {
+		return true
+	}
+	listeners, err := listenersOn(to.Port())
+	if err != nil || slices.ContainsFunc(listeners, func(l listener) bool { return l.mayTake(to.Addr()) }) {
+		return false
+	}
+	g.idleUntil[to] = time.Now().Add(findingLife)
+	return true
 }
 
 func (g *gate) serveProxy(tid uint32, settings proxy.Settings, client, server *net.TCPConn) {

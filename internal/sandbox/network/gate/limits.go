@@ -4,7 +4,7 @@ import "time"
 
 const (
 	// maxDescriptors bounds the sockets that the gate holds for one plugin: one for each socket that is not yet
-	// connected, each resolver and each open question, and two for each connection to a proxy.
+	// connected, and each open question, and two more for each stand-in and each connection to a proxy.
 	maxDescriptors = 8192
 	// reservedDescriptors are left to the tracer, which shares the process, and to the gate's short reads in /proc.
 	reservedDescriptors = 64
@@ -13,6 +13,12 @@ const (
 	sweepInterval = 250 * time.Millisecond
 	// maxBoundChecks is how many copies are looked at before each new socket, for a port that has to be freed at once.
 	maxBoundChecks = 64
+	// findingLife is how long one search of /proc, which takes milliseconds, may tell who listens on a port.
+	findingLife = time.Second
+	// maxMessage bounds a datagram that the gate sends for the plugin. The kernel's default limit is lower.
+	maxMessage = 256 << 10
+	// maxParts is the kernel's limit on the buffers of one message.
+	maxParts = 1024
 	// backlogInterval is the time between attempts at a unix socket whose backlog is full. No event tells of room.
 	backlogInterval = 10 * time.Millisecond
 

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,67 +31,126 @@ func (g *gate) listen(c *call) error {
 		return err
 	}
 	g.ownPorts[s.port()] = true
-	g.release(s, connected)
-	return nil
+	defer g.release(s, connected)
+	return g.watchChanges(s, 0)
 }
 
-// ownListener looks at a loopback port that the plugin has had. It reports whether only the plugin listens there now,
-// or nobody does.
-func (g *gate) ownListener(to netip.AddrPort) (isOwn, isUnused bool, err error) {
-	if !g.ownPorts[to.Port()] || !to.Addr().IsLoopback() && !to.Addr().IsUnspecified() {
-		return false, false, nil
+// ownServer is a finding that only the plugin listens at an address. It holds while the plugin's listeners stay in
+// their places and go on listening. It also runs out, as another process could join them with SO_REUSEPORT.
+type ownServer struct {
+	listeners map[inode]place
+	until     time.Time
+}
+
+func (o ownServer) holds() bool {
+	for id, p := range o.listeners {
+		if found, _, _ := p.stat(); found != id {
+			return false
+		}
 	}
+	return time.Now().Before(o.until)
+}
+
+// ownListener looks at a loopback port that the plugin has had. It returns a finding if only the plugin listens there
+// now, or reports that nobody does.
+func (g *gate) ownListener(to netip.AddrPort) (own *ownServer, isUnused bool, err error) {
+	if !g.ownPorts[to.Port()] || !to.Addr().IsLoopback() && !to.Addr().IsUnspecified() {
+		return nil, false, nil
+	}
+	g.noteChanges()
+	if known := g.ownServers[to]; known.holds() {
+		return &known, false, nil
+	}
+	maps.DeleteFunc(g.ownServers, func(_ netip.AddrPort, o ownServer) bool { return time.Now().After(o.until) })
+	listeners, err := listenersOn(to.Port())
+	if err != nil || len(listeners) == 0 {
+		return nil, err == nil, err
+	}
+	own, err = g.holdsAll(listeners)
+	return own, false, err
+}
+
+// dialOwn keeps the finding once a connection shows that the plugin listens at this very address, which no other
+// process can then take.
+func (g *gate) dialOwn(r *request, to netip.AddrPort, own *ownServer) error {
+	result := g.dial(r, r.to)
+	if isConnected := r.socket.fd < 0 && !r.socket.borrowed; isConnected {
+		g.ownServers[to] = *own
+	}
+	return result
+}
+
+// listener is a row of a table in /proc/net.
+type listener struct {
+	inode   string
+	address string // in hexadecimal
+}
+
+// mayTake reports whether it may get the connections to one of localhost's addresses.
+func (l listener) mayTake(localhost netip.Addr) bool {
+	const anyOfBothFamilies = "00000000000000000000000000000000"
+	return len(l.address) == localhost.BitLen()/4 || l.address == anyOfBothFamilies
+}
+
+func listenersOn(port uint16) (listeners []listener, err error) {
 	const local, state, number, listening = 1, 3, 9, "0A" // the columns, and a state
-	port := fmt.Sprintf(":%04X", to.Port())
-	var listeners []string
+	suffix := fmt.Sprintf(":%04X", port)
 	for _, table := range []string{"/proc/self/net/tcp", "/proc/self/net/tcp6"} {
 		err := eachRow(table, func(row string) bool {
 			columns := strings.Fields(row)
 			if len(columns) <= number || columns[state] != listening {
 				return false // listeners come first
-			} else if strings.HasSuffix(columns[local], port) {
-				listeners = append(listeners, columns[number])
+			} else if address, ok := strings.CutSuffix(columns[local], suffix); ok {
+				listeners = append(listeners, listener{columns[number], address})
 			}
 			return true
 		})
 		if err != nil {
-			return false, false, err
+			return nil, err
 		}
 	}
-	return g.holdsAll(listeners)
+	return listeners, nil
 }
 
 // ownAbstract is ownListener for an abstract name, which starts with '@'.
-func (g *gate) ownAbstract(tid uint32, name string) (isOwn, isUnused bool, err error) {
+func (g *gate) ownAbstract(r *request, name string) (own *ownServer, isUnused bool, err error) {
 	if strings.ContainsAny(name, "\r\n") {
-		return false, false, nil // the table could not show it
+		return nil, false, nil // the table could not show it
 	}
-	const flags, number, listening = 3, 6, "00010000" // the columns, and a flag
-	var listeners []string
-	err = eachRow(tracee.Dir(int(tid))+"/net/unix", func(row string) bool {
+	table := "/proc/self/net/unix" // of the namespace in which the socket was made
+	if g.proceeds(r) || r.socket != nil && r.socket.borrowed && !r.socket.isUnixDatagram() {
+		table = tracee.Dir(int(r.tid)) + "/net/unix"
+	}
+	const flags, kind, number, listening, datagram = 3, 4, 6, "00010000", "0002" // the columns, a flag and a kind
+	var listeners []listener
+	err = eachRow(table, func(row string) bool {
 		columns := strings.Fields(row)
-		if strings.HasSuffix(row, " "+name) && len(columns) > number && columns[flags] == listening {
-			listeners = append(listeners, columns[number])
+		isNamed := strings.HasSuffix(row, " "+name) && len(columns) > number
+		if isNamed && (columns[flags] == listening || columns[kind] == datagram) {
+			listeners = append(listeners, listener{inode: columns[number]})
 		}
 		return true
 	})
-	if err != nil {
-		return false, false, err
+	if err != nil || len(listeners) == 0 {
+		return nil, err == nil, err
 	}
-	return g.holdsAll(listeners)
+	own, err = g.holdsAll(listeners)
+	return own, false, err
 }
 
-// holdsAll takes the inodes of listeners.
-func (g *gate) holdsAll(listeners []string) (isOwn, isUnused bool, err error) {
-	if len(listeners) == 0 {
-		return false, true, nil
-	}
+// holdsAll returns nil unless the plugin has each of the listeners.
+func (g *gate) holdsAll(listeners []listener) (*ownServer, error) {
 	holders, err := g.holders()
-	return !slices.ContainsFunc(listeners, func(text string) bool {
-		number, _ := strconv.ParseUint(text, 10, 32)
-		_, isHeld := holders[inode(number)]
-		return !isHeld
-	}), false, err
+	own := &ownServer{listeners: map[inode]place{}, until: time.Now().Add(findingLife)}
+	for _, l := range listeners {
+		number, _ := strconv.ParseUint(l.inode, 10, 32)
+		p, isHeld := holders[inode(number)]
+		if !isHeld {
+			return nil, err
+		}
+		own.listeners[inode(number)] = p
+	}
+	return own, nil
 }
 
 // eachRow calls visit with the rows below a table's heading, until it returns false.

@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 		_, _ = fmt.Sscanf(os.Args[1], "{%t %t %t}", &mode.Enforces, &mode.Lists, &mode.Names)
 		listener, err := install(mode)
 		if err == nil {
-			err = unix.Sendmsg(3, []byte{0}, unix.UnixRights(listener), nil, 0)
+			err = unix.Sendmsg(3, []byte{0}, unix.UnixRights(listener), nil, confine.Ungated)
 		}
 		if err == nil {
 			// Without a tracer, a signal could have a call reported twice.
@@ -132,9 +132,38 @@ var tries = map[string]func(a, b string) string{
 	},
 	"udp": func(address, _ string) string {
 		fd := newSocket(unix.SOCK_DGRAM)
-		sendto, connect := unix.Sendto(fd, []byte{0}, 0, inet(address)), unix.Connect(fd, inet(address))
-		_, write := unix.Write(fd, []byte{0})
-		return fmt.Sprint(outcome(sendto), " ", outcome(connect), " ", outcome(write))
+		sendto := unix.Sendto(fd, []byte{0}, 0, inet(address))
+		sendmsg := unix.Sendmsg(fd, []byte{0}, nil, inet(address), 0)
+		return fmt.Sprint(outcome(sendto), " ", outcome(sendmsg), " ", outcome(unix.Connect(fd, inet(address))))
+	},
+	"write": func(address, _ string) string {
+		fd := newSocket(unix.SOCK_DGRAM)
+		return outcome(errors.Join(unix.Connect(fd, inet(address)), unix.Send(fd, []byte{0}, 0), unix.Close(fd)))
+	},
+	"datagrams": func(path, _ string) string {
+		fd, _ := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM, 0)
+		to := &unix.SockaddrUnix{Name: path}
+		sendto := unix.Sendto(fd, []byte("sendto"), 0, to)
+		ungated := unix.Sendmsg(fd, []byte("ungated"), nil, to, confine.Ungated)
+		connect := unix.Connect(fd, to)
+		write := unix.Send(fd, []byte("write"), 0)
+		if errors.Is(write, unix.ENOTCONN) {
+			write = unix.EPIPE // kernels differ on what they check first
+		}
+		return fmt.Sprint(outcome(sendto), " ", outcome(ungated), " ", outcome(connect), " ", outcome(write))
+	},
+	"serve": func(address, how string) string { // listens, connects there, and stops listening
+		fd, client := newSocket(unix.SOCK_STREAM), newSocket(unix.SOCK_STREAM)
+		err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
+			unix.Bind(fd, inet(address)), unix.Listen(fd, 1), unix.Connect(client, inet(address)))
+		if how == "close" {
+			return outcome(errors.Join(err, unix.Close(fd)))
+		}
+		return outcome(errors.Join(err, unix.Shutdown(fd, unix.SHUT_RDWR)))
+	},
+	"quickopen": func(address, _ string) string {
+		fd := newSocket(unix.SOCK_STREAM | unix.SOCK_NONBLOCK)
+		return outcome(unix.Sendmsg(fd, []byte{0}, nil, inet(address), unix.MSG_FASTOPEN))
 	},
 	"fastopen": func(address, _ string) string {
 		_, sendmsg := unix.SendmsgN(newSocket(unix.SOCK_STREAM), []byte{0}, nil, inet(address), unix.MSG_FASTOPEN)
@@ -149,15 +178,18 @@ var tries = map[string]func(a, b string) string{
 		_, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC, protocol)
 		return outcome(err)
 	},
-	"datagrampair": func(_, _ string) string {
-		_, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0)
+	"datagrampair": func(path, _ string) string {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM, 0)
+		if err == nil && path != "" {
+			err = unix.Sendmsg(pair[0], []byte("ungated"), nil, &unix.SockaddrUnix{Name: path}, confine.Ungated)
+		}
 		return outcome(err)
 	},
 	"sourceroute": func(_, _ string) string {
 		fd, _ := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
-		set := func(level, option int) string { return outcome(unix.SetsockoptString(fd, level, option, "")) + " " }
+		set := func(level, option int) string { return outcome(unix.SetsockoptInt(fd, level, option, 1)) + " " }
 		return set(unix.SOL_IP, unix.IP_OPTIONS) + set(unix.SOL_IPV6, unix.IPV6_RTHDR) +
-			set(unix.SOL_IPV6, unix.IPV6_2292PKTOPTIONS)
+			set(unix.SOL_IPV6, unix.IPV6_2292PKTOPTIONS) + set(unix.SOL_IP, unix.IP_HDRINCL)
 	},
 	"ring": func(_, _ string) string {
 		_, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, uintptr(unsafe.Pointer(new([120]byte))), 0)

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // Signals is what a gate shares with the plugin's tracer. A signal interrupts any call that waits for the gate, even
@@ -17,12 +19,26 @@ type Signals struct {
 	blocked map[int]bool
 	// interrupted has the threads whose next connect may repeat one that the gate has made already.
 	interrupted map[int]bool
+	gate        *gate
 }
 
-func (s *Signals) start() {
+func (s *Signals) start(g *gate) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.blocked, s.interrupted = map[int]bool{}, map[int]bool{}
+	s.blocked, s.interrupted, s.gate = map[int]bool{}, map[int]bool{}, g
+}
+
+// Binds is called by the tracer before a thread binds an address. The gate can't take that call itself, or the tracer
+// would miss a socket file that is refused.
+func (s *Signals) Binds(tid int, address uint64) {
+	s.mu.Lock()
+	g := s.gate
+	s.mu.Unlock()
+	if g != nil {
+		g.turn.Lock()
+		defer g.turn.Unlock()
+		g.freePort(tid, address)
+	}
 }
 
 func (s *Signals) setBlocked(c *call, blocked bool) {
@@ -65,18 +81,27 @@ func (s *Signals) Restarts(tid, number int, args [6]uint64) bool {
 	switch number {
 	case unix.SYS_SOCKET, unix.SYS_LISTEN, unix.SYS_GETSOCKNAME, unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY:
 		return true
+	case unix.SYS_SOCKETPAIR, unix.SYS_BIND, unix.SYS_SETSOCKOPT, unix.SYS_GETPEERNAME:
+		return true
+	case unix.SYS_SENDMSG, unix.SYS_SENDMMSG: // a message starts with its address
+		return !mayBlock(tid, number, args) || tracee.MemoryOf(tid).Word(args[1]) != 0
 	case unix.SYS_SENDTO:
 		return args[4] != 0 // with an address, so it sends a datagram
 	case unix.SYS_RECVFROM, unix.SYS_RECVMSG:
-		flags, _ := descriptorFlags(tid, int32(args[0]))
-		return flags&unix.O_NONBLOCK != 0 || number == unix.SYS_RECVFROM && args[3]&unix.MSG_DONTWAIT != 0
+		return !mayBlock(tid, number, args)
 	case unix.SYS_CONNECT:
 		wasBlocked := s.blocked[tid]
 		delete(s.blocked, tid)
 		s.interrupted[tid] = true
-		return !wasBlocked
+		return !wasBlocked && !s.gate.Mode.FilesOnly
 	}
 	return false
+}
+
+// mayBlock is for a call that sends or receives.
+func mayBlock(tid, number int, args [6]uint64) bool {
+	flags, _ := descriptorFlags(tid, int32(args[0]))
+	return flags&unix.O_NONBLOCK == 0 && messageFlags(number, args)&unix.MSG_DONTWAIT == 0
 }
 
 // descriptorFlags returns the flags of a thread's descriptor, with O_CLOEXEC.

@@ -13,7 +13,7 @@ import (
 type Exchange func(query []byte) (answer []byte, err error)
 
 // Answer returns the answer to a plugin's DNS message: the server's, or "no such host" for a name that is not listed.
-// It calls report first, with the entry that allows the question or would allow it. Along with an error, the answer
+// It calls report first, with the name in the question, or with the entry that would allow it. Along with an error, the answer
 // is "server failure". There is none for bytes that are no DNS message.
 func (b *Book) Answer(query []byte, exchange Exchange, report func(entry string, allowed bool)) ([]byte, error) {
 	q, isPlain := parseQuestion(query)
@@ -33,11 +33,11 @@ func (b *Book) Answer(query []byte, exchange Exchange, report func(entry string,
 		query, _ = q.Pack() // so that nothing else travels with the name
 	}
 	answer, err := exchange(query)
-	code, addresses, targets := parseAnswer(answer)
-	if v.entry != "" && (!v.searched || code != dnsmessage.RCodeNameError) {
+	if v.entry != "" {
 		report(v.entry, true)
 	}
 	if err == nil {
+		addresses, targets := parseAnswer(answer)
 		err = b.learn(v.names, addresses, targets)
 	}
 	if err != nil {
@@ -99,11 +99,10 @@ func reply(q dnsmessage.Message, code dnsmessage.RCode) []byte {
 }
 
 // parseAnswer returns the addresses and the CNAMEs' targets, as far as it can read them.
-func parseAnswer(answer []byte) (code dnsmessage.RCode, addresses []netip.Addr, targets []string) {
+func parseAnswer(answer []byte) (addresses []netip.Addr, targets []string) {
 	var p dnsmessage.Parser
-	h, err := p.Start(answer)
-	if err != nil || p.SkipAllQuestions() != nil {
-		return dnsmessage.RCodeFormatError, nil, nil
+	if _, err := p.Start(answer); err != nil || p.SkipAllQuestions() != nil {
+		return nil, nil
 	}
 	for record, err := p.Answer(); err == nil; record, err = p.Answer() {
 		switch body := record.Body.(type) {
@@ -115,5 +114,5 @@ func parseAnswer(answer []byte) (code dnsmessage.RCode, addresses []netip.Addr, 
 			targets = append(targets, plain(body.CNAME))
 		}
 	}
-	return h.RCode, addresses, targets
+	return addresses, targets
 }

@@ -23,7 +23,7 @@ type Book struct {
 	resolver  systemFile[resolverSettings]
 	addresses map[netip.Addr][]learned // the latest name is last
 	aliases   map[string][]string      // from the target of a CNAME to the names that led to it
-	reported  map[string]bool
+	denied    map[string]bool          // the names that hints have given
 	size      int
 }
 
@@ -36,13 +36,19 @@ type learned struct {
 func New(lists destination.Lists, proxies []string) *Book {
 	hostname, _ := os.Hostname()
 	hostname = strings.ToLower(hostname)
-	parse := func(text string) resolverSettings { return parseResolvConf(text, hostname) }
-	return &Book{
+	parse := func(text string, earlier resolverSettings) resolverSettings {
+		s := parseResolvConf(text, hostname)
+		s.servers, s.search = union(s.servers, earlier.servers), union(s.search, earlier.search)
+		return s
+	}
+	b := &Book{
 		lists: lists, free: append([]string{"localhost", hostname}, proxies...),
 		hosts:     systemFile[map[netip.Addr][]string]{path: "/etc/hosts", parse: parseHosts},
 		resolver:  systemFile[resolverSettings]{path: "/etc/resolv.conf", parse: parse},
-		addresses: map[netip.Addr][]learned{}, aliases: map[string][]string{}, reported: map[string]bool{},
+		addresses: map[netip.Addr][]learned{}, aliases: map[string][]string{}, denied: map[string]bool{},
 	}
+	_, _ = b.resolver.load() // it may change between the plugin's reading and its first question
+	return b
 }
 
 // IsServer reports whether to is one of the machine's name servers.

@@ -15,9 +15,7 @@ import (
 type verdict struct {
 	forward bool
 	names   []string // which the addresses in the answer get
-	entry   string   // that allows the question or would allow it; "" if there is nothing to report
-	// searched says that the resolver may have made the name up from a search domain.
-	searched bool
+	entry   string   // the name, or what would allow a question that is denied; "" if there is nothing to report
 }
 
 // judge takes a name in lower case, without the final dot.
@@ -33,10 +31,8 @@ func (b *Book) judge(asked string) (verdict, error) {
 		return verdict{forward: true}, nil
 	}
 	name := withoutService(asked)
-	short := settings.shortForms(name)
-	v := verdict{entry: b.asGiven(name, short, settings.ndots)}
-	v.searched = v.entry == name && len(short) > 0
-	forms := append([]string{name}, short...)
+	forms := append([]string{name}, settings.shortForms(name)...)
+	v := verdict{forward: true, entry: name}
 	for _, form := range forms {
 		if slices.Contains(b.free, form) {
 			v.names, v.entry = append(v.names, form), ""
@@ -44,49 +40,81 @@ func (b *Book) judge(asked string) (verdict, error) {
 			v.names = append(v.names, form)
 		}
 	}
-	if origins := b.aliases[name]; len(v.names) == 0 && len(origins) > 0 {
+	switch origins := b.aliases[name]; {
+	case len(v.names) > 0:
+	case len(origins) > 0:
 		v.names, v.entry = slices.Clone(origins), ""
-	}
-	if len(v.names) == 0 && len(b.lists) == 0 {
-		v.names = []string{v.entry}
-	}
-	v.forward = len(v.names) > 0
-	if !v.forward && slices.ContainsFunc(forms, func(form string) bool { return b.isListedBelow(form, settings.search) }) {
-		v.entry = "" // the resolver goes on to the listed form, or has had its answer
-	}
-	if v.entry != "" && len(b.reported) < maxLearned {
-		b.reported[v.entry] = true
+	case len(b.lists) == 0, b.isOnTheWay(asked, forms, settings.search):
+		v.names = []string{name} // if it is not listed, a connection there is a denial
+	default:
+		v = verdict{entry: b.asGiven(forms, settings)}
 	}
 	return v, nil
 }
 
-// shortForms returns the names from which a resolver would make this one with a search domain, shortest first.
+// Unlisted takes the names that a plugin has asked about, in their order. It returns those that a draft has to add to
+// its entries: one for each search, and none for a search that leads to an entry. That one is the name that the
+// program gave or, with the fewest labels and asked last, the one that ended the search.
+func Unlisted(entries destination.List, asked []string) (unlisted []string) {
+	b := New(destination.Lists{entries}, nil)
+	asked = slices.Clone(asked)
+	slices.Reverse(asked)
+	slices.SortStableFunc(asked, func(a, b string) int { return strings.Count(a, ".") - strings.Count(b, ".") })
+	covered := map[string]bool{}
+	for _, name := range asked {
+		forms := append([]string{name}, b.resolver.parsed.shortForms(name)...)
+		if v, _ := b.judge(name); v.forward || slices.ContainsFunc(forms, func(form string) bool { return covered[form] }) {
+			continue
+		}
+		unlisted = append(unlisted, name)
+		for _, form := range forms {
+			covered[form] = true
+		}
+	}
+	return unlisted
+}
+
+// shortForms returns the names from which a resolver would make this one with a search domain.
 func (s resolverSettings) shortForms(name string) (short []string) {
 	for _, domain := range s.search {
 		if form, ok := strings.CutSuffix(name, "."+domain); ok && destination.IsName(form) {
 			short = append(short, form)
 		}
 	}
-	slices.SortFunc(short, func(a, b string) int { return len(a) - len(b) })
 	return short
 }
 
-// asGiven guesses the name that the program gave its resolver. It keeps the domain of a name that has only one label
-// besides, which is clearer in a policy.
-func (b *Book) asGiven(name string, short []string, ndots int) string {
-	for _, form := range short {
-		if dots := strings.Count(form, "."); dots > 0 && (dots < ndots || b.reported[form]) {
-			return form
+// asGiven returns, for a hint, the name that the program has given its resolver. forms are a name and its short forms.
+// A resolver starts with the first search domain, so any later question has a form that was denied already. A single
+// label keeps its domain, which is clearer in a policy.
+func (b *Book) asGiven(forms []string, settings resolverSettings) string {
+	if i := slices.IndexFunc(forms, func(form string) bool { return b.denied[form] }); i >= 0 {
+		return forms[i]
+	}
+	given := forms[0]
+	for _, form := range forms[1:] {
+		if dots := strings.Count(form, "."); dots > 0 && dots < settings.ndots && forms[0] == form+"."+settings.search[0] {
+			given = form
 		}
 	}
-	return name
+	if len(b.denied) < maxLearned {
+		b.denied[given] = true
+	}
+	return given
 }
 
-// isListedBelow reports whether a name is listed once a search domain is added. A wildcard for that whole domain
-// counts only for a single label, or no name would ever be a denial.
-func (b *Book) isListedBelow(name string, search []string) bool {
+// isOnTheWay reports whether a resolver may ask a question before it comes to a listed name, as it asks for
+// db.staging.test before db.prod.test. Only the name server knows whether the search ends there.
+//
+// Such a name is below a search domain, or is a single label, or is the start of one listed name. A wildcard opens no
+// other: under *.com.corp.test, a question about secret.attacker.com would reach the attacker.
+func (b *Book) isOnTheWay(asked string, forms, search []string) bool {
+	name := forms[0]
+	_, parent, hasDots := strings.Cut(name, ".")
 	return slices.ContainsFunc(search, func(domain string) bool {
-		return b.lists.Allows(name+"."+domain) && (!strings.Contains(name, ".") || !b.lists.Allows("*."+domain))
+		isListed := func(form string) bool { return b.lists.Allows(form + "." + domain) }
+		return slices.ContainsFunc(forms[1:], isListed) ||
+			isListed(name) && (!hasDots || asked == name && !isListed("*."+parent))
 	})
 }
 

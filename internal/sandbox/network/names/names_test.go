@@ -21,6 +21,7 @@ var server = netip.MustParseAddr("192.0.2.1")
 func newBook(t testing.TB, resolvConf string, lists ...destination.List) *Book {
 	b, dir := New(lists, []string{"proxy.test"}), t.TempDir()
 	b.free[1], b.hosts.path, b.resolver.path = "self", dir+"/hosts", dir+"/resolv.conf"
+	b.resolver.parsed = resolverSettings{}
 	require.NoError(t, os.WriteFile(b.resolver.path, []byte(resolvConf), 0o600))
 	return b
 }
@@ -79,13 +80,13 @@ func TestWhichQuestionsLeave(t *testing.T) {
 		{"edge.test", "forwarded"},
 		{"1.2.0.192.in-addr.arpa", "forwarded"},
 		{"1.0.0.10.in-addr.arpa", "forwarded"},
-		{"api.test.svc.cluster.test", "forwarded, api.test true"},
+		{"api.test.svc.cluster.test", "forwarded, api.test.svc.cluster.test true"},
 		{"_grpclb._tcp.api.test", "forwarded, api.test true"},
 		{"_a._b._c.api.test", "_c.api.test false"},
 		{"secret.api.test", "secret.api.test false"},
-		{"secret.far.test.svc.cluster.test", "secret.far.test false"},
-		{"db.svc.cluster.test", ""},
-		{"db", ""},
+		{"secret.far.test.svc.cluster.test", "forwarded, secret.far.test.svc.cluster.test true"}, // as *.corp.test follows
+		{"secret.far.test", "secret.far.test false"},
+		{"db", "forwarded, db true"},
 		{"self.svc.cluster.test", "forwarded"},
 		{"proxy.test", "forwarded"},
 		{"*.corp.test", "* false"},
@@ -95,11 +96,56 @@ func TestWhichQuestionsLeave(t *testing.T) {
 	}
 }
 
-func TestAnAuditRecordsTheNameThatTheProgramGave(t *testing.T) {
+func TestTheNamesOnTheWayToAListedOneAreAskedButNotOpened(t *testing.T) {
+	b := newBook(t, "search staging.test prod.test", destination.List{"db.prod.test", "db.eu.prod.test", "*.com.prod.test"})
+	for _, c := range [][2]string{
+		{"web.staging.test", "web.staging.test false"},
+		{"secret.attacker.com", "secret.attacker.com false"},
+		{"_secret.db.eu", "db.eu false"},
+		{"db.staging.test", "forwarded, db.staging.test true"},
+		{"db.eu", "forwarded, db.eu true"},
+	} {
+		assert.Equal(t, c[1], ask(t, b, question(c[0])), c[0])
+	}
+	all, _, err := b.Names(server)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"db.eu", "db.staging.test"}, all)
+}
+
+func TestAHintInAPodHasTheNameThatTheProgramGave(t *testing.T) {
+	const search = "ci.svc.cluster.local svc.cluster.local cluster.local"
+	for _, given := range []string{"vault.vault.svc.cluster.local", "vault.vault.svc", "vault.vault", "api.far.test"} {
+		b := newBook(t, "options ndots:5\nsearch "+search, destination.List{})
+		for domain := range strings.FieldsSeq(search) {
+			assert.Equal(t, given+" false", ask(t, b, question(given+"."+domain)))
+		}
+		assert.Equal(t, given+" false", ask(t, b, question(given)))
+	}
+	b := newBook(t, "options ndots:5\nsearch "+search, destination.List{})
+	for _, name := range []string{"db.ci.svc.cluster.local", "vault.vault.svc.cluster.local"} {
+		assert.Equal(t, name+" false", ask(t, b, question(name)))
+	}
+}
+
+func TestWhatAReplacedFileSaidStillCounts(t *testing.T) {
+	b := newBook(t, "", destination.List{})
+	for _, address := range []string{"192.0.2.1", "192.0.2.10"} {
+		require.NoError(t, os.WriteFile(b.resolver.path, []byte("nameserver "+address), 0o600))
+		require.NoError(t, os.WriteFile(b.hosts.path, []byte(address+" db.test"), 0o600))
+		for _, known := range []netip.Addr{server, netip.MustParseAddr(address)} {
+			isServer, _ := b.IsServer(netip.AddrPortFrom(known, 53))
+			all, _, _ := b.Names(known)
+			assert.True(t, isServer, known)
+			assert.Equal(t, []string{"db.test"}, all, known)
+		}
+	}
+}
+
+func TestAnAuditRecordsTheNamesThatWereAsked(t *testing.T) {
 	b := newBook(t, kubernetes)
-	assert.Equal(t, "forwarded", ask(t, b, question("db.svc.cluster.test")))
-	assert.Equal(t, "forwarded, db.corp.test true", ask(t, b, question("db.corp.test")))
-	assert.Equal(t, "forwarded, api.test true", ask(t, b, question("api.test.corp.test")))
+	for _, name := range []string{"db.svc.cluster.test", "db.corp.test", "api.test"} {
+		assert.Equal(t, "forwarded, "+name+" true", ask(t, b, question(name)))
+	}
 	require.NoError(t, os.WriteFile(b.hosts.path, []byte("#192.0.2.1 no\n192.0.2.1\tFirst.test second\r\n"), 0o600))
 	for _, want := range [][]string{{"api.test", "db.corp.test"}, nil} {
 		all, lookedUp, err := b.Names(server)
@@ -124,8 +170,9 @@ func TestAFailureIsNeitherADenialNorNoSuchHost(t *testing.T) {
 	for b, cause := range map[*Book]string{full: "which is shim's limit", unreadable: "is a directory"} {
 		answer, err := b.Answer(pack(question("api.test")), respond, func(_ string, allowed bool) { assert.True(t, allowed) })
 		assert.ErrorContains(t, err, cause)
-		code, _, _ := parseAnswer(answer)
-		assert.Equal(t, dnsmessage.RCodeServerFailure, code)
+		var m dnsmessage.Message
+		require.NoError(t, m.Unpack(answer))
+		assert.Equal(t, dnsmessage.RCodeServerFailure, m.RCode)
 	}
 }
 
@@ -161,7 +208,7 @@ func FuzzAnswer(f *testing.F) {
 	answer, _ := respond(pack(question("api.test")))
 	f.Add(answer)
 	f.Fuzz(func(t *testing.T, answer []byte) {
-		_, addresses, _ := parseAnswer(answer)
+		addresses, _ := parseAnswer(answer)
 		for _, address := range addresses {
 			require.True(t, address.IsValid() && !address.Is4In6(), address)
 		}

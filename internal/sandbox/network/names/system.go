@@ -5,16 +5,18 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
 
 // This file reads the machine's own settings for names.
 
-// systemFile is a file that is parsed again whenever it has changed.
+// systemFile is a file that is parsed again whenever it has changed. What it said earlier is kept too, since programs go
+// on using that: Go's for five seconds, and some for good.
 type systemFile[T any] struct {
 	path   string
-	parse  func(text string) T
+	parse  func(text string, earlier T) T
 	info   fs.FileInfo
 	parsed T
 }
@@ -30,7 +32,7 @@ func (f *systemFile[T]) load() (T, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
 		return f.parsed, err
 	}
-	f.info, f.parsed = info, f.parse(string(text))
+	f.info, f.parsed = info, f.parse(string(text), f.parsed)
 	return f.parsed, nil
 }
 
@@ -54,14 +56,27 @@ func parseAddress(text string) (netip.Addr, bool) {
 	return address.Unmap().WithZone(""), err == nil
 }
 
-func parseHosts(text string) map[netip.Addr][]string {
+func parseHosts(text string, earlier map[netip.Addr][]string) map[netip.Addr][]string {
 	hosts := map[netip.Addr][]string{}
 	for _, words := range lines(text) {
 		if address, ok := parseAddress(words[0]); ok {
 			hosts[address] = append(hosts[address], words[1:]...)
 		}
 	}
+	for address, names := range earlier {
+		hosts[address] = union(hosts[address], names)
+	}
 	return hosts
+}
+
+// union adds to a list what it lacks of another.
+func union[T comparable](list, more []T) []T {
+	for _, one := range more {
+		if !slices.Contains(list, one) {
+			list = append(list, one)
+		}
+	}
+	return list
 }
 
 // resolverSettings is what resolv.conf says.
