@@ -134,13 +134,13 @@ func TestADraftOfAHelperInAProvidersPackageHoldsAfterAnUpgrade(t *testing.T) {
 
 func TestADraftHasTheVariablesThatOnlyTheNextRunSets(t *testing.T) {
 	b, draft := auditBox(t)
-	// The script names no variable, as a binary would not.
 	const show = "env | grep -e ^AWS_ -e ^PG -e ^GITHUB_"
 	aws := asProvider(b, "hashicorp/aws", "1.0.0")
 	psql := b.Write("bin/psql", b.Read(harness.Need(t, "true")))
 	scriptIn(b, aws, "true", "--audit", draft)
 	scriptUnder(b, psql, "--audit", draft)
 
+	b.Write(draft, "withhold = ['GITHUB_TOKEN', 'AWS_*']\n"+b.Read(draft))
 	b.Setenv("AWS_PROFILE=prod", "GITHUB_TOKEN=made-up")
 	b.Write(b.Root+"/home/.aws/config", "[profile prod]\n")
 	r := scriptIn(b, aws, show+"; cat ~/.aws/config", "--policy", draft)

@@ -36,8 +36,8 @@ resource "terraform_data" "live" { count = data.external.stage.result.stage == "
 	listed := underDenials(b, "list", []string{rule}, tf, "plan", "-no-color")
 	require.Zero(t, listed.Status, listed.Stderr)
 	require.Contains(t, listed.Stdout, "1 to destroy")
-	denied := `the variable DEPLOY_STAGE; to allow it, add env = ["DEPLOY_STAGE"] to the rule at ` + b.Root +
-		"/policy.toml:3\n"
+	denied := `the variable DEPLOY_STAGE; it may read any variable; to allow it, add env = ["DEPLOY_STAGE"] to the ` +
+		"rule at " + b.Root + `/policy.toml:3; if it can do without, add withhold = ["DEPLOY_STAGE"]` + "\n"
 	require.Equal(t, "shim: hashicorp/external was denied "+denied+
 		"shim: the policy denied hashicorp/external:\nshim:   "+denied, listed.Stderr)
 

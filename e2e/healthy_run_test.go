@@ -2,17 +2,16 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
 // summed returns what matches in the list with which a run ends.
@@ -31,11 +30,12 @@ func TestLostProxyAndTLSSettingsAreDenials(t *testing.T) {
 	}
 	listed := launch("list", "")
 	require.Zero(t, listed.Status)
-	require.Equal(t, []string{"variable HTTP_PROXY", "variable GODEBUG"}, summed(`variable \w+`, listed))
-	require.Regexp(t, "Unrecognized remote plugin message: .*fake was stopped, as .* denied the variable HTTP_PROXY",
+	require.Equal(t, []string{"variables HTTP_PROXY, GODEBUG"}, summed(`variables [^;]+`, listed))
+	require.Regexp(t, "Unrecognized remote plugin message: .*fake was stopped, as .* denied the variables HTTP_PROXY",
 		launch("stop", "").Text())
 	for _, keys := range []string{
-		`env = ["HTTP_PROXY", "GODEBUG"]`, `ignore = ["HTTP_PROXY", "GODEBUG"]`, "offline = true", `denials = "off"`,
+		`env = ["HTTP_PROXY", "GODEBUG"]`, `ignore = ["HTTP_PROXY", "GODEBUG"]`, `denials = "off"`,
+		"offline = true\nwithhold = ['GODEBUG']",
 	} {
 		r := launch("stop", keys)
 		assert.Zero(t, r.Status, keys)
@@ -68,86 +68,44 @@ func TestAPluginWithANetworkGetsTheCompanysCertificates(t *testing.T) {
 	require.Contains(t, underDenials(b, "stop", rules, tf, "plan").Text(), "denied reading "+company+"/key")
 }
 
-// machines has what each kind of machine sets, whatever the job is. The values don't matter.
-var machines = map[string]string{
-	"a desktop": `COLORTERM DBUS_SESSION_BUS_ADDRESS DESKTOP_SESSION DISPLAY EDITOR GDMSESSION GIT_ASKPASS
-		GNOME_DESKTOP_SESSION_ID GNOME_SHELL_SESSION_MODE GNOME_TERMINAL_SCREEN GOPATH GPG_TTY GTK_MODULES HISTSIZE
-		HOMEBREW_PREFIX HOSTNAME INVOCATION_ID JAVA_HOME JOURNAL_STREAM LESS LESSOPEN LOGNAME LS_COLORS MAIL MANPATH
-		NO_COLOR NVM_DIR OLDPWD PAGER PWD PYENV_ROOT QT_ACCESSIBILITY QT_IM_MODULE SESSION_MANAGER SHELL SHLVL
-		SSH_AGENT_PID SSH_AUTH_SOCK SYSTEMD_EXEC_PID TERM TERM_PROGRAM TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE TMUX
-		USER USERNAME VTE_VERSION WAYLAND_DISPLAY XAUTHORITY XDG_CONFIG_DIRS XDG_CURRENT_DESKTOP XDG_DATA_DIRS
-		XDG_MENU_PREFIX XDG_RUNTIME_DIR XDG_SESSION_CLASS XDG_SESSION_TYPE XMODIFIERS`,
-	"a GitHub runner": `ACCEPT_EULA ACTIONS_RUNNER_ACTION_ARCHIVE_CACHE AGENT_TOOLSDIRECTORY ANDROID_HOME ANDROID_NDK
-		ANDROID_SDK_ROOT ANT_HOME AZURE_EXTENSION_DIR BOOTSTRAP_HASKELL_NONINTERACTIVE CHROME_BIN CHROMEWEBDRIVER CI CONDA
-		DEBIAN_FRONTEND DOTNET_NOLOGO EDGEWEBDRIVER ENABLE_RUNNER_TRACING GECKOWEBDRIVER GHCUP_INSTALL_BASE_PREFIX
-		GITHUB_ACTION GITHUB_ACTIONS GITHUB_ACTION_REF GITHUB_ACTION_REPOSITORY GITHUB_ACTOR GITHUB_ACTOR_ID
-		GITHUB_API_URL GITHUB_BASE_REF GITHUB_ENV GITHUB_EVENT_NAME GITHUB_EVENT_PATH GITHUB_GRAPHQL_URL GITHUB_HEAD_REF
-		GITHUB_JOB GITHUB_OUTPUT GITHUB_PATH GITHUB_REF GITHUB_REF_NAME GITHUB_REF_PROTECTED GITHUB_REF_TYPE
-		GITHUB_REPOSITORY GITHUB_REPOSITORY_ID GITHUB_REPOSITORY_OWNER GITHUB_RETENTION_DAYS GITHUB_RUN_ATTEMPT
-		GITHUB_RUN_ID GITHUB_RUN_NUMBER GITHUB_SERVER_URL GITHUB_SHA GITHUB_STATE GITHUB_STEP_SUMMARY
-		GITHUB_TRIGGERING_ACTOR GITHUB_WORKFLOW GITHUB_WORKFLOW_REF GITHUB_WORKSPACE GOROOT_1_24_X64 GRADLE_HOME
-		HOMEBREW_NO_AUTO_UPDATE ImageOS ImageVersion INVOCATION_ID JAVA_HOME JAVA_HOME_17_X64 JOURNAL_STREAM LOGNAME
-		MEMORY_PRESSURE_WATCH NVM_DIR PIPX_BIN_DIR PIPX_HOME POWERSHELL_DISTRIBUTION_CHANNEL RUNNER_ARCH
-		RUNNER_ENVIRONMENT RUNNER_NAME RUNNER_OS RUNNER_TEMP RUNNER_TOOL_CACHE RUNNER_TRACKING_ID RUNNER_WORKSPACE
-		SELENIUM_JAR_PATH SGX_AESM_ADDR SWIFT_PATH SYSTEMD_EXEC_PID TERRAFORM_CLI_PATH TF_IN_AUTOMATION USER
-		VCPKG_INSTALLATION_ROOT XDG_CONFIG_HOME XDG_RUNTIME_DIR`,
-	"a GitLab runner": `CI CI_API_GRAPHQL_URL CI_API_V4_URL CI_BUILDS_DIR CI_COMMIT_AUTHOR CI_COMMIT_BRANCH
-		CI_COMMIT_MESSAGE CI_COMMIT_REF_NAME CI_COMMIT_SHA CI_CONCURRENT_ID CI_CONFIG_PATH CI_DEFAULT_BRANCH
-		CI_DEPENDENCY_PROXY_PASSWORD CI_DEPENDENCY_PROXY_SERVER CI_DISPOSABLE_ENVIRONMENT CI_JOB_ID CI_JOB_IMAGE
-		CI_JOB_NAME CI_JOB_STAGE CI_JOB_TOKEN CI_JOB_URL CI_NODE_TOTAL CI_PAGES_URL CI_PIPELINE_ID CI_PIPELINE_SOURCE
-		CI_PROJECT_DIR CI_PROJECT_ID CI_PROJECT_NAME CI_PROJECT_PATH CI_PROJECT_URL CI_REGISTRY CI_REGISTRY_PASSWORD
-		CI_REGISTRY_USER CI_REPOSITORY_URL CI_RUNNER_ID CI_RUNNER_TAGS CI_SERVER CI_SERVER_HOST CI_SERVER_TLS_CA_FILE
-		CI_SERVER_URL DOCKER_DRIVER DOCKER_TLS_CERTDIR FF_NETWORK_PER_BUILD FF_USE_FASTZIP FF_USE_NEW_SHELL_ESCAPE
-		GITLAB_CI GITLAB_ENV GITLAB_FEATURES GITLAB_USER_EMAIL GITLAB_USER_ID GITLAB_USER_LOGIN GITLAB_USER_NAME
-		GIT_DEPTH GIT_SSL_CAINFO GIT_STRATEGY HOSTNAME KUBERNETES_PORT KUBERNETES_PORT_443_TCP OLDPWD PWD
-		RUNNER_TEMP_PROJECT_DIR SHLVL TF_IN_AUTOMATION`,
-}
-
-// setAll sets the variables of a machine.
-func setAll(b *harness.Box, names string) {
-	for name := range strings.FieldsSeq(names) {
-		b.Setenv(name + "=1")
-	}
-}
-
-// Real providers start under their own names and under others, so that each row of the table is tried, and the
-// search of a large program.
-func TestNoMachinesOwnVariablesAreDenials(t *testing.T) {
-	t.Parallel()
-	files := map[string]string{}
-	for _, name := range strings.Fields(`aws azurerm azuread datadog docker github google helm kubernetes openstack
-		postgresql tfe vault ssh git`) {
-		files[name] = harness.Fake(t)
-	}
-	for _, spec := range []string{"kubernetes=3.1.0", "postgresql=1.26.0", "vault=5.9.0"} {
-		found, _ := filepath.Glob(harness.Tool(t, "terraform-provider-"+spec) + "/plugins/*/*/*/*/*/terraform-provider-*")
-		files["like-"+spec[:strings.Index(spec, "=")]] = found[0]
-	}
-	for machine, names := range machines {
-		b := harness.New(t, 40)
-		setAll(b, names)
-		b.Setenv("TF_APPEND_USER_AGENT=made-up", "TF_CLI_CONFIG_FILE=") // the box's own is for tfe
-		policy := b.Write("policy.toml", "version = 1\ndenials = 'stop'\n[[plugin]]\nmatch = '*'\noffline = true")
-		for name, file := range files {
-			plugin := b.Path("terraform-provider-" + name)
-			require.NoError(t, os.Symlink(file, plugin))
-			argv := []string{"env", plugins.TrialEnv[0], "PLUGIN_PROTOCOL_VERSIONS=5,6"}
-			p := b.Start(append(argv, harness.Shim(t), "wrap", "--policy", policy, plugin)...)
-			assert.Contains(t, p.Line(), "|unix|", "%s on %s", name, machine)
-			require.NoError(t, p.Process.Signal(syscall.SIGTERM))
-			p.Status()
+// setAsMachinesDo sets the names of real desktops and runners. The values don't matter.
+func setAsMachinesDo(b *harness.Box) {
+	files, _ := filepath.Glob(harness.Root() + "/internal/sandbox/variables/testdata/*.txt")
+	require.NotEmpty(b.T, files)
+	for _, file := range files {
+		for _, name := range strings.Fields(regexp.MustCompile("#.*").ReplaceAllString(readFile(b.T, file), "")) {
+			if !environ.Has(b.Env, name) && !strings.HasPrefix(name, "TF_") {
+				b.Setenv(name + "=1")
+			}
 		}
 	}
 }
+
+func TestTheREADMEsPolicyAsksNothingOnAnyMachine(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	setAsMachinesDo(b)
+	b.Setenv("AWS_PROFILE=prod", "DEPLOY_TIER=live")
+	policy := b.Write("policy.toml", harness.CodeBlock(t, "README.md", "## The policy", "toml"))
+	for _, name := range []string{"aws", "local", "random"} {
+		r := b.Must(fakeHost(b, flags("--policy", policy), asProvider(b, "hashicorp/"+name, "1.0.0"))...)
+		assert.Empty(t, r.Stderr, name)
+	}
+}
+
+// loginsAndTargets are the names of those machines that a script's rule has to decide.
+const loginsAndTargets = `withhold = ["*_TOKEN", "*_PASSWORD", "*_SECRET", "*_USER", "*_KEY_FILE", "CI_REPOSITORY_URL",
+	"ACTIONS_ID_TOKEN_*", "SSH_AUTH_SOCK", "KRB5CCNAME", "KUBECONFIG", "DOCKER_HOST", "LIBVIRT_DEFAULT_URI",
+	"TRIGGER_PAYLOAD", "DEPLOYMENT_BASEPATH", "PERFLOG_LOCATION_SETTING", "ARCHFLAGS", "OPAM*"]
+`
 
 func TestAHealthyRunIsSilent(t *testing.T) {
 	t.Parallel()
 	harness.EachUser(t, func(t *testing.T, uid int) {
 		b, tf := harness.NewAs(t, uid, 150), harness.NewTerraform(t)
-		for _, names := range machines {
-			setAll(b, names)
-		}
-		b.Setenv("PATH=/usr/local/bin:/usr/bin:/bin", "EDITOR=vi", "USER=someone", "TERM=xterm", "LANG=C.UTF-8")
+		setAsMachinesDo(b)
+		b.Setenv("PATH=/usr/local/bin:/usr/bin:/bin", "EDITOR=vi", "USER=someone", "TERM=xterm", "LANG=C.UTF-8",
+			"LC_ALL=C.UTF-8")
 		harness.Need(t, "git")
 		b.Write("scripts/answer.json", "{}")
 		b.Must("sh", "-c", "cd scripts && git init -q && git add . &&\n"+
@@ -179,7 +137,8 @@ resource "local_file" "name" {
 		b.Write("scripts/sibling.py", "")
 		b.InitWith(tf, config, "external", "local", "random", "tls")
 		r := underDenials(b, "stop", []string{
-			"match = \"hashicorp/external\"\nread = [\"scripts\"]", "match = \"hashicorp/local\"\ncreate = [\"out\"]",
+			loginsAndTargets + "match = \"hashicorp/external\"\nread = [\"scripts\"]",
+			"match = \"hashicorp/local\"\ncreate = [\"out\"]",
 			`match = ["hashicorp/random", "hashicorp/tls"]`,
 		}, append([]string{tf}, apply...)...)
 		require.Empty(t, r.Stderr)

@@ -20,11 +20,9 @@ func pluginRunning(b *harness.Box, flags []string, script string) []string {
 
 func TestASupervisorWithoutDescriptorsSaysSoAndStops(t *testing.T) {
 	t.Parallel()
-	for _, act := range []string{"true <secret", "true >made", ". given/script.sh", "given/program"} {
+	for _, act := range []string{"true <secret", "true >made", "given/program"} {
 		b := harness.New(t, 40)
-		b.Setenv("STAGE=live")
 		b.Write("secret", "made-up")
-		b.Write("given/script.sh", ": $STAGE")
 		b.Write("given/program", "#!"+b.Script("interpreter", "true"))
 		b.Must("mkfifo", b.Mkdir("pipes")+"/there", "pipes/back")
 		policy := withPolicy(b, "match = '*'\ndenials = 'stop'\nread = ['given']\nwrite = ['pipes']")
@@ -123,21 +121,20 @@ func TestADraftWorksForAProgramThatHidesItsMemory(t *testing.T) {
 	require.Regexp(t, "was stopped.*hides its memory", r.Text(), "a call that is refused can't be told from a denial")
 }
 
-func TestAPluginOutsideTheTableIsDeniedItsPrefixAndWhatItsFileNames(t *testing.T) {
+func TestAPluginOutsideTheTableHasToHaveEachVariableDecided(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 40), harness.NewTerraform(t)
 	b.InitSDK(tf, "sdkv2", `provider "sdk" {}`)
 	plan := func(flags ...string) harness.Result { return b.Run(b.Shim(flags, tf, "plan", "-no-color")...) }
-	// The provider's gRPC reads the second.
-	b.Setenv("SDKV2_REGION=north", "GRPC_GO_LOG_FORMATTER=json", "NOT_IN_ITS_FILE=1")
+	b.Setenv("SDKV2_TOKEN=made-up", "OTHER_TOKEN=made-up", "NOT_IN_ITS_FILE=1")
 
 	listed := plan(withPolicy(b, "match = '*'\ndenials = 'list'")...)
-	require.Equal(t, []string{"variable SDKV2_REGION", "variable GRPC_GO_LOG_FORMATTER"}, summed(`variable \w+`, listed))
-	require.Regexp(t, "GRPC_GO_LOG_FORMATTER.*a guess", listed.Stderr)
-	require.Equal(t, 1, plan(withPolicy(b, "match = '*'\nenv = ['SDKV2_*']")...).Status)
-	require.Empty(t, plan(withPolicy(b, "match = '*'\nenv = ['SDKV2_*']\nignore = ['GRPC_*']")...).Stderr)
+	require.Equal(t, []string{"variables SDKV2_TOKEN, NOT_IN_ITS_FILE, OTHER_TOKEN"}, summed(`variables [^;]+`, listed))
+	const rule = "match = '*'\nconnect = []\nenv = ['SDKV2_*']\n"
+	require.Equal(t, 1, plan(withPolicy(b, rule+"withhold = ['OTHER_*']")...).Status)
+	require.Empty(t, plan(withPolicy(b, rule+"withhold = ['OTHER_*']\nignore = ['$NOT_IN_ITS_FILE']")...).Stderr)
 
 	require.Zero(t, plan("--audit", b.Root+"/draft.toml").Status)
-	require.Contains(t, b.Read(b.Root+"/draft.toml"), `env = ["SDKV2_*"]`+"\n")
-	require.Regexp(t, "#.*GRPC_GO_LOG_FORMATTER", b.Read(b.Root+"/draft.toml"))
+	require.Contains(t, b.Read(b.Root+"/draft.toml"), `env = ["NOT_IN_ITS_FILE", "SDKV2_*"]`+"\n")
+	require.Contains(t, b.Read(b.Root+"/draft.toml"), "# Left out: OTHER_TOKEN,")
 }

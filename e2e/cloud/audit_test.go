@@ -60,6 +60,7 @@ func TestAnAuditOfAPlanAnApplyAndADestroyWorksAtTheFirstTry(t *testing.T) {
 	policy := first.Root + "/policy.toml"
 	audited, _ := lifeCycle(first, "--audit", policy)
 	require.Equal(t, bare, audited)
+	first.Write(policy, strings.Replace(first.Read(policy), "# withhold", "withhold", 1))
 	_, draft, _ := strings.Cut(first.Read(policy), "\n")
 	require.Equal(t, `version = 1
 denials = "stop"
@@ -72,6 +73,9 @@ read = ["~/.aws"]
 connect = ["api.example.test:`+aws.Port+`"]
 
 [[plugin]]
+# Left out: AWS_*, GITHUB_TOKEN, which it may read. Add each to env or to withhold:
+# env = ["AWS_*", "GITHUB_TOKEN"]
+withhold = ["AWS_*", "GITHUB_TOKEN"]
 match = "hashicorp/external"
 env = ["DEPLOY_STAGE"]
 read = ["scripts/stage.sh"]

@@ -73,7 +73,6 @@ data "kubernetes_config_map_v1" "caller" {
 output "caller" { value = data.kubernetes_config_map_v1.caller.data.token }
 `
 
-// Like the real one, this aws names its variables only in a library, where no search for scripts looks.
 const awsLibrary = `printf '{"kind": "ExecCredential", "apiVersion": "client.authentication.k8s.io/v1beta1",
 	"status": {"token": "key-of-%s"}}' "${AWS_PROFILE:-default}"`
 
@@ -102,7 +101,8 @@ func TestAProgramThatAProviderStartsMissesNoProfileInSilence(t *testing.T) {
 	requireSilent(t, "key-of-prod", underDraft(plan...))
 	rule := fmt.Sprintf("match = 'hashicorp/kubernetes'\nread = [%q]\n", tools)
 	r := runUnder(b, rule, plan...)
-	requireVariableDenied(t, "AWS_PROFILE", r)
+	require.Equal(t, 1, r.Status)
+	require.Regexp(t, `the variable AWS_PROFILE\b.*it runs aws, .*add env = \["AWS_\*"\]`, r.Text())
 	require.NotContains(t, r.Stdout, "key-of-default")
 	requireSilent(t, "key-of-default", runUnder(b, rule+"ignore = ['AWS_*']", plan...))
 }

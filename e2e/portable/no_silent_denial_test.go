@@ -112,14 +112,13 @@ func TestAStoppedPluginNeverActsOnItsDenial(t *testing.T) {
 		"true <secret || echo >out/acted":            `reading \S+/secret; .*read = \["secret"\]`,
 		"(sh -c 'cat secret'; echo >out/acted)&wait": `reading \S+/secret`,
 		"echo ${STAGE:-default} >out/acted":          `the variable STAGE; .*env = \["STAGE"\]`,
-		"out/script":                                 `the variable STAGE`,
-		"out/script.v2":                              `the variable STAGE`,
 	} {
 		b := newBox(t)
 		b.Write("secret", "text")
-		b.Script("out/script", "echo $STAGE >out/acted")
-		b.Script("out/script.v2", "echo $STAGE >out/acted")
-		b.Setenv("STAGE=live")
+		b.Mkdir("out")
+		if strings.Contains(script, "STAGE") {
+			b.Setenv("STAGE=live")
+		}
 		o := run(b, launch{Policy: watching("stop", `write = ["out"]`), Script: script})
 		assert.Equal(t, 1, o.Status, script)
 		assert.Regexp(t, "hashicorp/x was stopped, as its policy denied "+cause, o.Stderr, script)

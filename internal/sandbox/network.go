@@ -22,19 +22,24 @@ func hasNetwork(w *denial.Plugin) bool {
 }
 
 // arrangeProxy decides on a supervised plugin's proxy variables. unfiltered is its environment before any policy.
-func (d *Decision) arrangeProxy(unfiltered []string) {
+// It returns those that the plugin would miss, unless its rules give them.
+func (d *Decision) arrangeProxy(unfiltered []string) (missed denial.Use) {
 	w := d.Supervised
+	settings := environ.Keep(unfiltered, func(key string) bool {
+		return variables.IsProxy(key) && !withheldOnPurpose(w, key)
+	})
 	switch {
 	case d.Offline:
 	case len(w.Lists()) > 0 || w.Auditor != "":
-		d.passProxyOn(unfiltered)
+		return d.passProxyOn(settings)
 	case namesProxy(unfiltered):
-		for _, entry := range environ.Keep(unfiltered, variables.IsProxy) {
+		for _, entry := range settings {
 			if key, value, _ := strings.Cut(entry, "="); value != "" {
-				w.AtStart = append(w.AtStart, denial.Use{Kind: denial.Variable, What: key, Refused: true})
+				missed.Names = append(missed.Names, key)
 			}
 		}
 	}
+	return missed
 }
 
 // namesProxy reports whether env has a proxy, and not only exceptions from one.
@@ -46,9 +51,8 @@ func namesProxy(env []string) bool {
 }
 
 // passProxyOn gives the plugin the user's proxy variables without their passwords, and the gate those with them.
-func (d *Decision) passProxyOn(unfiltered []string) {
+func (d *Decision) passProxyOn(settings []string) (missed denial.Use) {
 	w := d.Supervised
-	settings := environ.Keep(unfiltered, variables.IsProxy)
 	for _, rule := range slices.Backward(d.Rules) {
 		for _, set := range environ.Keep(rule.Set, variables.IsProxy) { // it replaces both letter cases
 			isOther := func(key string) bool { return !strings.EqualFold(key, environ.Key(set)) }
@@ -72,13 +76,11 @@ func (d *Decision) passProxyOn(unfiltered []string) {
 		case !hasNetwork(w):
 			continue
 		default:
-			const note = "it holds a password, which shim can hide only for an http:// proxy"
-			w.AtStart = append(w.AtStart, denial.Use{Kind: denial.Variable, What: key, Refused: true, Note: note})
+			missed.Names = append(missed.Names, key)
+			missed.Note = key + " holds a password, which shim can hide only for an http:// proxy"
 			continue
 		}
 		w.ProxyEnv = append(w.ProxyEnv, entry)
-		for i := range w.Layers {
-			w.Layers[i].Withheld = slices.DeleteFunc(w.Layers[i].Withheld, func(name string) bool { return name == key })
-		}
 	}
+	return missed
 }

@@ -42,7 +42,7 @@ func (d *Decision) applyPolicies(policies []policy.Policy, l Launch) (layers []d
 			d.Create = append(d.Create, rule.Create...)
 			layers = slices.Insert(layers, 0, layer)
 			if rule.SeesDenials() {
-				layers[0].Withheld = withheld(rule, unfiltered, cookie)
+				layers[0].Undecided = undecided(rule, unfiltered, cookie)
 			}
 		}
 		d.Env = environ.With(d.Env, rule.Set...)

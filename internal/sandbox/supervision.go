@@ -11,11 +11,12 @@ func (d *Decision) chooseSupervisor(s Settings, l Launch, layers []denial.Layer)
 		Name: d.Plugin.Name(), Path: l.Path, File: l.RealPath, Dir: l.Dir, Home: l.Home,
 		Offline: d.Offline, Layers: layers, Watcher: s.Watcher, Auditor: s.Auditor,
 	}
+	var proxies denial.Use
 	if w.SeesFiles() || needsGate(w) {
 		d.Supervised, d.LeavesWatcher = w, len(layers) > 0 && w.Watcher != ""
-		d.arrangeProxy(l.Env)
+		proxies = d.arrangeProxy(l.Env)
 	}
 	if len(layers) > 0 || w.Auditor != "" {
-		d.arrangeVariables(w, l, l.Env)
+		d.arrangeVariables(w, l, proxies)
 	}
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,61 +15,113 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
-// This file decides which variables a confined plugin keeps, and which of the others it would miss.
+// This file decides, by their names, which variables a confined plugin keeps, and which of the others are denials.
+
+// keeps reports whether a confined plugin keeps a variable.
+func keeps(rule policy.Rule, key, cookie string) bool {
+	switch {
+	case key == "TMPDIR", plugins.IsProtocolVariable(key), key == cookie, rule.Keeps(key):
+		return true
+	case variables.IsEssential(key):
+		return !rule.WithholdsByName(key)
+	}
+	return variables.InBase(key) && !rule.Withholds(key)
+}
+
+// undecided returns, in order, the names in env that a rule neither gives nor withholds on purpose.
+func undecided(rule policy.Rule, env []string, cookie string) (names []string) {
+	for _, entry := range env {
+		key, _, isVariable := strings.Cut(entry, "=")
+		if isVariable && key != "" && !environ.IsInternal(key) && !keeps(rule, key, cookie) && !rule.Decides(key) {
+			names = append(names, key)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
 
 // arrangeVariables runs for each confined or audited plugin, once its rules have filtered d.Env and d.Confine is
-// filled. w is what its supervisor will be told, if it gets one. unfiltered is its environment before any policy.
-func (d *Decision) arrangeVariables(w *denial.Plugin, l Launch, unfiltered []string) {
+// filled. w is what its supervisor will be told, if it gets one. proxies has the proxy settings that it would miss.
+func (d *Decision) arrangeVariables(w *denial.Plugin, l Launch, proxies denial.Use) {
 	if hasNetwork(w) {
-		d.giveCertificates(w, unfiltered)
+		d.giveCertificates(w, l.Env)
 	}
 	if !w.SeesFiles() {
 		return
 	}
-	var names []string // programs take an empty variable for one that is not set
-	for _, entry := range unfiltered {
-		if key, value, _ := strings.Cut(entry, "="); value != "" {
-			names = append(names, key)
+	reader, names := variables.ReaderOf(d.Plugin), undecided(policy.Rule{}, l.Env, otherCookie(l))
+	inFamily := variables.Family(names)
+	var others []string
+	for _, name := range names {
+		// GODEBUG says how Go speaks TLS. The table's providers take an empty variable for one that is not set.
+		isOwn := reader.Owns(name, inFamily) || name == "GODEBUG" && hasNetwork(w)
+		switch {
+		case variables.IsProxy(name), variables.IsCertificate(name): // those follow the plugin's network
+		case isOwn && (!reader.InTable || environ.Get(l.Env, name) != ""):
+			w.Own = append(w.Own, name)
+		case !inFamily(name):
+			others = append(others, name)
 		}
 	}
-	globs, _ := variables.Of(d.Plugin)
-	read := variables.Matching(globs, names)
+
+	own := denial.Use{Kind: denial.Variable, Names: slices.Concat(proxies.Names, w.Own), Note: proxies.Note, Refused: true}
+	var ownDraft, othersDraft []denial.Use
 	if w.Auditor != "" {
-		w.Withheld = slices.DeleteFunc(withheld(policy.Rule{}, unfiltered, otherCookie(l)), variables.IsProxy)
+		ownDraft, othersDraft = draft(w.Own, l.Env), draft(others, l.Env)
 	}
 	// A draft is for the next run, which may set others. The name of another host's plugin says too little.
-	if w.Auditor != "" && (d.Plugin.HasUsualName() || len(read) > 0) {
-		w.Withheld = append(w.Withheld, globs...)
-		for _, glob := range globs {
-			w.AtStart = append(w.AtStart, denial.Use{Kind: denial.Variable, What: glob})
+	if w.Auditor != "" && (d.Plugin.HasUsualName() || len(w.Own) > 0) {
+		for _, glob := range reader.Own {
+			ownDraft = append(ownDraft, denial.Use{Kind: denial.Variable, What: glob})
 		}
 	}
-	if slices.Contains(names, "GODEBUG") && hasNetwork(w) { // it says how Go speaks TLS
-		w.AtStart = append(w.AtStart, denial.Use{Kind: denial.Variable, What: "GODEBUG", Refused: true})
+	if reader.InTable {
+		w.AtStart = append(ownDraft, own)
+		w.AtExec = append(othersDraft, denial.Use{Kind: denial.Variable, Names: others, Refused: true})
+	} else {
+		own.Names, own.Note = append(own.Names, others...), cmp.Or(own.Note, "it may read any variable")
+		w.AtStart = append(slices.Concat(ownDraft, othersDraft), own)
 	}
-	for _, name := range read {
-		if w.Has(func(l denial.Layer) bool { return slices.Contains(l.Withheld, name) }) {
-			w.AtStart = append(w.AtStart, denial.Use{Kind: denial.Variable, What: name, Refused: true})
+}
+
+// Undecided returns the denial that a plugin would meet at its launch under one rule, for its variables, or nil.
+func Undecided(p policy.Policy, rule policy.Rule, plugin plugins.Plugin, env []string) *denial.Denial {
+	w := &denial.Plugin{Name: plugin.Name(), Offline: rule.Offline, Layers: []denial.Layer{denial.NewLayer(p, rule, "/")}}
+	w.Layers[0].Undecided = undecided(rule, env, "")
+	(&Decision{Plugin: plugin}).arrangeVariables(w, Launch{Env: env}, denial.Use{})
+	for _, u := range w.AtStart {
+		if denied, _ := w.Judge(u); denied != nil {
+			return denied
 		}
 	}
+	return nil
+}
+
+// draft says of each variable whether an audit gives it, or leaves it to a person. No value leaves this process.
+func draft(names, env []string) (uses []denial.Use) {
+	for _, name := range names {
+		kind := denial.Choice
+		if name == "GODEBUG" || variables.IsPlain(name, environ.Get(env, name)) {
+			kind = denial.Variable
+		}
+		uses = append(uses, denial.Use{Kind: kind, What: name})
+	}
+	return uses
+}
+
+// withheldOnPurpose reports whether one of a plugin's policies withholds a variable by withhold or ignore.
+func withheldOnPurpose(w *denial.Plugin, key string) bool {
+	return w.Has(func(l denial.Layer) bool { return l.Withholds(key) })
 }
 
 // giveCertificates gives the plugin the variables that say whom to trust, and the certificates that they name.
 func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
 	for _, entry := range environ.Keep(unfiltered, variables.IsCertificate) {
-		key := environ.Key(entry)
-		isDecided := func(l denial.Layer) bool {
-			return sets(l.Rule, key) || w.Matches(l.Ignore, denial.Use{Kind: denial.Variable, What: key})
-		}
-		if !w.Has(isDecided) && environ.Get(d.Env, key) == "" {
-			d.Env = environ.With(d.Env, entry)
+		if key := environ.Key(entry); !withheldOnPurpose(w, key) && !environ.Has(d.Env, key) {
+			d.Env = append(d.Env, entry)
 		}
 	}
 	for _, entry := range environ.Keep(d.Env, variables.IsCertificate) {
-		key, value, _ := strings.Cut(entry, "=")
-		for i := range w.Layers {
-			w.Layers[i].Withheld = slices.DeleteFunc(w.Layers[i].Withheld, func(name string) bool { return name == key })
-		}
+		_, value, _ := strings.Cut(entry, "=")
 		for _, path := range filepath.SplitList(value) {
 			if target, _ := paths.RealPath(paths.From(w.Dir, path)); path != "" && !confine.InBase(target, false) {
 				w.Certificates = append(w.Certificates, variables.Certificates(target)...)
@@ -78,27 +131,4 @@ func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
 	for i := range d.Confine {
 		d.Confine[i].Read = slices.Concat(d.Confine[i].Read, w.Certificates)
 	}
-}
-
-// keeps reports whether a confined plugin keeps a variable.
-func keeps(rule policy.Rule, key, cookie string) bool {
-	return slices.Contains([]string{"PATH", "HOME", "TMPDIR", "TZ", "LANG", "LANGUAGE", "CHECKPOINT_DISABLE"}, key) ||
-		strings.HasPrefix(key, "LC_") || strings.HasPrefix(key, "TF_LOG") || plugins.IsProtocolVariable(key) ||
-		rule.Keeps(key) || key == cookie
-}
-
-func sets(rule policy.Rule, key string) bool {
-	return slices.ContainsFunc(rule.Set, func(set string) bool { return strings.EqualFold(environ.Key(set), key) })
-}
-
-// withheld returns the variables of env that a plugin will miss under a rule.
-func withheld(rule policy.Rule, env []string, cookie string) (keys []string) {
-	shellsOwn := []string{"PWD", "OLDPWD", "SHLVL", "_", "USER", "SHELL", "TERM"}
-	for _, entry := range env {
-		key := environ.Key(entry)
-		if !keeps(rule, key, cookie) && !sets(rule, key) && !slices.Contains(shellsOwn, key) && !environ.IsInternal(key) {
-			keys = append(keys, key)
-		}
-	}
-	return keys
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,15 +11,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
-func TestWithheldAreTheVariablesThatAPluginWillMiss(t *testing.T) {
-	env := []string{"PATH=1", "AWS_KEY=1", "STAGE=1", "https_proxy=1", "PWD=1", "COOKIE=1"}
-	env = append(env, environ.InternalPrefix+"X=1")
-	rule := policy.Rule{Env: []string{"AWS_*"}, Set: []string{"HTTPS_PROXY=2"}}
-	assert.Equal(t, []string{"STAGE"}, withheld(rule, env, "COOKIE"))
+// deniedBy returns the names in the denial that some uses lead to.
+func deniedBy(w *denial.Plugin, uses []denial.Use) string {
+	for _, u := range uses {
+		if d, _ := w.Judge(u); d != nil {
+			return d.What
+		}
+	}
+	return ""
 }
 
 func TestTheVariablesThatAreDeniedAtTheStart(t *testing.T) {
@@ -26,28 +32,95 @@ func TestTheVariablesThatAreDeniedAtTheStart(t *testing.T) {
 	aws := []string{"AWS_REGION=r", "AWS_PROFILE=p", "AWS_ROLE_ARN=", "AWS_PAGER=less", "TF_AWS_X=x", "PGHOST=h"}
 	for name, c := range map[string]struct {
 		policy.Rule
-		env, want []string
+		env  []string
+		want string
 	}{
-		"with a network":        {policy.Rule{}, all, []string{"https_proxy", "NO_PROXY", "GODEBUG"}},
-		"kept":                  {policy.Rule{Env: []string{"GODEBUG", "NO_PROXY"}}, all, []string{"https_proxy"}},
-		"set in the other case": {policy.Rule{Set: []string{"HTTPS_PROXY=q"}}, all[:1], nil},
-		"only exceptions":       {policy.Rule{}, []string{"NO_PROXY=n"}, nil},
-		"the table's":           {policy.Rule{Env: []string{"AWS_REGION"}}, aws, []string{"AWS_PROFILE", "TF_AWS_X"}},
-		"ignored":               {policy.Rule{Env: []string{"AWS_*"}, Ignore: []string{"TF_AWS_*"}}, aws, nil},
-		"offline":               {policy.Rule{Offline: true}, all, nil},
-		"connecting to nothing": {policy.Rule{HasConnect: true}, all, nil},
-		"behind shim's proxy":   {policy.Rule{HasConnect: true, Connect: []string{"*"}}, all, []string{"GODEBUG"}},
+		"with a network":        {policy.Rule{}, all, "https_proxy, NO_PROXY, GODEBUG"},
+		"kept":                  {policy.Rule{Env: []string{"GODEBUG", "NO_PROXY"}}, all, "https_proxy"},
+		"set in the other case": {policy.Rule{Set: []string{"HTTPS_PROXY=q"}}, all[:1], ""},
+		"only exceptions":       {policy.Rule{}, []string{"NO_PROXY=n"}, ""},
+		"the table's":           {policy.Rule{Env: []string{"AWS_REGION"}}, aws, "AWS_PROFILE, TF_AWS_X"},
+		"ignored":               {policy.Rule{Env: []string{"AWS_*"}, Ignore: []string{"TF_AWS_*"}}, aws, ""},
+		"withheld":              {policy.Rule{Withhold: []string{"*"}}, slices.Concat(all, aws), ""},
+		"offline":               {policy.Rule{Offline: true}, all, ""},
+		"connecting to nothing": {policy.Rule{HasConnect: true}, all, ""},
+		"behind shim's proxy":   {policy.Rule{HasConnect: true, Connect: []string{"*"}}, all, "GODEBUG"},
 	} {
 		c.Denials = policy.List
 		w := resolveUnder(c.Rule, c.env...).Supervised
-		var denied []string
-		for _, u := range w.AtStart {
-			if d, _ := w.Judge(u); d != nil {
-				denied = append(denied, d.What)
-			}
-		}
-		assert.Equal(t, c.want, denied, name)
+		assert.Equal(t, c.want, deniedBy(w, w.AtStart), name)
 	}
+}
+
+func TestWhatWithholdTakesFromTheBase(t *testing.T) {
+	env := []string{"PATH=p", "HOME=h", "TMPDIR=t", "PLUGIN_MIN_PORT=1", "USER=u", "GITHUB_SHA=s", "TF_LOGIN=l"}
+	for want, rule := range map[string]policy.Rule{
+		"PATH=p HOME=h TMPDIR=t PLUGIN_MIN_PORT=1 USER=u GITHUB_SHA=s": {},
+		"PATH=p HOME=h TMPDIR=t PLUGIN_MIN_PORT=1":                     {Withhold: []string{"*"}},
+		"PATH=p TMPDIR=t PLUGIN_MIN_PORT=1 USER=u":                     {Withhold: []string{"home", "GITHUB_*"}},
+		"PATH=p HOME=h TMPDIR=t PLUGIN_MIN_PORT=1 GITHUB_SHA=s":        {Ignore: []string{"HOME", "USER"}},
+	} {
+		assert.Equal(t, want, strings.Join(resolveUnder(rule, env...).Env, " "))
+	}
+}
+
+// The model knows each name's class from the list that it comes from, and each glob's names from its prefix.
+func TestAnUnknownReaderIsRefusedOrLacksOnlyWhatWasNamed(t *testing.T) {
+	family := strings.Fields("CI_NEW RUNNER_X TG_X TF_CLI_ARGS_init JAVA_HOME_8_X64 SHLVL")
+	base := strings.Fields("USER GITHUB_SHA XDG_CONFIG_HOME LD_LIBRARY_PATH")
+	other := strings.Fields("STAGE stage_2 AWS_PROFILE AWS_KEY TF_VAR_a CI_JOB_TOKEN ACME_X PYTHONPATH A/B SSH_AUTH_SOCK")
+	names := slices.Concat(family, base, other)
+	rng := rand.New(rand.NewPCG(36, 1))
+	pick := func(most int) (globs []string) {
+		for range rng.IntN(most + 1) {
+			name := strings.ReplaceAll(names[rng.IntN(len(names))], "/B", "*")
+			if rng.IntN(3) == 0 {
+				name = strings.TrimSuffix(name[:rng.IntN(len(name))], "*") + "*"
+			}
+			globs = append(globs, name)
+		}
+		return globs
+	}
+	named := func(name string, lists ...[]string) bool {
+		return slices.ContainsFunc(slices.Concat(lists...), func(glob string) bool {
+			prefix, isGlob := strings.CutSuffix(strings.ToUpper(glob), "*")
+			return strings.EqualFold(glob, name) || isGlob && strings.HasPrefix(strings.ToUpper(name), prefix)
+		})
+	}
+	refusals := 0
+	const rounds = 3000
+	for range rounds {
+		topEnv, topWithhold, env, withhold, ignore := pick(2), pick(2), pick(4), pick(3), pick(2)
+		text := strings.Join([]string{
+			"version = 1", suggest.Line("env", topEnv...), suggest.Line("withhold", topWithhold...), "[[plugin]]",
+			"match = '*'", suggest.Line("env", env...), suggest.Line("withhold", withhold...), suggest.Line("ignore", ignore...),
+		}, "\n")
+		p, err := policy.Parse("p.toml", []byte(text))
+		require.NoError(t, err)
+		l := Launch{Path: []string{"/terraform-provider-acme", "/terraform-provider-external", "/packer", aws}[rng.IntN(4)]}
+		for _, i := range rng.Perm(len(names))[:rng.IntN(8)] {
+			l.Env = append(l.Env, names[i]+"="+[]string{"", "value"}[rng.IntN(2)])
+		}
+		d := Decide(Settings{Policies: []policy.Policy{p}}, l)
+		denied := deniedBy(d.Supervised, d.Supervised.AtStart)
+		if l.Path == aws { // the unknown reader is a program that it starts
+			denied += ", " + deniedBy(d.Supervised, d.Supervised.AtExec)
+		}
+		for _, entry := range l.Env {
+			name := environ.Key(entry)
+			isWithheld := named(name, withhold, ignore, topWithhold)
+			isGiven := named(name, env) || named(name, topEnv) && !named(name, withhold, ignore) ||
+				slices.Contains(base, name) && !isWithheld
+			require.Equal(t, isGiven, slices.Contains(d.Env, entry), "%s gets %s under\n%s", l.Path, entry, text)
+			require.Equal(t, !isGiven && !isWithheld && !slices.Contains(family, name),
+				slices.Contains(strings.Split(denied, ", "), strings.ReplaceAll(name, "/", "?")),
+				"%s is denied %s under\n%s", l.Path, entry, text)
+		}
+		if strings.Trim(denied, ", ") != "" {
+			refusals++
+		}
+	}
+	assert.InDelta(t, rounds/2, refusals, rounds/3, "both outcomes have to be common")
 }
 
 func TestWhoGetsTheCertificateSettings(t *testing.T) {

@@ -43,6 +43,7 @@ func show(p policy.Policy, rule policy.Rule, dir string) Rule {
 	if rule.HasConnect {
 		shown.Connect = append([]string{}, rule.Connect...)
 	}
+	shown.Withhold = slices.Concat(rule.Top.Withhold, rule.Withhold)
 	shown.Env = keys(environ.Keep(os.Environ(), rule.Keeps))
 	for _, path := range slices.Concat(rule.Read, rule.Write) {
 		if _, err := os.Stat(paths.InDir(dir, path)); errors.Is(err, os.ErrNotExist) && !slices.Contains(rule.Create, path) {
@@ -86,6 +87,7 @@ func (v *visit) checkPolicies(all []Plugin) (checks []Check) {
 		var warnings []Check
 		for i, rule := range p.Rules {
 			warnings = slices.Concat(warnings, shadowed(p, i), policyWarnings(v.review(p, rule, all)))
+			warnings = append(warnings, checkVariables(p, rule, all)...)
 		}
 		warnings = slices.Concat(warnings, policyWarnings(review.Policy(p, ".")), policyWarnings(review.OpenNetworks(p)))
 		if len(warnings) == 0 {

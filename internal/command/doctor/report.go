@@ -60,6 +60,7 @@ type Rule struct {
 	Line     int      `json:"line,omitempty"`
 	Confined bool     `json:"confined"`
 	Env      []string `json:"env,omitempty"` // the variables of doctor's environment that the rule adds to the base
+	Withhold []string `json:"withhold,omitempty"`
 	Set      []string `json:"set,omitempty"`
 	Read     []string `json:"read,omitempty"`
 	Write    []string `json:"write,omitempty"`
@@ -141,6 +142,8 @@ func (r Report) Text(colour bool) string {
 		out.WriteString("\nNot healthy: see the lines marked fail.\n")
 	case slices.ContainsFunc(r.Plugins, func(p Plugin) bool { return p.Status != OK }):
 		out.WriteString("\nNothing failed, but see the plugins marked warn.\n")
+	case slices.ContainsFunc(r.Environment, func(c Check) bool { return c.Name == variablesCheck }):
+		out.WriteString("\nNothing failed, but see the variables marked warn.\n")
 	case len(r.Plugins) > 0:
 		out.WriteString("\nHealthy: these plugins start and print their handshake. No call to them was tried, nor TLS.\n")
 	default:
@@ -186,11 +189,11 @@ func (r Rule) lines() []string {
 	}
 	lines := []string{fmt.Sprintf("rule at %s:%d: %s", r.File, r.Line, gets)}
 	for i, items := range [][]string{
-		r.Env, r.Set, r.Read, r.Write, r.Create, r.Connect, strings.Fields(r.Denials), r.Ignore, r.Missing,
+		r.Env, r.Withhold, r.Set, r.Read, r.Write, r.Create, r.Connect, strings.Fields(r.Denials), r.Ignore, r.Missing,
 	} {
 		if len(items) > 0 {
 			lines = append(lines, "  "+[]string{
-				"env", "set", "read", "write", "create", "connect", "denials", "ignore", "missing, so skipped",
+				"env", "withhold", "set", "read", "write", "create", "connect", "denials", "ignore", "missing, so skipped",
 			}[i]+": "+strings.Join(items, ", "))
 		}
 	}

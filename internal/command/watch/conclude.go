@@ -166,7 +166,7 @@ func (w *watcher) writeReport(s report.Summary, denials []denial.Denial) (err er
 		}
 	}
 	var rows []report.Denial
-	for _, d := range denials {
+	for _, d := range denial.OneByOne(denials) {
 		rows = append(rows, report.Denial{
 			Plugin: d.Plugin, IsCut: d.Kind == denial.Cut, Kind: string(d.Kind), What: d.What, Count: d.Count, Unit: d.Unit,
 		})

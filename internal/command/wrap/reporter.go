@@ -84,7 +84,7 @@ func (r *reporter) Tell(news supervisor.News) {
 		r.Warn(news.Warning)
 	}
 	if r.goHost != nil {
-		for _, d := range news.Denials {
+		for _, d := range denial.OneByOne(news.Denials) {
 			r.goHost.send(channel.Event{
 				Denial: &channel.Denial{Kind: string(d.Kind), What: d.What, Count: d.Count, Line: d.Line()},
 			})

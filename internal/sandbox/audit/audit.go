@@ -147,7 +147,7 @@ func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
 	switch {
 	case !hasRule:
 		d.News = append(d.News, plugin.Identity()+", a new rule")
-	case len(n.entries)+len(n.gaps) > 0:
+	case len(n.entries)+len(n.gaps)+len(n.choice) > 0:
 		d.News = append(d.News, plugin.Identity())
 	}
 	for _, key := range keys {
@@ -167,9 +167,8 @@ func settles(rule policy.Rule, d denial.Denial) bool {
 	switch {
 	case d.Kind == "", rule.Unconfined, plugin.Matches(rule.Ignore, use):
 		return true
-	case d.Kind == denial.Variable, d.Kind == denial.Guess:
-		isSet := slices.ContainsFunc(rule.Set, func(set string) bool { return strings.HasPrefix(set, d.What+"=") })
-		return isSet || rule.Keeps(d.What)
+	case d.Kind == denial.Variable, d.Kind == denial.Choice:
+		return rule.Decides(d.What)
 	case d.Kind == denial.Connect && rule.Offline && !strings.HasPrefix(d.What, "/"):
 		return true
 	}

@@ -20,6 +20,7 @@ type needs struct {
 	entries map[string][]string // by key
 	costs   []string            // comments on what the entries give
 	gaps    []string            // comments on what the rule still lacks
+	choice  []string            // comments on the variables that a person has to decide
 }
 
 // summarise makes a plugin's uses few enough to review, and wide enough for the next run. rule is the one that
@@ -37,8 +38,6 @@ func summarise(rule policy.Rule, uses []denial.Denial, placeOf func(dir string) 
 		case use.Note == denial.NeedsNoConfinement:
 			n.gaps = append(n.gaps, "Left out: "+use.String()+", as "+use.Note+". If it can do without, add "+
 				suggest.Line("ignore", use.What)+".")
-		case use.Kind == denial.Variable:
-			n.add("env", use.What)
 		case use.Key == "ignore":
 			n.add("ignore", suggest.IndexLock)
 		case use.Kind == denial.Connect && filepath.IsAbs(use.What):
@@ -54,7 +53,7 @@ func summarise(rule policy.Rule, uses []denial.Denial, placeOf func(dir string) 
 			files[use.Dir] = append(files[use.Dir], use)
 		}
 	}
-	n.addGuesses(uses)
+	n.addVariables(rule, uses)
 	n.addDestinations(reached)
 	withEnv := func(place suggest.Place) suggest.Place {
 		place.Env = slices.Concat(rule.Env, n.entries["env"])
@@ -82,21 +81,6 @@ func sorted(list []string) []string { return slices.Compact(slices.Sorted(slices
 func (n *needs) addCost(entry, cost string) {
 	if cost != "" {
 		n.costs = append(n.costs, "With "+suggest.Quote(entry)+" it can "+cost+".")
-	}
-}
-
-// addGuesses names the variables that the plugin only may read. A person has to decide on each: env could give
-// away another provider's secret, and ignore could change a plan in silence.
-func (n *needs) addGuesses(uses []denial.Denial) {
-	var names []string
-	for _, use := range uses {
-		if use.Kind == denial.Guess && !(policy.Rule{Env: n.entries["env"]}).Keeps(use.What) {
-			names = append(names, use.What)
-		}
-	}
-	if len(names) > 0 {
-		n.gaps = append(n.gaps, "Left out: "+strings.Join(sorted(names), ", ")+
-			", which its program names and so may read. Add each to env if it is needed, or else to ignore.")
 	}
 }
 
@@ -207,7 +191,7 @@ func (n needs) comments() []string {
 	if len(secrets) > 0 {
 		comments = append(comments, "May be secret: "+strings.Join(sorted(secrets), ", "))
 	}
-	return append(comments, sorted(n.gaps)...)
+	return slices.Concat(comments, sorted(n.gaps), n.choice)
 }
 
 // looksSecret reports whether an entry seems to give a secret.

@@ -65,7 +65,7 @@ func TestADraftIsShortAndNoWiderThanItSays(t *testing.T) {
 			"env X_*,read /made-up/x/file", "env = [\"X_*\"]\nread = [\"$X_FILE\"]", "May be secret: X_*",
 		},
 		"a profile":       {"read /made-up/home/.aws/config", `read = ["~/.aws"]`, "May be secret: ~/.aws"},
-		"a guess":         {"guess A,guess X_B,env X_*", `env = ["X_*"]`, "Left out: A, which its program names"},
+		"a choice":        {"choice A,choice X_B,env X_*", `env = ["X_*"]`, "Left out: A, which it may read"},
 		"a socket":        {"write d/s,connect " + workDir + "/d/s", `connect = ["` + workDir + `/d/s"]`, ""},
 		"an abstract one": {"connect @x", "", "Left out"},
 		"any address":     {"connect *,connect 192.0.2.1:1,connect 127.0.0.1:1", `connect = ["*", "127.0.0.1:1"]`, "whole"},

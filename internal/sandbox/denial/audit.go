@@ -9,13 +9,10 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 )
 
-// Guess is the kind, in an audit, of a variable that the plugin only may read.
-const Guess Kind = "guess"
-
 // Audit returns what a draft has to allow for u, or nil. For a file, the result's What is the real path that a rule
 // has to cover. Its Entry is the same, but relative to Dir if the plugin gave it so.
 func (p *Plugin) Audit(u Use) *Denial {
-	if p.Auditor == "" || p.Allows(Layer{Rule: policy.Rule{HasConnect: true}, Withheld: p.Withheld}, u) ||
+	if p.Auditor == "" || p.Allows(Layer{Rule: policy.Rule{HasConnect: true}}, u) ||
 		u.Kind == Read && u.Key == "" && (p.inBaseNow(u) || confine.IsListable(u.What)) ||
 		p.isHarmless(u) || p.Has(func(l Layer) bool { return p.Matches(l.Ignore, u) }) {
 		return nil
@@ -23,8 +20,6 @@ func (p *Plugin) Audit(u Use) *Denial {
 	key, path := p.narrowest(u)
 	d := &Denial{Plugin: p.Path, Dir: p.Dir, Kind: u.Kind, Key: key, What: cmp.Or(path, u.What), Count: 1}
 	switch {
-	case u.Kind == Variable && u.Note != "":
-		d.Kind = Guess
 	case u.Key == "ignore" && u.Kind != Connect:
 		d.Note = NeedsNoConfinement
 	case u.Kind == Write && suggest.IsIndex(u.What):

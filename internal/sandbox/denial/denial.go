@@ -34,7 +34,7 @@ type Denial struct {
 	Plugin string
 	Unit   string `json:",omitempty"` // the directory of its Terragrunt unit, if Terragrunt runs it
 	Kind   Kind
-	What   string // an absolute path without links, a variable's name or a destination
+	What   string // an absolute path without links, variables' names or a destination
 	Count  int
 
 	Key, Entry string // what to add to the rule
@@ -49,6 +49,9 @@ func (d Denial) String() string {
 		Read: "reading", Write: "writing", Connect: "connecting to", Variable: "the variable",
 		Call: "the system call", Unknown: "something that shim could not see, as",
 	}[d.Kind]
+	if d.Kind == Variable && strings.Contains(d.What, nameSeparator) {
+		verb += "s"
+	}
 	return verb + " " + d.What
 }
 
@@ -125,7 +128,7 @@ func Text(denials []Denial) string {
 			out.WriteString("shim: the policy denied " + finding.Printable(plugin) + ":\n")
 		}
 		line := d.String()
-		if d.Count > 1 {
+		if d.Count > 1 && d.Kind != Variable { // those are counted at each launch
 			line += fmt.Sprintf(" (%d times)", d.Count)
 		}
 		line += "; " + d.Remedy()

@@ -26,7 +26,7 @@ func TestAListCountsRepeatsAndIsCutForEachPlugin(t *testing.T) {
 
 func TestTextGroupsByPlugin(t *testing.T) {
 	require.Equal(t, `shim: the policy denied a:
-shim:   the variable X; a note; to allow it, add env = ["X"] to the rule at p:2
+shim:   the variable X; a note; to allow it, add env = ["X"] to the rule at p:2; if it can do without, add withhold = ["X"]
 shim: the policy denied b:
 shim:   reading /f (2 times); to allow it, add read = ["/f"] to the rule at p:5
 shim:   the list was cut here, and 7 more denials are left out

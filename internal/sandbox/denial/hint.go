@@ -20,6 +20,9 @@ func (d Denial) Line() string {
 	if d.Kind == Cut || d.Kind == Unknown {
 		return ""
 	}
+	if d.Kind == Variable {
+		return d.variablesLine(d.Key)
+	}
 	return suggest.Line(d.Key, d.Entry)
 }
 
@@ -36,6 +39,9 @@ func (d Denial) Remedy() string {
 	if d.HasKey {
 		remedy += ", by extending the list that " + d.Key + " has there"
 	}
+	if d.Kind == Variable {
+		remedy += "; if it can do without, add " + d.variablesLine("withhold")
+	}
 	return joinNotes(d.Note, remedy)
 }
 
@@ -51,7 +57,7 @@ func (p *Plugin) describe(l Layer, u Use) *Denial {
 	place := suggest.Place{Dir: p.Dir, Home: p.Home, Anchors: l.Anchors, Outputs: l.Outputs, Env: l.Env}
 	switch u.Kind {
 	case Variable:
-		d.Note = u.Note
+		p.describeVariables(l, u, d)
 	case Call:
 		d.Note = NeedsNoConfinement
 	case Connect:

@@ -19,6 +19,9 @@ type Use struct {
 	Refused bool   // it failed, and would have worked without a policy
 	Note    string // for a variable or a destination, what a person should know besides
 
+	// Names, in place of What, are the variables that a reader lacks, unless its rules give them.
+	Names []string
+
 	// For a file:
 	Asked    string // its absolute path as the plugin gave it, with links
 	Relative bool   // the plugin gave a relative path
@@ -42,9 +45,10 @@ type Plugin struct {
 	OwnDir       string
 	HostDir      string // where its host listens, if it has to call that
 
-	Withheld []string // the variables that an empty rule would withhold, for an audit
+	Own      []string // the variables that are set, and are in its row or have its prefix
 	ProxyEnv []string // the proxy settings that it would have had without shim
-	AtStart  []Use    // the variables that matter to it even if no script names them
+	AtStart  []Use    // the variables that it may read
+	AtExec   []Use    // the others, which a program that it starts may read
 
 	Watcher, Auditor string // the addresses that take denials and an audit's uses
 
@@ -55,8 +59,8 @@ type Plugin struct {
 // Layer is what one policy says of the plugin.
 type Layer struct {
 	policy.Rule
-	Where    string
-	Withheld []string
+	Where     string
+	Undecided []string // in order, the variables that the rule neither gives nor withholds on purpose
 
 	// For hints:
 	Anchors policy.Anchors
@@ -74,7 +78,7 @@ func NewLayer(p policy.Policy, rule policy.Rule, dir string) Layer {
 // Has reports whether quality is true of any layer.
 func (p *Plugin) Has(quality func(Layer) bool) bool { return slices.ContainsFunc(p.Layers, quality) }
 
-// SeesFiles reports whether the plugin's files and scripts are looked at, and not only its connections.
+// SeesFiles reports whether the plugin's files and variables are looked at, and not only its connections.
 func (p *Plugin) SeesFiles() bool { return p.Auditor != "" || p.Has(Layer.SeesDenials) }
 
 // Causes picks the uses that made a call fail, such as only the target of a rename. Those
@@ -115,8 +119,8 @@ func (p *Plugin) Allows(l Layer, u Use) bool {
 	switch u.Kind {
 	case Unknown, Call:
 		return false
-	case Variable:
-		return !slices.Contains(l.Withheld, u.What)
+	case Variable, Choice: // those with a What are for a draft
+		return u.What == "" && len(l.undecided(u)) == 0
 	case Connect:
 		return !l.HasConnect || destination.List(l.Connect).Allows(u.What)
 	}

@@ -13,7 +13,7 @@ func watchOf(rules ...policy.Rule) *Plugin {
 	p := &Plugin{Name: "x", Dir: "/home/u/project", Home: "/home/u", OwnDir: "/own"}
 	for i, rule := range rules {
 		where := []string{"outer", "inner"}[i]
-		p.Layers = append(p.Layers, Layer{Rule: rule, Where: where, Withheld: []string{"STAGE"}})
+		p.Layers = append(p.Layers, Layer{Rule: rule, Where: where, Undecided: []string{"STAGE"}})
 	}
 	return p
 }
@@ -75,7 +75,7 @@ func TestTheLineThatWouldAllowADenial(t *testing.T) {
 			linked("/volume/token", reading("/volume/..2026_01/token")),
 			`read = ["/volume"]`, "^/volume/token appeared",
 		},
-		{Use{Kind: Variable, What: "STAGE", Refused: true}, `env = ["STAGE"]`, "^$"},
+		{Use{Kind: Variable, Names: []string{"KEPT", "STAGE"}, Refused: true}, `env = ["STAGE"]`, "^$"},
 	} {
 		d, stop := p.Judge(c.Use)
 		require.NotNil(t, d, c.What)
@@ -86,12 +86,11 @@ func TestTheLineThatWouldAllowADenial(t *testing.T) {
 }
 
 func TestWhatIsNoDenial(t *testing.T) {
-	ignored := []string{"/srv/*.log", "cache/*", "/link", "/odd[name", "STA*"}
+	ignored := []string{"/srv/*.log", "cache/*", "/link", "/odd[name"}
 	p := watchOf(policy.Rule{Denials: policy.Stop, Ignore: ignored})
 	for _, u := range []Use{
 		{Kind: Read, What: "/srv/a", Needs: "/srv/a"},
-		{Kind: Variable, What: "KEPT", Refused: true},
-		{Kind: Variable, What: "STAGE", Refused: true},
+		{Kind: Variable, Names: []string{"KEPT"}, Refused: true},
 		making("/proc/*/comm", "/proc/*/comm"),
 		reading("/srv/deep/a.log"), reading("/home/u/project/cache/a/b"),
 		linked("/link", reading("/srv/a")), reading("/odd[name"),

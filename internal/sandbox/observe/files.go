@@ -35,8 +35,7 @@ type attempt struct {
 	uses []use
 	err  error // why uses is not known
 
-	script string // the path that it opens, if that may be a script
-	proof  proof  // what its success would show
+	proof proof // what its success would show
 }
 
 // use is a denial.Use, with the permission that it needs without a policy.

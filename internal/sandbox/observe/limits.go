@@ -3,8 +3,6 @@ package observe
 import "time"
 
 const (
-	// maxScript is how much of a script is searched. Bundled JavaScript can be far larger, and is library code.
-	maxScript = 4 << 20
 	// maxExecuted counts what one execve opens: a script, its interpreter, and that program's loader.
 	maxExecuted = 3
 	// maxTries is how often a call is made again, if its file is replaced while the tracer looks at it.

@@ -1,5 +1,5 @@
 // Package observe traces a plugin and all that it starts, and tells which files they
-// use and which variables they would read. Landlock enforces. Where that refuses a path that is listed, the
+// use and which programs they start. Landlock enforces. Where that refuses a path that is listed, the
 // tracer makes the call itself (standin.go). Start with Tracer.
 //
 // A seccomp filter stops a process at each call that takes a path, and the tracer reads
@@ -35,8 +35,8 @@ type Tracer struct {
 	// the tracer makes the calls that Landlock refuses all the same.
 	Lists     func(denial.Use) bool
 	Handovers *Handovers
-	// Variables are the names to look for in command lines, scripts and the table of programs.
-	Variables []string
+	// Started, if set, returns the uses of a program that has just been executed, given its file and the process's name.
+	Started func(file, name string) []denial.Use
 	// RootEnded is called when the first process has ended.
 	RootEnded func()
 	// Signalled, if set, is called when a thread has stopped to take a signal.
@@ -133,18 +133,12 @@ func (t *Tracer) entered(th *thread) (resume int, err error) {
 	}
 	if a.action == opens && a.flags()&unix.O_ACCMODE != unix.O_WRONLY {
 		path, pathErr := a.path(th.id, a.paths[0])
-		var isScript bool
-		if pathErr == nil && len(t.Variables) > 0 {
-			isScript, pathErr = th.mayBeScript(path)
-		}
 		switch {
 		case errors.Is(pathErr, errHidden): // that matters only if the call is refused
 		case pathErr != nil:
 			a.err = pathErr
 		case a.flags()&unix.O_PATH != 0:
 			return unix.PTRACE_CONT, nil
-		case isScript:
-			a.script = path
 		case readsOnly(a.flags()) && t.isNoDenial(th.id, a, path):
 			return unix.PTRACE_CONT, nil
 		}
@@ -198,22 +192,17 @@ func (t *Tracer) executed(tid int) error {
 	th := &thread{id: tid, attempt: was.attempt, confinesItself: was.confinesItself}
 	delete(t.threads, int(former))
 	t.threads[tid] = th
-	return cmp.Or(t.succeeded(th, 0), t.searchStart(th))
+	return cmp.Or(t.succeeded(th, 0), t.reportStart(th))
 }
 
 func (t *Tracer) succeeded(th *thread, result int) error {
 	switch a := &th.attempt; {
 	case a.err != nil && t.All:
 		t.reportFailure(th.id, a.err, false)
-	case a.err != nil:
-		return a.err // it may have opened a script
 	case t.All:
 		t.reportUses(th, false)
 	}
-	if th.attempt.script == "" {
-		return nil
-	}
-	return t.searchScript(th, th.attempt.script, result)
+	return nil
 }
 
 func (t *Tracer) reportUses(th *thread, refused bool) {

@@ -27,7 +27,7 @@ func init() {
 	}
 }
 
-// trace returns the uses of a script that are variables or lie in dir.
+// trace returns the uses of a script that lie in dir.
 func trace(t *testing.T, dir, script string) (seen []string) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -38,11 +38,11 @@ func trace(t *testing.T, dir, script string) (seen []string) {
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	tracer := Tracer{All: true, Variables: []string{"STAGE", "OTHER", "PGHOST"}, Readable: []string{dir + "/given"}}
+	tracer := Tracer{All: true, Readable: []string{dir + "/given"}}
 	tracer.RootEnded = func() { seen = append(seen, "end") }
 	tracer.Used = func(_ int, call ...denial.Use) <-chan struct{} {
 		for _, u := range call {
-			if u.Kind == denial.Variable || strings.HasPrefix(u.What, dir) {
+			if strings.HasPrefix(u.What, dir) {
 				line := fmt.Sprintf("%s %s needs %q refused=%t", u.Kind, u.What, u.Needs, u.Refused)
 				seen = append(seen, strings.ReplaceAll(line, dir, "."))
 			}
@@ -58,7 +58,7 @@ func trace(t *testing.T, dir, script string) (seen []string) {
 func TestTheTracerSeesWhatEachCallNeeds(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(dir+"/a.sh", []byte(": $STAGE"), 0o600))
+	require.NoError(t, os.WriteFile(dir+"/a.sh", []byte("true"), 0o600))
 	long := strings.Repeat("./", 200)
 	require.Equal(t, []string{
 		`write ./d needs "./d" refused=false`,
@@ -67,12 +67,9 @@ func TestTheTracerSeesWhatEachCallNeeds(t *testing.T) {
 		`write ./link needs "." refused=false`,
 		`read ./d/new needs "./d/new" refused=false`,
 		`read ./a.sh needs "./a.sh" refused=false`,
-		`variable STAGE needs "" refused=true`,
-		`read ./a.sh needs "./a.sh" refused=false`,
-		`variable STAGE needs "" refused=false`,
 		"end",
 	}, trace(t, dir, "/bin/mkdir d; true >d/new; true >>d/new; true <absent; /bin/ln -s d/new link; true <"+long+
-		"link; /bin/sh a.sh; STAGE=set /bin/sh a.sh"))
+		"link; /bin/sh a.sh"))
 }
 
 // An audit's tracer reports each open at whose end it stops.
@@ -90,27 +87,6 @@ func TestAnOpenThatIsKnownToSucceedDoesNotStopAgain(t *testing.T) {
 		`read ./outside needs "./outside" refused=false`,
 		`read ./given/d needs "./given/d" refused=false`,
 	}, slices.DeleteFunc(seen, func(line string) bool { return !strings.HasPrefix(line, "read") }))
-}
-
-func TestAProgramOfTheTableReadsItsVariables(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.Symlink("/bin/true", dir+"/psql"))
-	require.Equal(t, []string{
-		`variable PG* needs "" refused=false`, `variable PGHOST needs "" refused=true`,
-		`variable PG* needs "" refused=false`, "end",
-	}, trace(t, dir, "/bin/true; ./psql; PGHOST=own ./psql"))
-}
-
-func TestWhatNamesAVariable(t *testing.T) {
-	for text, isNamed := range map[string]bool{
-		"$STAGE": true, "echo ${STAGE:-dev}": true, `os.environ["STAGE"]`: true,
-		"getenv('STAGE')": true, `f(\"STAGE\")`: true, "process.env.STAGE;": true,
-		"$ENV{STAGE}": true, "$env:STAGE": true, "$Env:STAGE": true, "$ENV.STAGE": true,
-		"STAGE": false, "$STAGE_2": false, "$MY_STAGE": false, `"the STAGE"`: false,
-		`"STAGE'`: false, "$stage": false, "": false,
-	} {
-		assert.Equal(t, isNamed, slices.Equal([]string{"STAGE"}, named(text+"\n"+text, []string{"STAGE"})), text)
-	}
 }
 
 func TestTheTableHasThisArchitecturesNumbers(t *testing.T) {

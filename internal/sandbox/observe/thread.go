@@ -23,6 +23,9 @@ type thread struct {
 	confinesItself bool
 }
 
+// interpreters are those whose probes are known.
+var interpreters = []string{"python", "perl"}
+
 // program is what a thread runs.
 type program struct {
 	name        string // of its file, without the version

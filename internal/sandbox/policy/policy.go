@@ -32,6 +32,7 @@ type Rule struct {
 	Line       int // where it starts, or 0
 	Match      []Pattern
 	Env        []string `json:",omitempty"` // globs
+	Withhold   []string `json:",omitempty"` // globs
 	Set        []string `json:",omitempty"` // KEY=VALUE entries
 	Read       []string `json:",omitempty"`
 	Write      []string `json:",omitempty"` // with those of Create
@@ -43,6 +44,8 @@ type Rule struct {
 	Ignore     []string `json:",omitempty"` // globs
 	HasConnect bool     `json:",omitempty"` // it has the key connect, even if that is empty
 	Connect    []string `json:",omitempty"`
+	// Top is what the top of the file says about variables.
+	Top Inherited `json:",omitzero"`
 	// UnsetInFrom is a variable that from names, and that has no value.
 	UnsetInFrom string `json:",omitempty"`
 
@@ -68,11 +71,6 @@ func (r Rule) SeesDenials() bool { return r.Denials == Stop || r.Denials == List
 // Matches reports whether one of the rule's patterns selects a plugin.
 func (r Rule) Matches(plugin plugins.Plugin) bool {
 	return slices.ContainsFunc(r.Match, func(pattern Pattern) bool { return pattern.Matches(plugin) })
-}
-
-// Keeps reports whether the rule's env names a variable.
-func (r Rule) Keeps(key string) bool {
-	return slices.ContainsFunc(r.Env, func(glob string) bool { return matchGlob(glob, key) })
 }
 
 // RuleFor returns the first rule that matches a plugin.

@@ -62,22 +62,30 @@ func parsePolicy(file string, text []byte, home string) (Policy, error) {
 		return fail(Place{0, "version"}, fmt.Errorf(later, version, policyVersion))
 	}
 	common := Rule{Denials: Stop}
-	for _, key := range slices.Sorted(maps.Keys(top)) { // "plugin" comes after the keys that its rules inherit
+	for _, key := range slices.Sorted(maps.Keys(top)) {
 		var err error
-		at := Place{0, key}
 		switch key {
-		case "version":
-		case "denials", "ignore":
+		case "version", "plugin":
+		case "denials", "env", "ignore", "withhold":
 			err = common.set(key, top[key], home)
-		case "plugin":
-			policy.Rules, at, err = parseRules(top[key], common, lines, home)
 		default:
-			err = fmt.Errorf("unknown key %q: a policy has a version, denials, ignore and [[plugin]] tables", key)
+			err = fmt.Errorf("unknown key %q: a policy has a version, denials, env, withhold, ignore and [[plugin]] tables",
+				key)
 		}
 		if err != nil {
-			return fail(at, err)
+			return fail(Place{0, key}, err)
 		}
 	}
+	if top["plugin"] == nil {
+		return policy, nil
+	}
+	common.Top = Inherited{Env: common.Env, Withhold: common.Withhold, Ignores: len(common.Ignore)}
+	common.Env, common.Withhold = nil, nil
+	rules, at, err := parseRules(top["plugin"], common, lines, home)
+	if err != nil {
+		return fail(at, err)
+	}
+	policy.Rules = rules
 	return policy, nil
 }
 

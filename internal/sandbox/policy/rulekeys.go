@@ -24,14 +24,14 @@ func parseRule(keys table, rule Rule, home string) (_ Rule, key string, err erro
 	switch {
 	case len(rule.Match) == 0:
 		return rule, "match", errors.New(`the rule matches nothing: add a line such as match = "hashicorp/aws"`)
-	case rule.Unconfined && len(rule.Env)+len(rule.Read)+len(rule.Write) > 0:
+	case rule.Unconfined && len(rule.Env)+len(rule.Withhold)+len(rule.Read)+len(rule.Write) > 0:
 		return rule, "confine", errors.New(
-			"confine = false keeps every variable and file, so env, read and write would limit nothing")
+			"confine = false keeps every variable and file, so env, withhold, read and write would limit nothing")
 	case rule.Unconfined && rule.HasConnect:
 		return rule, "connect", errors.New(
 			"connect can't hold for a plugin with confine = false, which could have another process connect for it")
 	case rule.Unconfined:
-		rule.Denials, rule.Ignore = "", nil
+		rule.Denials, rule.Ignore, rule.Top = "", nil, Inherited{}
 	}
 	return rule, "", nil
 }
@@ -53,6 +53,8 @@ func (r *Rule) set(key string, v value, home string) (err error) {
 		r.Match, err = parseList(v, ParsePattern)
 	case "env":
 		r.Env, err = parseList(v, parseVariableGlob)
+	case "withhold":
+		r.Withhold, err = parseList(v, parseWithheld)
 	case "set":
 		r.Set, err = parseSet(v)
 	case "read":
@@ -80,7 +82,7 @@ func (r *Rule) set(key string, v value, home string) (err error) {
 		r.HasConnect = true
 		r.Connect, err = parseList(v, func(text string) (string, error) { return parseDestination(text, path) })
 	default:
-		return fmt.Errorf("unknown key %q: a rule has match, env, set, read, write, create, connect, "+
+		return fmt.Errorf("unknown key %q: a rule has match, env, withhold, set, read, write, create, connect, "+
 			"offline, from, confine, denials and ignore", key)
 	}
 	if err != nil {
@@ -145,6 +147,14 @@ func parseVariableGlob(text string) (string, error) {
 	return glob, nil
 }
 
+func parseWithheld(text string) (string, error) {
+	glob, err := parseVariableGlob(text)
+	if name := strings.ToUpper(glob); name == "TMPDIR" || plugins.IsProtocolVariable(name) {
+		return "", fmt.Errorf("%s is set by shim or by the host, and can't be withheld", name)
+	}
+	return glob, err
+}
+
 func parseSet(v value) (entries []string, err error) {
 	variables, ok := v.(table)
 	if !ok {
@@ -173,7 +183,12 @@ func parseDenials(text string) (Denials, error) {
 	return "", fmt.Errorf(`%q is not "stop", "list" or "off"`, text)
 }
 
+// parseIgnored takes $NAME for NAME, as env does. With more of a path, as in $NAME/cache, it takes the value.
 func parseIgnored(text, home string) (string, error) {
+	glob, err := parseVariableGlob(text)
+	if err == nil && strings.HasPrefix(strings.TrimSpace(text), "$") && !strings.ContainsAny(glob, "/.") {
+		return glob, nil
+	}
 	if !validGlob(text) {
 		return "", fmt.Errorf("the glob %q is malformed", text)
 	}

@@ -38,6 +38,7 @@ func TestARuleAddsToTheKeysAtTheTop(t *testing.T) {
 			Denials: Stop, Ignore: []string{"A"}, Write: []string{"a", "b"}, Create: []string{"b"},
 		},
 	} {
+		want.Top.Ignores = min(1, len(want.Ignore))
 		assert.Equal(t, want, ruleOf(t, "denials = 'stop'\nignore = ['A']", keys), keys)
 	}
 }

@@ -18,6 +18,8 @@ var logins = map[string][]string{
 	"hashicorp/google-beta": {"~/.config/gcloud"},
 	"hashicorp/helm":        {"~/.kube"},
 	"hashicorp/kubernetes":  {"~/.kube"},
+	"hashicorp/oci":         {"~/.oci"},
+	"oracle/oci":            {"~/.oci"},
 	"hashicorp/vault":       {"~/.vault", "~/.vault-token"},
 	"cyrilgdn/postgresql":   {"~/.pgpass", "~/.postgresql"},
 	"hashicorp/postgresql":  {"~/.pgpass", "~/.postgresql"},

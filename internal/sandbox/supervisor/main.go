@@ -37,7 +37,7 @@ func Main() error {
 	defer log.pluginEnded()
 	log.stopper.host.Host, log.stopper.pipes = setup.Host, setup.Pipes
 	log.stopper.host.pidfd, _ = unix.PidfdOpen(setup.Host.Pid, 0)
-	log.record(0, usesAtStart(w)...)
+	log.record(0, w.AtStart...) // a stop for one of these refuses the launch
 	log.stopper.stage = stageOnceStarted
 
 	tracer := newTracer(w, log)

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"slices"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
@@ -17,47 +16,30 @@ import (
 // newTracer returns the tracer of the plugin's files and variables.
 func newTracer(w *denial.Plugin, log *denialLog) *observe.Tracer {
 	tracer := &observe.Tracer{
-		Used: log.record, All: w.Auditor != "", Variables: wanted(w), RootEnded: log.pluginEnded,
+		Used: log.record, All: w.Auditor != "", RootEnded: log.pluginEnded,
 		Signalled: restartGatedCall, Readable: readable(w), Lists: w.ListsPath, Handovers: &handovers,
 		Binds: gateSignals.Binds,
 	}
-	if tracer.All {
-		w.Withheld = append(w.Withheld, variables.OfPrograms()...) // or the audit would take them for kept
+	if tracer.All || len(w.AtExec) > 0 {
+		tracer.Started = func(file, name string) []denial.Use { return usesAtExec(w, file, name) }
 	}
 	return tracer
 }
 
-// usesAtStart returns what is known of the plugin's needs before it starts.
-// A stop for one of these refuses the launch.
-func usesAtStart(w *denial.Plugin) []denial.Use {
-	globs, isInTable := variables.Of(plugins.Identify(w.Path))
-	if isInTable || w.File == "" {
-		return w.AtStart
+// usesAtExec returns the variables that matter when a file is executed as a process of this name. Every program but
+// the plugin's own may read any variable, and that includes the user's wrapper.
+func usesAtExec(w *denial.Plugin, file, name string) []denial.Use {
+	if file != "" && file == w.File {
+		return nil
 	}
-	names := wanted(w)
-	own := variables.Matching(globs, names)
-	guessed, err := variables.Guess(w.File, slices.DeleteFunc(names, func(name string) bool {
-		return slices.Contains(own, name)
-	}))
-	uses := slices.Clone(w.AtStart)
-	for _, name := range guessed {
-		uses = append(uses, denial.Use{Kind: denial.Variable, What: name, Refused: true, Note: variables.GuessNote})
+	uses := slices.Clone(w.AtExec)
+	for i := range uses {
+		uses[i].Note = "it runs " + name + ", which may read any variable"
 	}
-	if err != nil {
-		uses = append(uses, observe.Unknown("the plugin's file can't be searched for variables", err))
+	for _, glob := range variables.OfProgram(name) {
+		uses = append(uses, denial.Use{Kind: denial.Variable, What: glob})
 	}
 	return uses
-}
-
-// wanted returns the variables whose names matter in a script or a program.
-func wanted(w *denial.Plugin) []string {
-	names := slices.Clone(w.Withheld)
-	for _, l := range w.Layers {
-		if l.SeesDenials() {
-			names = append(names, l.Withheld...)
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
 // readable returns the paths that every policy lets the plugin read, and that no draft needs.

@@ -16,10 +16,3 @@ func TestAPathIsReadableOnlyIfEveryPolicyGivesIt(t *testing.T) {
 	require.Subset(t, readable(w), []string{"/work/both", "/outer/out"})
 	require.NotContains(t, readable(w), "/outer")
 }
-
-func TestOnlyAWatchedPolicysVariablesAreLookedFor(t *testing.T) {
-	require.Equal(t, []string{"A"}, wanted(&denial.Plugin{Layers: []denial.Layer{
-		{Rule: policy.Rule{Denials: policy.Stop}, Withheld: []string{"A"}},
-		{Rule: policy.Rule{Denials: policy.Off}, Withheld: []string{"B"}},
-	}}))
-}

@@ -1,9 +1,11 @@
-// Package variables knows which variables providers and programs probably read, since no tracer can see getenv.
-// An audit drafts from the same tables by which a withheld variable is a denial. Start with Of and Matching.
+// Package variables knows variables by their names, since no tracer can see getenv: those that every plugin gets
+// (base.go), those that machines set (machines.go), and those that well-known providers read (table.go).
+// Start with ReaderOf.
 package variables
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 
@@ -11,130 +13,95 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
-// In the tables, a glob is a name, or a prefix and a star.
 const (
-	azureLogin = "ACTIONS_ID_TOKEN_REQUEST_* SYSTEM_ACCESSTOKEN SYSTEM_OIDCREQUESTURI" // in GitHub's and Azure's jobs
-	azure      = "ARM_* AZURE_* AZURESUBSCRIPTION_* " + azureLogin
-	google     = "GOOGLE_* GCLOUD_* CLOUDSDK_* USER_PROJECT_OVERRIDE"
-	gcloud     = "CLOUDSDK_* GOOGLE_APPLICATION_CREDENTIALS"
-	inCluster  = "KUBERNETES_SERVICE_*"
+	azure = "ARM_* AZURE_* AZURESUBSCRIPTION_* " +
+		"ACTIONS_ID_TOKEN_REQUEST_* SYSTEM_ACCESSTOKEN SYSTEM_OIDCREQUESTURI" // in GitHub's and Azure's jobs
+	azureIdentity = azure + " IDENTITY_ENDPOINT IDENTITY_HEADER IDENTITY_SERVER_THUMBPRINT IMDS_ENDPOINT " +
+		"MSI_ENDPOINT MSI_SECRET DEFAULT_IDENTITY_CLIENT_ID"
+	github = "GITHUB_TOKEN GITHUB_OWNER GITHUB_ORGANIZATION GITHUB_BASE_URL GITHUB_APP_* GITHUB_CACHE_PATH " +
+		"GITHUB_LEGACY_CLIENT GITHUB_MAX_PER_PAGE GH_PATH"
+	google    = "GOOGLE_* GCLOUD_* CLOUDSDK_* GCE_METADATA_HOST USER_PROJECT_OVERRIDE"
+	inCluster = "KUBERNETES_SERVICE_HOST KUBERNETES_SERVICE_PORT"
+	oci       = "OCI_* TF_VAR_auth TF_VAR_config_file_profile TF_VAR_fingerprint TF_VAR_private_key " +
+		"TF_VAR_private_key_password TF_VAR_private_key_path TF_VAR_region TF_VAR_tenancy_ocid TF_VAR_user_ocid " +
+		"TF_VAR_token_exchange_* TF_VAR_workload_identity_token_path CLIENT_HOST_OVERRIDES TF_PRESERVE_STATE_ON_404"
+	postgres = "PG[A-Z]*" // not PG_CONN_STR, which is the password of Terraform's own backend
 )
 
-// providers has the well-known plugins. A row leaves out the cloud credentials that a provider reads only
-// for an optional way of logging in, since a draft grants all that is in the row.
+// providers has globs of what well-known providers read. It alone decides for them, so add a row only after reading
+// the provider's source, and that of the library with which it logs in. A draft gives all that is in a row. So a row
+// leaves out another service's credentials, which the provider reads only if its configuration asks for that login.
 var providers = map[string]string{
-	"archive": "", "cloudinit": "", "external": "", "http": "", "local": "", "null": "", "random": "", "time": "",
-	"tls": "",
+	"hashicorp/archive": "", "hashicorp/cloudinit": "", "hashicorp/http": "", "hashicorp/local": "",
+	"hashicorp/null": "", "hashicorp/random": "", "hashicorp/time": "", "hashicorp/tls": "",
 
-	"aws":          "AWS_* TF_AWS_*",
-	"awscc":        "AWS_*",
-	"azapi":        azure,
-	"azuread":      azure,
-	"azuredevops":  "AZDO_* ARM_* " + azureLogin,
-	"azurerm":      azure,
-	"datadog":      "DATADOG_* DD_*",
-	"digitalocean": "DIGITALOCEAN_* SPACES_*",
-	"github":       "GITHUB_TOKEN GITHUB_OWNER GITHUB_ORGANIZATION GITHUB_BASE_URL GITHUB_APP_* GH_PATH",
-	"gitlab":       "GITLAB_TOKEN GITLAB_BASE_URL GITLAB_CONFIG_FILE GITLAB_CONTEXT CI_JOB_TOKEN",
-	"google":       google,
-	"google-beta":  google,
-	"helm":         "HELM_* KUBE_* " + inCluster,
-	"kubectl":      "KUBECTL_PROVIDER_* KUBE_* KUBECONFIG " + inCluster,
-	"kubernetes":   "KUBE_* " + inCluster,
-	"mongodbatlas": "MONGODB_ATLAS_* MONGODB_REALM_* MCLI_*",
-	"newrelic":     "NEW_RELIC_*",
-	"openstack":    "OS_*",
-	"postgresql":   "PG*",
-	"tfe":          "TFE_* TF_CLI_CONFIG_FILE TERRAFORM_CONFIG",
-	"vault":        "VAULT_* TERRAFORM_VAULT_*",
+	"azure/azapi":               azureIdentity,
+	"cyrilgdn/postgresql":       postgres,
+	"datadog/datadog":           "DATADOG_* DD_* TERRAFORM_MONITOR_FRAMEWORK_PROVIDER",
+	"digitalocean/digitalocean": "DIGITALOCEAN_* SPACES_*",
+	"gavinbunney/kubectl":       "KUBECTL_PROVIDER_* KUBE_* KUBECONFIG " + inCluster,
+	"gitlabhq/gitlab":           "GITLAB_TOKEN GITLAB_BASE_URL GITLAB_CONFIG_FILE GITLAB_CONTEXT GITLAB_EARLY_AUTH_CHECK",
+	"hashicorp/aws":             "AWS_* TF_AWS_*",
+	"hashicorp/awscc":           "AWS_*",
+	"hashicorp/azuread":         azure,
+	"hashicorp/azurerm":         azure,
+	"hashicorp/google":          google,
+	"hashicorp/google-beta":     google,
+	"hashicorp/helm":            "HELM_* KUBE_* " + inCluster,
+	"hashicorp/kubernetes":      "KUBE_* TF_X_KUBERNETES_MANIFEST_RESOURCE " + inCluster,
+	"hashicorp/tfe":             "TFE_* TFC_AGENT_VERSION TF_CLI_CONFIG_FILE TERRAFORM_CONFIG",
+	"hashicorp/vault":           "VAULT_* TERRAFORM_VAULT_*",
+	"integrations/github":       github,
+	"microsoft/azuredevops":     "AZDO_* " + azureIdentity,
+	"mongodb/mongodbatlas":      "MONGODB_ATLAS_* MONGODB_REALM_* MCLI_*",
+	"newrelic/newrelic":         "NEW_RELIC_*",
+	"oracle/oci":                oci,
 
-	// Packer's, and the hosts that are their own plugins.
-	"amazon":        "AWS_*",
-	"azure":         azure,
-	"googlecompute": google,
-	"packer":        "PACKER_*",
-	"terraform":     "",
+	"terraform-provider-openstack/openstack": "OS_*",
 }
 
-// programs has those that choose an identity or a target by their variables, and have a default without them.
-var programs = map[string]string{
-	"aws":                    "AWS_*",
-	"aws-iam-authenticator":  "AWS_*",
-	"az":                     "AZURE_*",
-	"bao":                    "BAO_* VAULT_*",
-	"docker":                 "DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY",
-	"doctl":                  "DIGITALOCEAN_*",
-	"gcloud":                 gcloud,
-	"gh":                     "GH_* GITHUB_TOKEN GITHUB_ENTERPRISE_TOKEN",
-	"git":                    "GIT_DIR GIT_WORK_TREE GIT_SSH_COMMAND",
-	"gke-gcloud-auth-plugin": gcloud,
-	"gsutil":                 gcloud,
-	"helm":                   "HELM_* KUBECONFIG " + inCluster,
-	"kubectl":                "KUBECONFIG " + inCluster,
-	"kubelogin":              "AAD_* " + azure,
-	"mysql":                  "MYSQL_*",
-	"openstack":              "OS_*",
-	"pg_dump":                "PG*",
-	"pg_restore":             "PG*",
-	"psql":                   "PG*",
-	"sops":                   "SOPS_*",
-	"ssh":                    "SSH_AUTH_SOCK",
-	"vault":                  "VAULT_*",
+// Reader is what shim knows of the variables that a plugin reads.
+type Reader struct {
+	Own     []string // globs: its row, or else its own prefix
+	InTable bool     // it reads no others
 }
 
-// Of returns globs of the variables that a plugin probably reads: its row of the table, or else its own prefix.
-func Of(p plugins.Plugin) (globs []string, isInTable bool) {
+// ReaderOf looks a plugin up in the table. Another author's provider of the same name is not in it.
+func ReaderOf(p plugins.Plugin) Reader {
 	kind := cmp.Or(p.Type, p.Stem())
 	for _, prefix := range []string{plugins.ProviderPrefix, "packer-plugin-", "tflint-ruleset-"} {
 		kind = strings.TrimPrefix(kind, prefix)
 	}
-	if row, isInTable := providers[kind]; isInTable {
-		return strings.Fields(row), true
+	for source, row := range providers {
+		// The registries also serve many providers under their own namespaces.
+		namespace, name, _ := strings.Cut(source, "/")
+		if p.IsProvider() && name == kind && slices.Contains([]string{namespace, "hashicorp", "opentofu", ""}, p.Namespace) {
+			return Reader{Own: strings.Fields(row), InTable: true}
+		}
 	}
 	prefix := strings.ToUpper(strings.ReplaceAll(kind, "-", "_"))
-	if prefix == "" || strings.ContainsFunc(prefix, environ.NotInName) {
-		return nil, false
+	if prefix == "" || kind == "external" || strings.ContainsFunc(prefix, environ.NotInName) {
+		return Reader{} // external only runs programs
 	}
-	return []string{prefix + "_*"}, false
+	return Reader{Own: []string{prefix + "_*"}}
 }
 
-// OfProgram returns globs of the variables that a program probably reads. It takes the name that the kernel gives
-// the process: the start of the name by which the program or script was executed.
-func OfProgram(processName string) []string {
-	for name, row := range programs {
-		if name[:min(len(name), maxProcessName)] == processName {
-			return strings.Fields(row)
+// Owns reports whether a name is in the reader's row, or has its prefix. In a row, a glob stands for nothing of a
+// machine's family: AWS_* is not for AWS_PAGER.
+func (r Reader) Owns(name string, inFamily func(string) bool) bool {
+	return slices.Contains(r.Own, name) || matches(r.Own, name) && (!r.InTable || !inFamily(name))
+}
+
+func matches(globs []string, name string) bool { return firstMatch(globs, name) != "" }
+
+func firstMatch(globs []string, name string) string {
+	for _, glob := range globs {
+		if name == "" || name[0] != glob[0] { // Kubernetes may set thousands of names, and path.Match is slow
+			continue
+		}
+		if ok, _ := path.Match(glob, name); ok {
+			return glob
 		}
 	}
-	return nil
-}
-
-// OfPrograms returns all that OfProgram may.
-func OfPrograms() (globs []string) {
-	for _, row := range programs {
-		globs = append(globs, strings.Fields(row)...)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(globs)))
-}
-
-// Matching returns the names that globs stand for. A star stands for no ambient name.
-func Matching(globs, names []string) (matching []string) {
-	for _, name := range names {
-		if slices.Contains(globs, name) || matches(globs, name) && !isAmbient(name) {
-			matching = append(matching, name)
-		}
-	}
-	return matching
-}
-
-func matches(globs []string, name string) bool {
-	return slices.ContainsFunc(globs, func(glob string) bool {
-		prefix, hasStar := strings.CutSuffix(glob, "*")
-		return name == glob || hasStar && strings.HasPrefix(name, prefix)
-	})
-}
-
-// IsProxy reports whether clients take their proxy from key, in either letter case.
-func IsProxy(key string) bool {
-	return slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}, strings.ToUpper(key))
+	return ""
 }

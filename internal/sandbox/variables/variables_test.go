@@ -1,14 +1,13 @@
 package variables
 
 import (
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,84 +15,106 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
+func readerAt(source string) Reader {
+	if _, kind, isAddress := strings.Cut(source, "/"); isAddress {
+		source = "/m/registry.terraform.io/" + source + "/1.0.0/linux_amd64/terraform-provider-" + kind
+	}
+	return ReaderOf(plugins.Identify(source))
+}
+
 func TestWhatAPluginReads(t *testing.T) {
-	set := strings.Fields(`AWS_PROFILE aws_profile AWS_PAGER PGHOST PGDATA GITHUB_ORGANIZATION GITHUB_SHA CI_JOB_TOKEN
-		CI_JOB_ID MY_CLOUD_KEY LOCAL_X SSH_AUTH_SOCK`)
-	for file, want := range map[string]string{
-		"terraform-provider-aws_v6.0.0_x5": "AWS_PROFILE",
-		"terraform-provider-postgresql":    "PGHOST",
-		"terraform-provider-github":        "GITHUB_ORGANIZATION",
-		"terraform-provider-gitlab":        "CI_JOB_TOKEN",
-		"terraform-provider-My-Cloud":      "MY_CLOUD_KEY",
-		"packer-plugin-amazon_v1.0.0":      "AWS_PROFILE",
-		"terraform-provider-local":         "",
-		"terraform-provider-ssh":           "",
-		"terraform-provider-*":             "",
+	set := strings.Fields(`AWS_PROFILE aws_profile AWS_PAGER PGHOST PGDATA PG_CONN_STR GITHUB_ORGANIZATION GITHUB_SHA
+		CI_JOB_TOKEN GITLAB_TOKEN MY_CLOUD_KEY LOCAL_X EXTERNAL_X TF_VAR_config_file_profile TF_VAR_db GCE_METADATA_HOST
+		IDENTITY_ENDPOINT IDENTITY_HEADER MSI_ENDPOINT IMDS_ENDPOINT`)
+	for source, want := range map[string]struct {
+		owns    string
+		inTable bool
+	}{
+		"terraform-provider-aws_v6.0.0_x5": {"AWS_PROFILE", true},
+		"cyrilgdn/postgresql":              {"PGHOST", true},
+		"integrations/github":              {"GITHUB_ORGANIZATION", true},
+		"gitlabhq/gitlab":                  {"GITLAB_TOKEN", true},
+		"oracle/oci":                       {"TF_VAR_config_file_profile", true},
+		"hashicorp/oci":                    {"TF_VAR_config_file_profile", true},
+		"hashicorp/google":                 {"GCE_METADATA_HOST", true},
+		"Azure/azapi":                      {"IDENTITY_ENDPOINT IDENTITY_HEADER MSI_ENDPOINT IMDS_ENDPOINT", true},
+		"hashicorp/local":                  {"", true},
+		"acme/local":                       {"LOCAL_X", false},
+		"hashicorp/external":               {"", false},
+		"tflint-ruleset-aws":               {"AWS_PROFILE AWS_PAGER", false},
+		"terraform-provider-My-Cloud":      {"MY_CLOUD_KEY", false},
+		"terraform-provider-*":             {"", false},
+		"packer":                           {"", false},
 	} {
-		globs, _ := Of(plugins.Identify(file))
-		assert.Equal(t, want, strings.Join(Matching(globs, set), " "), file)
+		reader := readerAt(source)
+		owned := slices.DeleteFunc(slices.Clone(set), func(name string) bool { return !reader.Owns(name, Family(set)) })
+		assert.Equal(t, want.owns, strings.Join(owned, " "), source)
+		assert.Equal(t, want.inTable, reader.InTable, source)
 	}
-	for process, want := range map[string]string{"aws-iam-authent": "AWS_PROFILE", "ssh": "SSH_AUTH_SOCK", "awsx": ""} {
-		assert.Equal(t, want, strings.Join(Matching(OfProgram(process), set), " "), process)
+	assert.Equal(t, []string{"AWS_*"}, OfProgram("aws-iam-authent"))
+	assert.Empty(t, OfProgram("awsx"))
+}
+
+func TestTheBaseHasOnlyExactNamesAndNoCredential(t *testing.T) {
+	for _, name := range base() {
+		assert.Regexp(t, `^[A-Z][A-Z0-9_]+$`, name)
+		assert.NotRegexp(t, `TOKEN|PASS|SECRET|KEY|JWT|REPOSITORY_URL`, name)
 	}
 }
 
-func TestEachGlobIsANameOrAPrefix(t *testing.T) {
-	globs := append(OfPrograms(), ambient()...)
-	for _, row := range providers {
-		globs = append(globs, strings.Fields(row)...)
-	}
-	for _, glob := range globs {
-		assert.Regexp(t, `^[A-Z][A-Z_]+\*?$`, glob)
-	}
-}
-
-// The test's own program holds the names of this list, but not those that are put together as it runs.
-func TestAGuessIsANameThatStandsInTheProgram(t *testing.T) {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	names := strings.Fields("ACME_API_TOKEN PGHOST STAGING XDG_CONFIG_HOME HTTPS_PROXY SSL_CERT_FILE acme_region")
-	names = append(names, strings.ToUpper("acme_absent"), strings.ToUpper("acme_api"), strings.ToUpper("api_token"))
-	guessed, err := Guess(self, names)
-	require.NoError(t, err)
-	require.Equal(t, []string{"ACME_API_TOKEN", "PGHOST"}, guessed)
-
-	script := t.TempDir() + "/script"
-	require.NoError(t, os.WriteFile(script, []byte("#!/bin/sh\n# ACME_API_TOKEN"), 0o600))
-	for _, file := range []string{script, script + "-missing", filepath.Dir(script)} {
-		guessed, err = Guess(file, names)
+func TestFewOfAMachinesOwnNamesAreUndecided(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.txt")
+	require.Len(t, files, 5)
+	isCredential := regexp.MustCompile(`TOKEN|PASSWORD|SECRET|_KEY_FILE|_USER$|CI_REPOSITORY_URL|AUTH_SOCK|KRB5CCNAME`)
+	for _, file := range files {
+		text, err := os.ReadFile(file)
 		require.NoError(t, err)
-		require.Empty(t, guessed)
-	}
-}
-
-var longRun = regexp.MustCompile("[A-Z0-9_]{5,}")
-
-func requireAllRuns(t *testing.T, text string) {
-	whole, err := capitalsOf(strings.NewReader(text))
-	require.NoError(t, err)
-	require.Equal(t, strings.Join(longRun.FindAllString(text, -1), " "), strings.TrimSpace(whole))
-	inPieces, err := capitalsOf(iotest.OneByteReader(strings.NewReader(text)))
-	require.NoError(t, err)
-	require.Equal(t, whole, inPieces)
-}
-
-func TestNoRunOfCapitalsIsMissed(t *testing.T) {
-	rng := rand.New(rand.NewPCG(1, 2))
-	for range 3000 {
-		text := make([]byte, rng.IntN(60))
-		for i := range text {
-			text[i] = "AZ09__a\x00"[rng.IntN(8)]
+		names := strings.Fields(regexp.MustCompile("#.*").ReplaceAllString(string(text), ""))
+		require.Greater(t, len(names), 50, file)
+		inFamily := Family(names)
+		var undecided []string
+		for _, name := range names {
+			switch {
+			case InBase(name):
+			case isCredential.MatchString(name):
+				assert.False(t, inFamily(name), "%s has to be decided", name)
+			case !inFamily(name):
+				undecided = append(undecided, name)
+			}
+			for source := range providers {
+				if readerAt(source).Owns(name, inFamily) && !InBase(name) { // each is a login of that provider's
+					assert.Regexp(t, "^(ACTIONS_ID_TOKEN_|KUBERNETES_SERVICE_|KUBECONFIG)", name, source)
+				}
+			}
 		}
-		requireAllRuns(t, string(text))
+		t.Log(file, len(names), "names; undecided:", undecided)
+		assert.LessOrEqual(t, len(undecided), 5, "%s: %s", file, undecided)
 	}
-	_, err := capitalsOf(strings.NewReader(strings.Repeat("0", 3*searchBuffer)))
-	require.NoError(t, err)
 }
 
-func FuzzCapitals(f *testing.F) {
-	f.Add("aAWS_PROFILEb\x00PGHOST")
-	f.Fuzz(func(t *testing.T, text string) { requireAllRuns(t, text[:min(len(text), searchBuffer/2)]) })
+func TestWhatBelongsToAFamily(t *testing.T) {
+	inside := strings.Fields(`CI_NEXT_YEARS_NAME RUNNER_NEW GITHUB_NEW JAVA_HOME_99_X64 ATLANTIS_NEW TG_NEW
+		TF_CLI_ARGS_init TF_DISABLE_PLUGIN_TLS FF_MASK_ALL_DEFAULT_TOKENS KUBERNETES_SERVICE_HOST
+		MY_DB_SERVICE_HOST MY_DB_SERVICE_PORT_SQL MY_DB_PORT MY_DB_PORT_5432_TCP MY_DB_PORT_5432_TCP_PORT`)
+	outside := strings.Fields(`CI_NEW_TOKEN CI_JOB_JWT_V2 GITHUB_PAT GITHUB_OWNER ATLANTIS_GH_APP_KEY_FILE SSH_AUTH_SOCK
+		SSH_PRIVATE_KEY GIT_ASKPASS DB_PORT ORDERS_SERVICE_HOST TF_WORKSPACE TF_VAR_x PYTHONPATH PIP_INDEX_URL BASH_ENV`)
+	all := slices.Concat(inside, outside)
+	assert.Equal(t, outside, slices.DeleteFunc(slices.Clone(all), Family(all)))
+}
+
+func TestWhatADraftTakesForAPlainSetting(t *testing.T) {
+	for _, value := range []string{"live", "Blue", "true", "eu-west-1", "42", "v1.2.3", "/usr/lib:/opt", "/usr", "./lib"} {
+		assert.True(t, IsPlain("SETTING", value), value)
+		for _, name := range []string{"GH_PAT", "db_password", "PG_CONN_STR", "AWS_REGION", "TF_VAR_db", "PGHOST", "A B"} {
+			assert.False(t, IsPlain(name, value), name)
+		}
+	}
+	for _, value := range []string{
+		"", "/K7MDENG/bPxRfiCYEXAMPLEKEY", "/K7MDENGbPxRfiCY", "https://a.test", "x9Fq2LmZ", "123456789012", "a b",
+		"correct-horse-battery-staple",
+	} {
+		assert.False(t, IsPlain("SETTING", value), value)
+	}
 }
 
 func TestOnlyCertificatesAreGiven(t *testing.T) {
