@@ -1,6 +1,10 @@
 package differential
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/plugin-shim/plugin-shim/e2e/harness"
+)
 
 // A rule names a path, and not the file that was there at the launch.
 func TestPathsThatAreMadeOrReplaced(t *testing.T) {
@@ -29,7 +33,7 @@ output "built" { value = [for file in data.local_file.built : trimspace(file.con
 		},
 		"a directory is made, listed and made again": {
 			meanwhile: `rm -rf dist; mkdir -p dist/js; echo a >dist/js/app.js`,
-			script:    pause + `; ls dist/js; ` + pause + `; cd dist && cat js/app.js`, want: "app.js\na\n",
+			script:    pause + `; ls dist; ` + pause + `; cd dist && cat js/app.js`, want: "js\na\n",
 			drafted: `read = \["dist"\]`, rule: `read = ["dist"]`, stops: never,
 		},
 		"a token is rotated by rename": {
@@ -53,6 +57,16 @@ output "built" { value = [for file in data.local_file.built : trimspace(file.con
 				mv new resolv.conf`,
 			script: pause + `; cat /etc/resolv.conf; ` + pause + `; cat /etc/resolv.conf`,
 			want:   "search a.test\nsearch b.test\n", drafted: `connect = \[\]\n$`, stops: never,
+		},
+		"a name is looked up after resolv.conf was replaced": {
+			etc: map[string]string{"resolv.conf": "nameserver 127.0.0.9\n"}, needs: "curl",
+			servers: func(t *testing.T) {
+				harness.StartDNS(t, harness.Zone{"web.corp.test": harness.ServerIP})
+				serveHTTP(t, ":80", sayHost)
+			},
+			meanwhile: `echo nameserver ` + harness.ResolverIP + ` >/etc/new; mv /etc/new /etc/resolv.conf`,
+			script:    pause + `; curl -sS http://web.corp.test`, want: "web.corp.test\n",
+			rule: `connect = ["web.corp.test:80"]`, stops: never,
 		},
 		"a file is made, renamed and removed by its name": {
 			script: `umask 027; echo a >"$TMPDIR/a"; mv "$TMPDIR/a" result; echo b >>result; echo c >lock; ls -l lock | cut -c-10

@@ -37,6 +37,11 @@ func TestRefusedFilesAndProbes(t *testing.T) {
 name = os.ttyname(os.openpty()[1])
 print(os.tcgetpgrp(os.open(name, os.O_RDWR)) == os.getpid())'`,
 		},
+		"what programs read of processes, and what fails bare too": {
+			needs: "ps bash", want: "ok\n", drafted: `plugin\]\]\nmatch = \S+\nconnect = \[\]\n$`, stops: never,
+			script: `ps ax >/dev/null; cat /proc/self/environ /proc/$$/maps /proc/1/stat >/dev/null
+				bash -c 'ulimit -n unlimited' 2>/dev/null; echo ok`,
+		},
 		"no terminal": {
 			script: `setsid -w cat /dev/tty; true`, want: "cat: /dev/tty: No such device or address\n", stops: never,
 		},

@@ -30,14 +30,17 @@ func TestADirectoryThatIsMadeLaterWorksAsBare(t *testing.T) {
 
 func TestATokenThatKeepsBeingRotatedIsAlwaysRead(t *testing.T) {
 	t.Parallel()
+	const script = `"$0" try reread v/token 40 & while kill -STOP $! && kill -CONT $!; do sleep 0.05; done 2>/dev/null`
 	for name, rotate := range map[string]string{
 		"by rename": `echo $v >v/next; mv v/next v/token`,
+		"by a link to its directory": `mkdir v/$v; echo $v >v/$v/token; ln -s $v v/next; mv -T v/next v/now
+			[ -L v/token ] || ln -s now/token v/token`,
 		"by a link": `mkdir v/..20$v; echo $v >v/..20$v/token; ln -s ..20$v/token v/next; mv v/next v/token`,
 	} {
 		b := newBox(t)
 		b.Must("sh", "-ec", "mkdir v; v=0; "+rotate)
 		rotator := b.Start("sh", "-ec", "while :; do v=$((v+1)); "+rotate+"; done")
-		o := run(b, launch{Script: "try reread v/token 150", Policy: rule(fmt.Sprintf("read = [%q]", b.Path("v/token")))})
+		o := run(b, launch{Script: script, Policy: rule(fmt.Sprintf("read = [%q]", b.Path("v/token")))})
 		require.NoError(t, rotator.Process.Kill())
 		assert.Equal(t, outcome{Started: true, Output: "<nil>\n"}, o, name)
 	}

@@ -3,12 +3,14 @@ package observe
 import (
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // This file has the calls that a confined plugin is refused whatever its rule says. Most need one of root's
@@ -78,11 +80,21 @@ func (a *attempt) privilege() *privilege {
 }
 
 // isHeldBare reports whether a call that was not permitted would have been without a policy.
-func (p *privilege) isHeldBare(a *attempt) bool {
+func (p *privilege) isHeldBare(th *thread) bool {
 	if p == signal {
-		return unix.Kill(int(int32(a.args[0])), 0) == nil
+		return unix.Kill(int(int32(th.attempt.args[0])), 0) == nil
 	}
-	return capability.Permitted()&(1<<p.capability) != 0
+	return capability.Permitted()&(1<<p.capability) != 0 && (p != setLimit || !asksForTooManyFiles(th))
+}
+
+// asksForTooManyFiles reports whether the call is that of `ulimit -n unlimited`, which even root is refused.
+func asksForTooManyFiles(th *thread) bool {
+	args := th.attempt.args[:]
+	if th.attempt.number == unix.SYS_PRLIMIT64 {
+		args = args[1:]
+	}
+	most, err := strconv.ParseUint(proc.Read("/proc/sys/fs/nr_open"), 10, 64)
+	return err == nil && args[0] == unix.RLIMIT_NOFILE && tracee.MemoryOf(th.id).Word(args[1]+tracee.WordSize) > most
 }
 
 func always(*thread) bool { return true }

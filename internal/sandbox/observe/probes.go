@@ -5,12 +5,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // isProbe reports whether the call is one that a program makes unasked, and on which no result of its depends.
@@ -47,13 +49,24 @@ func isBytecodeCache(path string) bool {
 // processFile matches the start of a path in a process's directory in /proc.
 var processFile = regexp.MustCompile(`^/proc/\d+(/task/\d+)?/`)
 
-// ofAnyProcess makes the use of such a file the same in each run. No rule can name the file, so only ignore settles it.
+// ofAnyProcess makes the use of such a file the same in each run, if the base does not allow it. No rule can name the
+// file, so only ignore settles it.
 func ofAnyProcess(u denial.Use) denial.Use {
-	if processFile.MatchString(u.What) {
-		u.What = processFile.ReplaceAllLiteralString(u.What, "/proc/*/")
+	dir := processFile.FindString(u.What)
+	if dir != "" && (u.Refused || u.Kind == denial.Write || isPrivate(dir, u.What[len(dir):])) {
+		u.What = "/proc/*/" + u.What[len(dir):]
 		u.Asked, u.Needs, u.Key = u.What, u.What, "ignore"
 	}
 	return u
+}
+
+// isPrivate reports whether a file in a process's directory shows its memory, and the process is not the plugin's.
+func isPrivate(dir, name string) bool {
+	if !slices.Contains([]string{"environ", "mem", "maps", "smaps", "auxv"}, name) {
+		return false
+	}
+	tracer := proc.WordAfter(proc.Read(dir+"status"), "\nTracerPid:")
+	return tracer != "" && tracer != strconv.Itoa(os.Getpid())
 }
 
 // looksForModules reports whether a thread's listing of dir is Python's search for modules

@@ -85,7 +85,7 @@ func (t *Tracer) retry(th *thread, err error) error {
 
 // leftPrivileged is called at the end of a call that no rule can allow.
 func (t *Tracer) leftPrivileged(th *thread, p *privilege, errno unix.Errno) {
-	isRefused := isOneOf(errno, unix.EPERM, unix.EACCES) && p.isHeldBare(&th.attempt)
+	isRefused := (errno == unix.EPERM || errno == unix.EACCES && (p == priority || p == makeNode)) && p.isHeldBare(th)
 	if isRefused || t.All && errno == 0 && p.wasNeeded != nil && p.wasNeeded(th) {
 		t.report(th.id, denial.Use{Kind: denial.Call, What: p.name, Key: "ignore", Refused: isRefused})
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
@@ -78,7 +79,7 @@ func (t *Tracer) find(u denial.Use) (e entry, err error) {
 	parent.What = filepath.Dir(u.What)
 	e = entry{name: filepath.Base(u.What), mayWrite: u.Kind == denial.Write}
 	e.isTop = e.mayWrite && !t.Lists(parent)
-	if u.What == "/" || !filepath.IsAbs(u.What) || filepath.Clean(u.What) != u.What {
+	if u.What == "/" || paths.Contains("/proc", u.What) || !filepath.IsAbs(u.What) || filepath.Clean(u.What) != u.What {
 		return e, errDeclined
 	}
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
