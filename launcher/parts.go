@@ -1,3 +1,5 @@
+//go:build linux
+
 package launcher
 
 import (
@@ -39,7 +41,7 @@ type Sandbox interface {
 // Observer follows a plugin's life, to explain what goes wrong. Its methods are called from several goroutines.
 type Observer interface {
 	Started(pid int)
-	// RecordOutput is shown the plugin's stderr, and its stdout up to the handshake.
+	// RecordOutput is shown the plugin's stderr, and its stdout without the handshake.
 	RecordOutput(chunk []byte, isStderr bool)
 	// Announced is shown the handshake, and returns an error if no host could use it.
 	Announced(line handshake.Line) error
