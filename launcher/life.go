@@ -56,9 +56,13 @@ type life struct {
 }
 
 func newLife(cmd *exec.Cmd, spec launch.Spec, parts Parts) *life {
+	out := cmp.Or(cmd.Stdout, io.Discard)
+	if hostIsGoPlugin := spec.Handshake.Core != ""; hostIsGoPlugin && !spec.Handshake.None {
+		out = &handshake.ShortLines{To: out}
+	}
 	return &life{
 		spec: spec, Parts: parts, began: time.Now(),
-		out: cmp.Or(cmd.Stdout, io.Discard), errOut: cmp.Or(cmd.Stderr, io.Discard),
+		out: out, errOut: cmp.Or(cmd.Stderr, io.Discard),
 		scanner:   &handshake.Scanner{Core: spec.Handshake.Core, Exists: addressExists},
 		announced: make(chan struct{}), abandoned: make(chan struct{}),
 		explained: make(chan struct{}), done: make(chan struct{}),

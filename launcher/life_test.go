@@ -123,8 +123,9 @@ func TestThePartsSeeAWholeLife(t *testing.T) {
 	status, err := plugin.Wait()
 	require.NoError(t, err)
 	require.Zero(t, status)
-	require.Equal(t, slices.Concat(untilItIsUsed, []string{"wait", "exited 0 ordinary"}), f.calls)
-	require.Equal(t, "noise\n", f.output)
+	// The plugin may have exited by the time that the relay reads its answer.
+	require.ElementsMatch(t, slices.Concat(untilItIsUsed, []string{"wait", "exited 0 ordinary"}), f.calls)
+	require.Regexp(t, fmt.Sprintf(`^noise\n%d [^|]*\n$`, plugin.Pid()), f.output)
 	require.False(t, f.failed())
 	require.Positive(t, f.usage[0].Start)
 	require.EqualValues(t, 200, f.usage[len(f.usage)-1].RelayedBytes)

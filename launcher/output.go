@@ -1,3 +1,5 @@
+//go:build linux
+
 package launcher
 
 import (
@@ -31,6 +33,9 @@ func (p *life) writeStderr(chunk []byte) {
 
 func (p *life) takeStdout(chunk []byte) {
 	if await.Closed(p.announced) || p.spec.Handshake.None {
+		if p.passing {
+			p.Observer.RecordOutput(chunk, false)
+		}
 		if len(chunk) > 0 && (p.passing || p.spec.Handshake.None) {
 			_, _ = p.out.Write(chunk)
 		}
@@ -89,6 +94,7 @@ func (p *life) announce(line handshake.Line, rest []byte) (err error) {
 	// This comes first, as a host may kill this process once it has the line.
 	p.Reporter.Record(launch.Usage{Start: time.Since(p.began)})
 	p.passing = true
+	p.Observer.RecordOutput(rest, false)
 	if _, err := io.WriteString(p.out, line.String()+"\n"+string(rest)); err != nil {
 		return fmt.Errorf("the handshake of %s could not be passed on: %w", p.name(), err)
 	}

@@ -39,3 +39,51 @@ func TestAProviderThatExitsInMidRequestIsQuoted(t *testing.T) {
 	require.Regexp(t, `^shim: terraform-provider-fixture\S* exited with status 1 while in use, saying: `+
 		`.*the vm manager is not installed\n`, r.Stderr)
 }
+
+// withInput returns a box in which a plan reads a data source of the fixture's, with var.input as its input.
+func withInput(t *testing.T, host, source string) *harness.Box {
+	b := harness.New(t, longTmp)
+	b.Init(host, requireProviders("fixture")+`variable "input" { default = "" }
+		data "`+source+`" "now" { input = var.input }
+		output "result" { value = data.`+source+`.now.output }`, fixtureMirror(b, "fixture"))
+	return b
+}
+
+func TestTheSignalThatCrashesAGoProviderIsNamed(t *testing.T) {
+	t.Parallel()
+	harness.EachHost(t, func(t *testing.T, host string) {
+		b := withInput(t, host, "fixture_signal")
+		for input, name := range map[string]string{"4": "SIGILL", "6": "SIGABRT", "7": "SIGBUS", "fault": "SIGBUS"} {
+			r := b.Run(b.Shim(nil, host, "plan", "-no-color", "-var=input="+input)...)
+			require.Equal(t, 1, r.Status)
+			require.Regexp(t, `shim: terraform-provider-fixture\S* crashed on `+name+` while in use\n`, r.Stderr)
+		}
+	})
+}
+
+func TestAReasonOnStdoutIsQuotedOrSaidToBeUnseen(t *testing.T) {
+	t.Parallel()
+	harness.EachHost(t, func(t *testing.T, host string) {
+		b := withInput(t, host, "fixture_quit")
+		for where, want := range map[string]string{
+			"descriptor 1": "saying: the licence has expired", "os.Stdout": "and shim could not see why",
+		} {
+			for _, level := range []string{"", "trace"} {
+				b.Setenv("TF_LOG="+level, "TF_LOG_PATH="+b.Path("log"))
+				r := b.Run(b.Shim(nil, host, "plan", "-no-color", "-var=input="+where)...)
+				require.Equal(t, 1, r.Status)
+				require.Contains(t, r.Stderr, " exited with status 1 while in use, "+want+"\n")
+			}
+		}
+	})
+}
+
+// Bare, the plan hangs: go-plugin stops reading at a line of 64 KiB.
+func TestALongLineOnStdoutDoesNotHangThePlan(t *testing.T) {
+	t.Parallel()
+	harness.EachHost(t, func(t *testing.T, host string) {
+		b := withInput(t, host, "fixture_long_line")
+		r := b.Must(append([]string{"timeout", "-s", "KILL", "30"}, b.Shim(nil, host, "plan", "-no-color")...)...)
+		require.Contains(t, r.Stdout, `result = "300001"`)
+	})
+}

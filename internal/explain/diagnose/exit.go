@@ -106,6 +106,21 @@ func quit(e Exit) *finding.Finding {
 	found := &finding.Finding{Cause: e.name() + " " + e.how() + " while in use", Remedy: seeDebugLog}
 	if e.LastWords != "" {
 		found.Cause += ", saying: " + e.LastWords
+	} else {
+		found.Cause += ", and shim could not see why"
+		found.Remedy = "go-plugin sends a plugin's stdout straight to the host, whose log (TF_LOG=debug) may have it"
+	}
+	return found
+}
+
+// crashedOn explains a Go plugin's death in mid-run by a signal, which its runtime has turned into a status.
+func crashedOn(signal string, e Exit) *finding.Finding {
+	found := &finding.Finding{Cause: e.name() + " crashed on " + signal + " while in use", Remedy: seeDebugLog}
+	switch signal {
+	case "SIGILL":
+		found.Remedy = "it may need a newer processor than this machine has, or than its emulator offers; " + seeDebugLog
+	case "SIGBUS":
+		found.Remedy = "check that its file was not overwritten in mid-run, and that no disk is full; " + seeDebugLog
 	}
 	return found
 }

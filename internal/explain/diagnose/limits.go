@@ -12,6 +12,8 @@ const (
 	maxWords = 300
 	// maxLine is how many bytes of one line are read. It holds the usual line of a JSON log.
 	maxLine = 4096
-	// tailSize is how many of the last bytes of a serving plugin's stderr are kept, to explain its exit.
+	// tailSize is how many of the last bytes of a serving plugin's stderr and stdout are kept, to explain its exit.
 	tailSize = 8 << 10
+	// maxCrashHeading is how many bytes Go's runtime needs at most to say that a signal has crashed it.
+	maxCrashHeading = 200
 )

@@ -36,7 +36,9 @@ type Witness struct {
 
 	mu             sync.Mutex
 	stderr, stdout LastWords // before its handshake
-	tail           []byte    // of its stderr afterwards, when there is too much to read as it comes
+	errTail        []byte    // the ends of both afterwards, when there is too much to read as it comes
+	outTail        []byte
+	goSignal       string // the signal that Go's runtime has named in a crash, which a long trace may follow
 	serving, asked bool
 	alarm          *time.Timer // goes off if the plugin keeps its host waiting
 }
@@ -63,20 +65,32 @@ func (w *Witness) activity() Work {
 func (w *Witness) RecordOutput(chunk []byte, isStderr bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.serving {
-		chunk = chunk[max(0, len(chunk)-tailSize):]
-		w.tail = append(slices.Delete(w.tail, 0, max(0, len(w.tail)+len(chunk)-tailSize)), chunk...)
-	} else if isStderr {
+	switch {
+	case w.serving && isStderr:
+		from := max(0, len(w.errTail)-maxCrashHeading) // Go prints a crash in many small writes
+		w.errTail = append(w.errTail, chunk...)
+		w.goSignal = cmp.Or(signalOfGoCrash(w.errTail[from:]), w.goSignal)
+		w.errTail = tailOf(w.errTail)
+	case w.serving:
+		w.outTail = tailOf(append(w.outTail, chunk...))
+	case isStderr:
 		w.stderr.Add(chunk)
-	} else {
+	default:
 		w.stdout.Add(chunk)
 	}
 }
 
+func tailOf(text []byte) []byte { return slices.Delete(text, 0, max(0, len(text)-tailSize)) }
+
 func (w *Witness) lastWords() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return cmp.Or(lastSaid(string(w.tail), w.File), mostTelling(&w.stderr, &w.stdout))
+	complaint, level := lastSaid(string(w.errTail), w.File)
+	printed, _ := lastSaid(string(w.outTail), w.File)
+	if level == routine || level == warning {
+		complaint = cmp.Or(printed, complaint)
+	}
+	return cmp.Or(complaint, printed, mostTelling(&w.stderr, &w.stdout))
 }
 
 // Announced takes the handshake. It returns an error if no host could make use of it.
@@ -118,6 +132,9 @@ func (w *Witness) tellUnanswered() {
 // refuse the host's TLS. Hosts would report that as a plugin that did not respond.
 func (w *Witness) Answered(start []byte) (refused bool) {
 	w.StopWaiting()
+	w.mu.Lock()
+	w.stderr, w.stdout = LastWords{}, LastWords{} // it has lived on since, so those are not its last words
+	w.mu.Unlock()
 	// An alert record: its type, a version, a length of two, a level and a code.
 	if len(start) < 7 || !bytes.HasPrefix(start, []byte{21, 3}) || start[3] != 0 || start[4] != 2 {
 		return false
@@ -160,15 +177,18 @@ func (w *Witness) EndedEarly(status syscall.WaitStatus) error {
 func (w *Witness) Crashed(status syscall.WaitStatus) {
 	e := w.Exit(status)
 	w.mu.Lock()
-	panicked := status.ExitStatus() == 2 && bytes.Contains(w.tail, []byte("\ngoroutine "))
+	panicked := status.ExitStatus() == 2 && bytes.Contains(w.errTail, []byte("\ngoroutine "))
+	signal := w.goSignal
 	w.mu.Unlock()
 	switch {
 	case status.Signaled():
 		w.Tell(Killed(e))
 	case status.ExitStatus() == finding.StatusSignalBase+int(syscall.SIGINT):
+	case panicked && e.Tasks.Tight(): // the first line of a long trace is gone by now
+		w.Tell(limits.MaybeOutOfTasks(e.name()+" crashed", e.Tasks))
+	case status.ExitStatus() == 2 && signal != "":
+		w.Tell(crashedOn(signal, e))
 	case !panicked:
 		w.Tell(quit(e))
-	case e.Tasks.Tight(): // the first line of a long trace is gone by now
-		w.Tell(limits.MaybeOutOfTasks(e.name()+" crashed", e.Tasks))
 	}
 }

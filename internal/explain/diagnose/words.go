@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
 )
 
 // LastWords picks what best explains an exit from all that a plugin prints, in
@@ -44,20 +46,54 @@ func mostTelling(stderr, stdout *LastWords) string {
 var debugMarks = []string{"[trace]", "[debug]", `level":"trace"`, `level":"debug"`, "level=debug"}
 
 // lastSaid returns the line that best explains an exit in mid-run. Earlier errors may
-// have nothing to do with it, so that is the last one above the debug level.
-func lastSaid(tail, file string) (last string) {
+// have nothing to do with it, so that is the last one above the debug level, or else indented detail.
+func lastSaid(tail, file string) (words string, level logLevel) {
+	if len(tail) == tailSize { // its first line has lost its start, and with that its level
+		_, tail, _ = strings.Cut(tail, "\n")
+	}
 	for _, raw := range slices.Backward(strings.Split(tail, "\n")) {
-		line, _ := readLog(strings.TrimSpace(raw))
+		line, level := readLog(strings.TrimSpace(raw))
 		line = withoutDirectory(line, file)
 		isDebug := slices.ContainsFunc(debugMarks, func(mark string) bool {
 			return strings.Contains(strings.ToLower(raw), mark)
 		})
-		if line != "" && !isDebug && raw[0] != ' ' && raw[0] != '\t' {
-			return shorten(line, maxWords)
+		if line == "" || isDebug || isGoPluginsOwn(line, level) {
+			continue
 		}
-		last = cmp.Or(last, line)
+		if raw[0] != ' ' && raw[0] != '\t' {
+			return shorten(line, maxWords), level
+		}
+		words = cmp.Or(words, line)
 	}
-	return shorten(last, maxWords)
+	return shorten(words, maxWords), routine
+}
+
+// isGoPluginsOwn recognises what go-plugin logs at every start, which explains nothing.
+func isGoPluginsOwn(line string, level logLevel) bool {
+	return level == routine &&
+		(strings.Contains(line, "plugin address") || strings.Contains(line, "configuring server automatic mTLS"))
+}
+
+// signalOfGoCrash returns the name of a signal of which Go's runtime says that it has ended the program, or "".
+// The runtime then exits with status 2. It has two ways to say so:
+//
+//	SIGILL: illegal instruction      fatal error: fault
+//	PC=0x4a1b20 m=0 sigcode=2        [signal SIGBUS: bus error code=0x2 ...
+func signalOfGoCrash(stderr []byte) string {
+	lastLine := func(text []byte) []byte { return text[bytes.LastIndexByte(text, '\n')+1:] }
+	var heading []byte
+	if before, _, found := bytes.Cut(stderr, []byte("\nPC=0x")); found {
+		heading = lastLine(before)
+	} else if before, after, found := bytes.Cut(stderr, []byte("\n[signal ")); found {
+		if bytes.HasPrefix(lastLine(before), []byte("fatal error: ")) { // not a panic, as at a nil pointer
+			heading = after
+		}
+	}
+	name, _, found := bytes.Cut(heading[max(0, bytes.Index(heading, []byte("SIG"))):], []byte(": "))
+	if !found || unix.SignalNum(string(name)) == 0 {
+		return ""
+	}
+	return string(name)
 }
 
 // crashOpeners are found in the first line with which a runtime or loader gives up.
@@ -88,7 +124,7 @@ func (w *LastWords) Add(chunk []byte) {
 
 func (w *LastWords) addLine(raw string) {
 	line, level := readLog(strings.TrimSpace(raw))
-	if line == "" {
+	if line == "" || isGoPluginsOwn(line, level) {
 		return
 	}
 	line = withoutDirectory(line, w.File)
