@@ -70,8 +70,8 @@ func TestWithoutTheVariableTheHostIsAsBefore(t *testing.T) {
 	args, env, tracer := started(login)
 	assert.Equal(t, bareArgs, args)
 	assert.Equal(t, "0", tracer)
-	assert.Equal(t, strings.Replace(bareEnv, "\x00PATH=", "\x00PATH="+b.Path("usr/lib/plugin-shim/optional/terraform:"), 1),
-		env)
+	links := b.Path("usr/lib/plugin-shim/optional/terraform")
+	assert.Equal(t, strings.Replace(bareEnv, "\x00PATH=", "\x00PATH="+links+":", 1), env)
 }
 
 func TestWithoutTheVariableAScriptIsAsBefore(t *testing.T) {
@@ -85,7 +85,7 @@ func TestWithoutTheVariableAScriptIsAsBefore(t *testing.T) {
 		"a script":                   {front: "#!/bin/sh\nexec real/terraform \"$@\""},
 		"one without a #! line":      {front: "echo ran; exit 4"},
 		"one that searches PATH":     {front: "#!/bin/sh\n" + next + `echo front; exec $dir/terraform "$@"`},
-		"a manager that comes first": {front: "#!/bin/sh\nexec $PWD/real/terraform \"$@\"", after: "PATH=$PWD/manager:$PATH\n"},
+		"a manager that comes first": {front: "#!/bin/sh\nexec real/terraform \"$@\"", after: "PATH=$PWD/manager:$PATH\n"},
 	} {
 		b.Write("front/terraform", c.front)
 		command := c.after + "terraform plan 'a b'"
@@ -130,8 +130,9 @@ func TestTheProfileAddsOnlyInstalledHostsOnceAndStartsNothing(t *testing.T) {
 		assert.NotRegexp(t, "clone|fork", b.Read("calls"), shell)
 	}
 	fish := "source usr/share/fish/vendor_conf.d/plugin-shim.fish; "
-	assert.Equal(t, links+":"+path+"\n", b.Must("env", "PATH="+path, harness.Need(t, "fish"), "--no-config", "--login", "-c",
-		fish+fish+"string join : $PATH").Stdout)
+	script := fish + fish + "string join : $PATH"
+	assert.Equal(t, links+":"+path+"\n",
+		b.Must("env", "PATH="+path, harness.Need(t, "fish"), "--no-config", "--login", "-c", script).Stdout)
 
 	// A .deb's file in /etc stays until the package is purged, and a shell may remember where a command was.
 	b.Setenv("PATH=" + b.Path("real dir") + ":/usr/bin:/bin")

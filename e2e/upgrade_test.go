@@ -127,3 +127,24 @@ func TestAConfinedWrapperScriptMayCallTheUpgradedShim(t *testing.T) {
 	require.Zero(t, run.Status(), &run.Errors)
 	require.Empty(t, run.Errors.String())
 }
+
+// Stow, Nix profiles and version managers upgrade by pointing a link at another file.
+func TestARunKeepsItsBuildWhenALinkToShimIsSwitched(t *testing.T) {
+	t.Parallel()
+	b, fake := harness.New(t, 150), harness.Fake(t)
+	require.NoError(t, os.Symlink(harness.Shim(t), b.Path("current")))
+	script := `ln -sf "$0" current; ./current run -- ./current run --host=fake -- "$1" host "$1"`
+	r := b.Must("./current", "run", "--wrapper=/usr/bin/env", "--", "sh", "-ec", script, rebuiltShim(t), fake)
+	require.Contains(t, r.Stdout, "|@plugin-shim-")
+	require.Empty(t, r.Stderr)
+}
+
+func TestAKeeperCleansUpAfterShimWasRemoved(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	wrapper := b.Start(installShim(b, harness.Shim(t)), "wrap", harness.Fake(t))
+	socket := wrapper.Plugin().Socket
+	packageChanges["removed"](b)
+	require.NoError(t, wrapper.Process.Kill())
+	harness.Eventually(t, "the plugin's socket is removed", func() bool { return !exists(socket)() })
+}

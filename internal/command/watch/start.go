@@ -56,7 +56,8 @@ func Start(c *settings.Config, args []string, reportFile *os.File) error {
 		env = environ.With(os.Environ(), env...) // the draft may name a path by a variable
 	}
 	mute, _ := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0) // it takes no writes, and needs no /dev
-	goBetween, err := syscall.ForkExec(proc.SelfExe(), []string{"shim", Command, strconv.Itoa(os.Getpid()), proc.SelfExe()},
+	shim := proc.SelfExe()
+	goBetween, err := syscall.ForkExec(shim, []string{"shim", Command, strconv.Itoa(os.Getpid()), shim},
 		&syscall.ProcAttr{
 			Env: env, Files: []uintptr{uintptr(theirs), uintptr(theirs), uintptr(mute), reportFile.Fd(), 2},
 			Sys: &syscall.SysProcAttr{Setsid: true},
