@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 )
 
 // mockServer starts a server on an address of the test's own network.
@@ -167,10 +166,8 @@ func TestDoctorShowsConnect(t *testing.T) {
 
 func TestALaunchHasAGateOnlyIfItNeedsOneAndNeverAProxy(t *testing.T) {
 	t.Parallel()
-	version, err := confine.Version()
-	require.NoError(t, err)
 	for rule, want := range map[string]struct{ supervisor, gate bool }{
-		`denials = "off"`: {}, "": {true, version < confine.ClosesSockets}, "connect = []": {true, true},
+		`denials = "off"`: {}, "": {true, true}, "connect = []": {true, true},
 	} {
 		b := harness.New(t, 40)
 		_, plugin := b.Wrap(underRule(b, rule))
