@@ -80,7 +80,7 @@ func TestWithoutTheVariableAScriptIsAsBefore(t *testing.T) {
 	login := installed(b, b.Mkdir("front"), b.Mkdir("real"))
 	b.Script("real/terraform", `echo "$0" "$@"; env | sort; exit 3`)
 	const next = `IFS=:; for dir in $PATH; do [ ! -x $dir/terraform ] || [ $dir/terraform = $0 ] || break; done; `
-	b.Script("manager/terraform", next+`case $dir in */front) dir=$PWD/real; esac; echo manager; exec $dir/terraform "$@"`)
+	b.Script("manager/terraform", next+`case $dir in */front) dir=real; esac; echo manager; exec $dir/terraform "$@"`)
 	for name, c := range map[string]struct{ front, after string }{
 		"a script":                   {front: "#!/bin/sh\nexec real/terraform \"$@\""},
 		"one without a #! line":      {front: "echo ran; exit 4"},

@@ -57,7 +57,7 @@ func TestEachCommitHasOneVersionAndIsAnUpgrade(t *testing.T) {
 	assert.Contains(t, b.Run("packaging/version").Stderr, "is not a version")
 }
 
-// A flake, a shallow clone and a Bazel module see no tags, and rely on what the source records.
+// A flake and a shallow clone see no tags, and rely on what the source records.
 func TestTheSourceRecordsTheLastRelease(t *testing.T) {
 	t.Parallel()
 	recorded := strings.TrimSpace(read(t, "../cmd/shim/version.txt"))
