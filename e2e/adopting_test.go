@@ -10,7 +10,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
 
-// adoptingSteps puts the programs that docs/adopting.md uses on PATH, and returns a function that runs one of its blocks.
+// adoptingSteps puts the programs that docs/adopting.md uses on PATH. The result runs one of that page's blocks.
 func adoptingSteps(b *harness.Box, hosts ...string) func(heading string) harness.Result {
 	for _, program := range append(hosts, harness.Shim(b.T), harness.Need(b.T, "jq")) {
 		symlink(b, program, b.Root+"/bin/"+filepath.Base(program))

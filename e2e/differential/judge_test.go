@@ -13,7 +13,8 @@ import (
 )
 
 // judge runs each row as root and as another user. It has to give the same result bare, under --audit and under that
-// audit's draft. Under a rule that lacks the access, it has to give that result too, or be stopped with a hint that works.
+// audit's draft. Under a rule that lacks the access, it has to give that result too, or be stopped with a hint
+// that works.
 func judge(t *testing.T, rows map[string]row) {
 	t.Parallel()
 	const nobody = 65534 // has an account, which ssh needs

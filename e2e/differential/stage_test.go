@@ -170,7 +170,8 @@ func (s *stage) mountEtc() (unmount func()) {
 	for _, dir := range []string{"/upper", "/work"} {
 		require.NoError(s.t, os.Mkdir(layer+dir, 0o755))
 	}
-	err := unix.Mount("none", "/etc", "overlay", 0, fmt.Sprintf("lowerdir=/etc,upperdir=%s/upper,workdir=%[1]s/work", layer))
+	options := fmt.Sprintf("lowerdir=/etc,upperdir=%s/upper,workdir=%[1]s/work", layer)
+	err := unix.Mount("none", "/etc", "overlay", 0, options)
 	require.NoError(s.t, unix.Unmount(layer, unix.MNT_DETACH))
 	if err != nil {
 		harness.Skip(s.t, "can't mount an overlay: %s", err.Error())

@@ -31,7 +31,7 @@ func (p Place) entry(key, path string) string {
 
 func TestAnInterpreterIsSuggestedAsAWhole(t *testing.T) {
 	for want, c := range map[string]struct{ installed, read string }{
-		"~/.pyenv": {"home/.pyenv/shims/python home/.pyenv/versions/3.11.7/bin/python", "home/.pyenv/versions/3.11.7/lib/os.py"},
+		"~/.pyenv": {"home/.pyenv/shims/python", "home/.pyenv/versions/3.11.7/lib/os.py"},
 		"~/.rbenv": {"home/.rbenv/shims/ruby home/.rbenv/versions/3.3.0/bin/ruby", "home/.rbenv/libexec/rbenv"},
 		"~/.local/share/mise": {
 			"home/.local/share/mise/shims/node", "home/.local/share/mise/installs/node/22.1.0/lib/keys/a",
@@ -112,7 +112,8 @@ func TestAMetadataServerIsAChoice(t *testing.T) {
 		metadata.google.internal metadata.google.internal:80 127.0.0.1:8080 127.0.0.1:1338 localhost:1338`) {
 		assert.Contains(t, p.MetadataChoice(seen), Line("ignore", Glob(seen)))
 	}
-	for seen := range strings.FieldsSeq("127.0.0.1:80 localhost:80 a.localhost 192.0.2.1:80 metadata.example.test * /a @a") {
+	for seen := range strings.FieldsSeq(`127.0.0.1:80 localhost:80 a.localhost 192.0.2.1:80 metadata.example.test
+		* /a @a`) {
 		assert.Empty(t, p.MetadataChoice(seen), seen)
 	}
 }

@@ -9,7 +9,7 @@ import (
 // MetadataVariables are those with which Google's and AWS's libraries are sent to another metadata server.
 var MetadataVariables = []string{"GCE_METADATA_HOST", "AWS_EC2_METADATA_SERVICE_ENDPOINT"}
 
-// IsMetadata reports whether a destination is a cloud's metadata server, or one that a variable in env puts in its place.
+// IsMetadata reports whether a destination is a cloud's metadata server, or one that env puts in its place.
 func IsMetadata(what string, env []string) bool {
 	to, ok := parseEntry(what)
 	if !ok {
