@@ -305,7 +305,8 @@ func TestDoctorShowsRulesAndWarnsOfBadOnes(t *testing.T) {
 
 	b.Mkdir("there")
 	ruleset := b.Script("tflint-ruleset-x", "exec "+harness.Fake(t))
-	mode = withPolicy(b, fmt.Sprintf("match = \"*\"\nread = [%q, \"there\", \"~/.typo\", %q]", harness.Fake(t), b.Tmp))
+	mode = withPolicy(b, fmt.Sprintf("match = \"*\"\nread = [%q, \"there\", \"~/.typo\", %q]\nwithhold = ['CLOUD_*']",
+		harness.Fake(t), b.Tmp))
 	r = doctor(b, 0, append(mode, ruleset)...)
 	require.Equal(t, []string{b.Root + "/home/.typo"}, r.Plugins[0].Rules[0].Missing)
 	require.Equal(t, b.Tmp, r.Plugins[0].Rules[0].Sockets)
@@ -314,8 +315,7 @@ func TestDoctorShowsRulesAndWarnsOfBadOnes(t *testing.T) {
 		b.Must(append([]string{"env", "-C", "there", harness.Shim(t), "doctor"}, mode...)...).Stdout, "with no plugin to try")
 
 	needy := b.Script("needy", "cat main.tf >/dev/null && exec "+harness.Fake(t))
-	require.Contains(t, doctor(b, 1, append(withPolicy(b, `match = "*"`), needy)...).Plugins[0].Detail, "denied reading",
-		"it is tried confined")
+	require.Contains(t, doctor(b, 1, append(mode, needy)...).Plugins[0].Detail, "denied reading", "it is tried confined")
 }
 
 func TestAPolicyThatIsTooLargeToPassOnStopsAnInnerRun(t *testing.T) {

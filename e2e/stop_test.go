@@ -65,20 +65,28 @@ func TestADenialInACheckBlockFailsTheRun(t *testing.T) {
 
 func TestAScriptThatIsDeniedInMidApplyNeverGoesOnWithADefault(t *testing.T) {
 	eachCheckingHost(t, func(t *testing.T, b *harness.Box, tf string) {
-		b.Setenv("STAGE=live")
-		b.Script("out/stage.sh", "echo $STAGE")
-		for _, script := range []string{"cat secret || true", "out/stage.sh"} {
-			b.InitWith(tf, fmt.Sprintf(`resource "terraform_data" "first" { triggers_replace = timestamp() }
-data "external" "e" {
-  depends_on = [terraform_data.first]
-  program    = ["sh", "-c", "(%s) >&2; touch out/acted; echo {}"]
-}`, script), "external")
+		b.Mkdir("out")
+		// The local provider starts with a variable undecided, but its program may not.
+		for _, data := range []string{
+			`data "external" "e" {
+  program = ["sh", "-c", "(cat secret || true) >&2; touch out/acted; echo {}"]`,
+			`data "local_command" "e" {
+  command   = "touch"
+  arguments = ["out/acted"]`,
+		} {
+			provider := "external"
+			if strings.Contains(data, "local_command") {
+				provider = "local"
+				b.Setenv("STAGE=live")
+			}
+			b.InitWith(tf, `resource "terraform_data" "first" { triggers_replace = timestamp() }
+`+data+"\n  depends_on = [terraform_data.first]\n}", provider)
 			r := b.Run(applying(b, withPolicy(b, "match = \"*\"\nwrite = [\"out\"]"), tf)...)
 			require.Equal(t, 1, r.Status, r.Text())
 			require.Contains(t, r.Stderr, "the run was interrupted")
 			require.Regexp(t, `"name": ?"first"`, b.Read("terraform.tfstate"))
 			b.RequireNoSurvivors()
-			require.NoFileExists(t, b.Path("out/acted"), script)
+			require.NoFileExists(t, b.Path("out/acted"), data)
 		}
 	})
 }

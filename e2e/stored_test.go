@@ -23,7 +23,7 @@ func underEveryKey(b *harness.Box, tf string) (mode []string, check func(what st
 	b.Mkdir("out")
 	b.Setenv("SECRET=made-up")
 	b.InitWith(tf, probe("seen",
-		`echo "[$SECRET] $PROXY, $(cat given withheld 2>/dev/null)"; touch out/made planted 2>/dev/null; `+reachOut(b)),
+		`echo "[$(printenv SECRET)] $PROXY, $(cat given withheld 2>/dev/null)"; touch out/made planted 2>/dev/null; `+reachOut(b)),
 		"external")
 	return withPolicy(b, fmt.Sprintf(everyKey, harness.Provider(b.T, "external")),
 			"match = \"hashicorp/local\"\nconfine = false"), func(what string) {
@@ -37,14 +37,17 @@ func TestAPolicyFileOfTheLastReleaseMeansTheSame(t *testing.T) {
 	t.Parallel()
 	b, tf := harness.New(t, 150), harness.Terraform(t)
 	mode, check := underEveryKey(b, tf)
+	b.Write(mode[1], "ignore = ['withheld', 'planted']\n"+b.Read(mode[1]))
 	b.Must(slices.Concat([]string{harness.Released(t), "run"}, mode, []string{tf}, apply)...)
 	check("the last release")
 
-	// Without the key denials, the file still opens. What it withholds now stops the plugin.
+	// The file still opens, but a variable that it leaves undecided now stops the plugin.
 	stopped := b.Run(applying(b, mode, tf)...)
 	require.Equal(t, 1, stopped.Status)
 	require.Contains(t, stopped.Stderr, "was stopped, as its policy denied the variable SECRET")
-	b.Write(mode[1], strings.Replace(b.Read(mode[1]), "version = 1", "version = 1\ndenials = 'off'", 1))
+	b.Must(applying(b, flags("--audit", mode[1]), tf)...)
+	b.Must("rm", "planted", "out/made", "terraform.tfstate")
+	b.Write(mode[1], strings.Replace(b.Read(mode[1]), "# withhold", "withhold", 1))
 	require.Empty(t, b.Must(applying(b, mode, tf)...).Stderr)
 	check("after the upgrade step")
 

@@ -106,7 +106,7 @@ func TestRunAndDoctorWarnOfAnOpenSocketThatLeadsOut(t *testing.T) {
 		listing: false, `denials = "off"`: landlockVersion(t) < 9, `write = ["../s"]`: true,
 		listing + "\nconnect = []": false,
 	} {
-		o := run(b, launch{Policy: rule(keys), Script: "try connect unix " + sockets[0]})
+		o := run(b, launch{Policy: rule(keys, `withhold = ["*"]`), Script: "try connect unix " + sockets[0]})
 		require.Equal(t, isOpen, o.Output == "<nil>\n", "%s: %s", keys, o.Output)
 		doctor := b.Run(harness.Shim(t), "doctor", "--policy", b.Root+"/policy.toml").Stdout
 		for _, socket := range sockets {

@@ -52,7 +52,7 @@ func TestEachDeniedCallIsListedByThePathThatWasDenied(t *testing.T) {
 	b.Script("in/program", "true")
 	b.Mkdir("listed")
 	require.NoError(t, os.Symlink("../in/target", b.Path("given/link")))
-	b.Setenv("STAGE=made-up-secret", "UNUSED=1")
+	b.Setenv("STAGE=made-up-secret")
 
 	o, denials := runReported(b, launch{
 		Policy: watching("list", `read = ["given"]`, `write = ["missing"]`, `ignore = ["*/ignored"]`),

@@ -27,7 +27,7 @@ func TestCreateMakesAWritableDirectoryUnderAnyUmask(t *testing.T) {
 	b.Setenv("PROJECT=" + b.Dir)
 	require.Empty(t, output(b, launch{
 		Prefix: underUmask177,
-		Policy: rule(`create = ["out/a", "${PROJECT}/b", "$UNSET/c"]`),
+		Policy: rule(`create = ["out/a", "${PROJECT}/b", "$UNSET/c"]`, `withhold = ["PROJECT"]`),
 		Script: `echo 1 >out/a/file; echo 2 >b/file`,
 	}))
 	require.Equal(t, "1\n2\n", b.Read("out/a/file")+b.Read("b/file"))

@@ -15,7 +15,7 @@ import (
 func TestAHostIsToldOfADenialAndItsErrorNamesIt(t *testing.T) {
 	b := longTmp(t)
 	policy := goplugin.Policy(b.Write("policy.toml",
-		"version = 1\ndenials = \"stop\"\n[[plugin]]\nmatch = \"*.test\"\noffline = true\n"))
+		"version = 1\ndenials = \"stop\"\n[[plugin]]\nmatch = \"*.test\"\noffline = true\nwithhold = ['*']"))
 	told := make(chan launcher.Denial, 10)
 	tell := goplugin.OnDenial(func(d launcher.Denial) { told <- d })
 

@@ -140,7 +140,7 @@ func TestFailuresNameTheirCause(t *testing.T) {
 
 func TestAPolicyConfinesThePluginAndKeepsItsBroker(t *testing.T) {
 	b := longTmp(t)
-	policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"*.test\"\noffline = true\n")
+	policy := b.Write("policy.toml", "version = 1\n[[plugin]]\nmatch = \"*.test\"\noffline = true\nwithhold = ['*']")
 	for range 2 {
 		answer, err := ask(start(t, probeConfig(os.Args[0]), goplugin.Policy(policy)))
 		require.NoError(t, err)
