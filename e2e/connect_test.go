@@ -104,12 +104,12 @@ func TestConnectGoesOnThroughTheUsersProxyAndHidesItsPassword(t *testing.T) {
 	assert.Equal(t, "0\nunresolved.example.test \nhello\n",
 		scriptUnderRule(b, script, list, `set = { http_proxy = "127.0.0.1:3128" }`))
 
-	b.Setenv("http_proxy=http://me:made-up@127.0.0.1:1", "PLUGIN_SHIM_LOG=trace")
+	b.Setenv("http_proxy=http://me:made-up@127.0.0.1:1", "SHIM_LOG=trace")
 	logged := scriptUnderRule(b, "curl -sS unresolved.example.test", list)
 	assert.Contains(t, logged, "curl: (7) Failed to connect to 127.0.0.1 port 1")
 	assert.NotContains(t, logged, "made-up")
 
-	b.Setenv("http_proxy=socks5h://me:made-up@127.0.0.1:1", "PLUGIN_SHIM_LOG=")
+	b.Setenv("http_proxy=socks5h://me:made-up@127.0.0.1:1", "SHIM_LOG=")
 	logged = scriptUnderRule(b, "env", list)
 	assert.Contains(t, logged, `it holds a password, which shim can hide only for an http:// proxy`)
 	assert.NotContains(t, logged, "made-up")

@@ -39,6 +39,7 @@ type check struct {
 }
 
 type rule struct {
+	Withhold []string
 	Denials  string   `json:"denials"`
 	File     string   `json:"file"`
 	Line     int      `json:"line"`

@@ -77,6 +77,7 @@ func TestAScriptThatIsDeniedInMidApplyNeverGoesOnWithADefault(t *testing.T) {
 			provider := "external"
 			if strings.Contains(data, "local_command") {
 				provider = "local"
+				b.Must("rm", "terraform.tfstate", ".terraform.lock.hcl")
 				b.Setenv("STAGE=live")
 			}
 			b.InitWith(tf, `resource "terraform_data" "first" { triggers_replace = timestamp() }

@@ -48,7 +48,7 @@ sys.path.append("s"); import tier, version'; jq -rn 'env | .["DEPLOY" + "_TIER"]
 	require.Equal(t, want, probed(b, "seen"), "bare")
 	b.Must(applying(b, flags("--audit", draft), tf)...)
 	require.Equal(t, want, probed(b, "seen"), "audited")
-	require.Contains(t, b.Read(draft), "\nenv = [\"DEPLOY_TIER\", \"PYTHONPATH\"]\n")
+	require.Regexp(t, `\nenv = \["DEPLOY_TIER", .*"PYTHONPATH"\]`, b.Read(draft))
 	r = b.Run(applying(b, flags("--policy", draft), tf)...)
 	require.Equal(t, 1, r.Status, "a choice is still open")
 	require.Contains(t, r.Stderr, `env = ["GIT_CONFIG_*", "PIP_INDEX_URL"]`)

@@ -37,11 +37,12 @@ type Denial struct {
 	What   string // an absolute path without links, variables' names or a destination
 	Count  int
 
-	Key, Entry string // what to add to the rule
-	Rule       string // where that is
-	HasKey     bool   `json:",omitempty"` // the rule has Key already, and TOML takes each key once
-	Note       string
-	Dir        string `json:",omitempty"` // in an audit, where a relative Entry starts
+	Key, Entry  string // what to add to the rule
+	Rule        string // where that is
+	HasKey      bool   `json:",omitempty"` // the rule has Key already, and TOML takes each key once
+	HasWithhold bool   `json:",omitempty"` // likewise, for a variable
+	Note        string
+	Dir         string `json:",omitempty"` // in an audit, where a relative Entry starts
 }
 
 func (d Denial) String() string {

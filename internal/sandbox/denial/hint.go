@@ -42,6 +42,9 @@ func (d Denial) Remedy() string {
 	if d.Kind == Variable {
 		remedy += "; if it can do without, add " + d.variablesLine("withhold")
 	}
+	if d.HasWithhold {
+		remedy += ", by extending the list that withhold has there"
+	}
 	return joinNotes(d.Note, remedy)
 }
 

@@ -35,7 +35,7 @@ func (p *Plugin) describeVariables(l Layer, u Use, d *Denial) {
 		}
 		entries = append(entries, entry)
 	}
-	d.What, d.Note = strings.Join(names, nameSeparator), u.Note
+	d.What, d.Note, d.HasWithhold = strings.Join(names, nameSeparator), u.Note, len(l.Withhold) > 0
 	d.Entry = strings.Join(slices.Compact(slices.Sorted(slices.Values(entries))), nameSeparator)
 }
 
