@@ -66,7 +66,8 @@ type Options struct {
 
 // Denial is something that a policy kept from a plugin.
 type Denial struct {
-	// Kind is "read", "write", "connect" or "variable". It is "unknown" if shim could not see what the plugin did.
+	// Kind is "read", "write", "connect", "variable", or "call" for a system call that no rule can allow.
+	// It is "unknown" if shim could not see what the plugin did.
 	// After 100 different denials, one of the kind "cut" counts the rest.
 	Kind  string
 	What  string // an absolute path without links, a destination, or a variable's name

@@ -77,6 +77,10 @@ output "built" { value = [for file in data.local_file.built : trimspace(file.con
 			dir: "module", script: `t=$(mktemp new.XXXXXX); echo a >$t; cat $t; rm $t`, want: "a\n",
 			drafted: `write = \["\."\]`,
 		},
+		"a file that is named for its process": {
+			dir: "module", script: `echo a >result.$$; mv result.$$ result; cat result`, want: "a\n",
+			drafted: `write = \["\."\]`, rule: `write = ["."]`,
+		},
 		"a program is built meanwhile": {
 			dir: "module", meanwhile: `mkdir dist; cp /bin/echo dist/tool`, script: pause + `; dist/tool ran`, want: "ran\n",
 			drafted: `read = \["\."\]`, rule: `read = ["dist"]`, stops: 1,

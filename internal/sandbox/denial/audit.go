@@ -2,7 +2,9 @@ package denial
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
@@ -17,6 +19,7 @@ func (p *Plugin) Audit(u Use) *Denial {
 		p.isHarmless(u) || p.Has(func(l Layer) bool { return p.Matches(l.Ignore, u) }) {
 		return nil
 	}
+	u.ByName = u.ByName && !p.wasTemporary(u.What)
 	key, path := p.narrowest(u)
 	d := &Denial{Plugin: p.Path, Dir: p.Dir, Kind: u.Kind, Key: key, What: cmp.Or(path, u.What), Count: 1}
 	switch {
@@ -43,6 +46,16 @@ func (p *Plugin) narrowest(u Use) (key, path string) {
 		return suggest.Write, u.What
 	}
 	return u.key(), u.path()
+}
+
+// wasTemporary reports whether a file that the plugin has made is gone again, and has a name such as out.1234, which will
+// differ in the next run.
+func (p *Plugin) wasTemporary(file string) bool {
+	if !p.renewed[file] || !strings.ContainsAny(filepath.Base(file), "0123456789") {
+		return false
+	}
+	_, err := os.Lstat(file)
+	return err != nil
 }
 
 func (p *Plugin) noteChange(u Use, key, path string) {

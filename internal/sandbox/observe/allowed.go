@@ -42,6 +42,8 @@ func (t *Tracer) isNoDenial(tid int, a *attempt, path string) bool {
 		target = filepath.Clean(path)
 	} else if err != nil || processFile.MatchString(target) {
 		return false
+	} else if target != filepath.Clean(path) && !confine.InBase(target, false) {
+		return false // the link may be swapped before the kernel gets there
 	}
 	var innermost string
 	for _, readable := range t.Readable {

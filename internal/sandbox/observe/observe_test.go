@@ -84,6 +84,7 @@ func TestAnOpenThatIsKnownToSucceedDoesNotStopAgain(t *testing.T) {
 		true <$f; done; /bin/mv given old; /bin/mv new given; true <given/d`)
 	require.Equal(t, []string{
 		`read ./given/a needs "./given/a" refused=false`,
+		`read ./given/b needs "./given/b" refused=false`, // through a link
 		`read ./outside needs "./outside" refused=false`,
 		`read ./given/d needs "./given/d" refused=false`,
 	}, slices.DeleteFunc(seen, func(line string) bool { return !strings.HasPrefix(line, "read") }))
