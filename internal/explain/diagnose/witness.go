@@ -87,10 +87,10 @@ func (w *Witness) lastWords() string {
 	defer w.mu.Unlock()
 	complaint, level := lastSaid(string(w.errTail), w.File)
 	printed, _ := lastSaid(string(w.outTail), w.File)
-	if level == routine || level == warning {
+	if (level == routine || level == warning) && !w.stderr.finished().telling { // stderr is where programs complain
 		complaint = cmp.Or(printed, complaint)
 	}
-	return cmp.Or(complaint, printed, mostTelling(&w.stderr, &w.stdout))
+	return cmp.Or(complaint, mostTelling(&w.stderr, &w.stdout))
 }
 
 // Announced takes the handshake. It returns an error if no host could make use of it.
