@@ -52,8 +52,8 @@ func standIn(t *testing.T) *harness.Box {
 // policyIn writes a policy for hashicorp/local. The test's store is not at
 // /nix/store, which every plugin may read.
 func policyIn(b *harness.Box, name, rule string) string {
-	return b.Write(name, fmt.Sprintf("version = 1\n[[plugin]]\nmatch = \"hashicorp/local\"\nread = [%q]\n%s\n",
-		b.Root+"/store", rule))
+	const policy = "version = 1\n[[plugin]]\nmatch = \"hashicorp/local\"\nwithhold = [\"*\"]\nread = [%q]\n%s\n"
+	return b.Write(name, fmt.Sprintf(policy, b.Root+"/store", rule))
 }
 
 func TestNixBuild(t *testing.T) {
