@@ -160,3 +160,10 @@ func TestAnOddNameMatchesOnlyItsOwnPlugin(t *testing.T) {
 		require.False(t, policy.Rules[0].Matches(plugins.Identify("a")), name)
 	}
 }
+
+func TestAGlobWithAClassIsAddedOnce(t *testing.T) {
+	uses := used("env PG[A-Z]*")
+	once := added(t, heading, uses)
+	require.Contains(t, once, `env = ["PG[A-Z]*"]`)
+	require.Equal(t, once, added(t, once, uses))
+}
