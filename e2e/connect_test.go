@@ -111,7 +111,7 @@ func TestConnectGoesOnThroughTheUsersProxyAndHidesItsPassword(t *testing.T) {
 
 	b.Setenv("http_proxy=socks5h://me:made-up@127.0.0.1:1", "SHIM_LOG=")
 	logged = scriptUnderRule(b, "env", list)
-	assert.Contains(t, logged, `it holds a password, which shim can hide only for an http:// proxy`)
+	assert.Contains(t, logged, `http_proxy holds a password, which shim can hide only for an http:// proxy`)
 	assert.NotContains(t, logged, "made-up")
 	assert.Contains(t, scriptUnderRule(b, "env", list, `env = ["http_proxy"]`), "http_proxy=socks5h://me:made-up@")
 }

@@ -98,7 +98,8 @@ func TestTheOCIProviderSwitchesNoTenancyInSilence(t *testing.T) {
 			"region=us-ashburn-1\nkey_file=%s/key.pem\n", name, home)
 	}
 	b.Write(home+"/config", profiles)
-	b.Setenv("CLIENT_HOST_OVERRIDES=oci_object_storage.ObjectStorageClient=" + cloud.URL)
+	b.Setenv("CLIENT_HOST_OVERRIDES=oci_object_storage.ObjectStorageClient="+cloud.URL,
+		"TF_HOME_OVERRIDE="+b.Root+"/home", "OCI_CONFIG_FILE_PROFILE=DEFAULT") // it would take the home from /etc/passwd
 	b.Init(tf, harness.Require("oci")+`data "oci_objectstorage_namespace" "n" {}
 output "n" { value = data.oci_objectstorage_namespace.n.namespace }`,
 		harness.Tool(t, "terraform-provider-oci=8.3.0")+"/plugins")
@@ -109,5 +110,5 @@ output "n" { value = data.oci_objectstorage_namespace.n.namespace }`,
 	b.Setenv("TF_VAR_config_file_profile=PROD", "TF_VAR_db=made-up")
 	requireSilent(t, "in-PROD", underDraft(plan...))
 	requireVariableDenied(t, "TF_VAR_config_file_profile",
-		runUnder(b, "match = 'hashicorp/oci'\nenv = ['CLIENT_*']\nconnect = []", plan...))
+		runUnder(b, "match = 'hashicorp/oci'\nenv = ['CLIENT_*', 'OCI_*', 'TF_HOME_*']\nconnect = []", plan...))
 }

@@ -24,7 +24,8 @@ const (
 	inCluster = "KUBERNETES_SERVICE_HOST KUBERNETES_SERVICE_PORT"
 	oci       = "OCI_* TF_VAR_auth TF_VAR_config_file_profile TF_VAR_fingerprint TF_VAR_private_key " +
 		"TF_VAR_private_key_password TF_VAR_private_key_path TF_VAR_region TF_VAR_tenancy_ocid TF_VAR_user_ocid " +
-		"TF_VAR_token_exchange_* TF_VAR_workload_identity_token_path CLIENT_HOST_OVERRIDES TF_PRESERVE_STATE_ON_404"
+		"TF_VAR_token_exchange_* TF_VAR_workload_identity_token_path CLIENT_HOST_OVERRIDES TF_HOME_OVERRIDE " +
+		"TF_PRESERVE_STATE_ON_404"
 	postgres = "PG[A-Z]*" // not PG_CONN_STR, which is the password of Terraform's own backend
 )
 
