@@ -327,3 +327,13 @@ resource "local_file" "denied" {
 	require.Contains(t, r.Stderr, "shim can't read this host's calls, so check each update or deletion")
 	require.Contains(t, b.Read("terraform.tfstate"), "local_file.made")
 }
+
+// shim makes a certificate in order to read the replies, and its Go settings are the host's.
+func TestRepliesAreReadInFIPSOnlyMode(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.InitWith(tf, `resource "random_pet" "made" {}`, "random")
+	b.Setenv("GODEBUG=fips140=only,tlsmlkem=0")
+	b.Must(applying(b, withPolicy(b, "match = \"*\"\nenv = [\"GODEBUG\"]"), tf)...)
+	require.Contains(t, b.Read("terraform.tfstate"), "random_pet")
+}

@@ -82,9 +82,11 @@ func newCertificate() (tls.Certificate, error) {
 	template := &x509.Certificate{
 		Subject:  pkix.Name{CommonName: serverName, Organization: []string{"HashiCorp"}},
 		DNSNames: []string{serverName}, IsCA: true, BasicConstraintsValid: true,
-		KeyUsage:    x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
-		NotBefore:   time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
+		// Go would otherwise make this with SHA-1, which panics under GODEBUG=fips140=only.
+		SubjectKeyId: []byte("shim"),
+		KeyUsage:     x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
+		ExtKeyUsage:  []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
+		NotBefore:    time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
 	}
 	encoded, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	return tls.Certificate{Certificate: [][]byte{encoded}, PrivateKey: key}, err

@@ -8,10 +8,12 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -107,6 +109,28 @@ func TestAfterAStopOnlyCreationsAndTheWindingDownAreAnswered(t *testing.T) {
 		require.True(t, bytes.Equal(request.ProtoReflect().GetUnknown(), reply.ProtoReflect().GetUnknown()))
 		require.Equal(t, []string{mark}, trailer["mark"])
 	}
+}
+
+// A reply is large enough for the stop to come in the middle of it.
+func TestAStopAmongManyCallsAtOnceCostsNoCreationItsReply(t *testing.T) {
+	var frames atomic.Int32
+	client := echoThrough(t, &Filter{IsStopped: func() bool { return frames.Add(1) > 100 }})
+	const calls = 100
+	var done sync.WaitGroup
+	for i := range calls {
+		done.Add(1)
+		go func() {
+			defer done.Done()
+			isCreation, request := i%2 == 0, change("a_type", []string{"\xc0", "\x80"}[i%2], 200_000)
+			var reply emptypb.Empty
+			err := client.Invoke(t.Context(), "/tfplugin6.Provider/ApplyResourceChange", request, &reply)
+			if isCreation || err == nil {
+				assert.NoError(t, err)
+				assert.True(t, bytes.Equal(request.ProtoReflect().GetUnknown(), reply.ProtoReflect().GetUnknown()))
+			}
+		}()
+	}
+	done.Wait()
 }
 
 func TestACreationIsKnownHoweverItsRequestIsFramed(t *testing.T) {
