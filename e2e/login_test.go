@@ -35,7 +35,7 @@ func TestEachWayInLetsTheHostPlan(t *testing.T) {
 		require.Contains(t, b.Run("sh", "-ec", login+plan).Text(), unrecognized, "without the variable")
 		r := b.Run("sh", "-ec", set+"shim doctor")
 		require.Equal(t, 1, r.Status)
-		require.Contains(t, r.Text(), host+` is first on PATH, and does not go through shim hint: run: eval "$(shim env)"`)
+		require.Contains(t, r.Text(), host+` is first on PATH, and is not a link to shim hint: run: eval "$(shim env)"`)
 
 		for _, script := range []string{
 			login + set + plan + "; shim doctor", set + `eval "$(shim env)"; ` + plan + "; shim doctor",
@@ -152,8 +152,9 @@ func TestDoctorNamesAVersionManagerThatComesFirst(t *testing.T) {
 	assert.Regexp(t, manager+` is first on PATH.*version manager.*after that, run: eval "\$\(shim env\)"`, r.Text())
 	assert.Contains(t, b.Run("sh", "-ec", setUp+"SHELL=/bin/fish shim doctor").Stdout, "shim env --fish | source")
 	b.Must("sh", "-ec", setUp+`eval "$(shim env)"; shim doctor`)
-	b.Script(manager, `exec shim run -- real/terraform "$@"`)
-	b.Must("sh", "-ec", setUp+"shim doctor")
+
+	b.Script(manager, "# Put shim run before this script.\nexec real/terraform")
+	assert.Equal(t, 1, b.Run("sh", "-ec", setUp+"shim doctor").Status, "a script's text proves nothing")
 }
 
 func TestShimEnvQuotesAndAddsNothingTwice(t *testing.T) {

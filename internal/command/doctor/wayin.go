@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,25 +12,20 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
-// hostsOnPath returns what a shell would find for Terraform and OpenTofu, by whether it goes through shim.
+// hostsOnPath returns what a shell would find for Terraform and OpenTofu, by whether it is a link that
+// leads through shim. What a script would do can't be known without running it.
 func hostsOnPath() (through, bare []string) {
 	for _, name := range []string{"terraform", "tofu"} {
 		if _, err := programs.LookUp(name, run.IsAnyShim); err != nil {
 			continue // it is not installed, whatever links there are
 		}
-		if path, _ := programs.LookUp(name, nil); run.LeadsThroughShim(path) || callsShimRun(path) {
+		if path, _ := programs.LookUp(name, nil); run.LeadsThroughShim(path) {
 			through = append(through, path)
 		} else {
 			bare = append(bare, path)
 		}
 	}
 	return through, bare
-}
-
-// callsShimRun reports whether path is a script such as Nix's withShim makes.
-func callsShimRun(path string) bool {
-	text, _ := paths.ReadStart(path, 4096)
-	return bytes.HasPrefix(text, []byte("#!")) && bytes.Contains(text, []byte("shim run "))
 }
 
 // checkWrapperVariable says whether TF_PLUGIN_WRAPPER has any effect on a host that is started by its name.
@@ -42,7 +36,7 @@ func (v *visit) checkWrapperVariable() Check {
 		check.Detail = "not set; it does nothing unless the host is started through shim run or a link to shim"
 	case len(bare) > 0:
 		check.Status, check.Remedy = Fail, "run: "+envCommand()
-		check.Detail = "it is set, but " + bare[0] + " is first on PATH, and does not go through shim"
+		check.Detail = "it is set, but " + bare[0] + " is first on PATH, and is not a link to shim"
 		isOther := func(path string) bool { return !run.IsAnyShim(path) }
 		if link, err := programs.LookUp(filepath.Base(bare[0]), isOther); err == nil {
 			check.Detail += "; something, such as a version manager in ~/.bashrc, has put it before " + link
