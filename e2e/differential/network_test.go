@@ -56,6 +56,9 @@ print(server.recv(9), server.recv(9))`, want: "b'one' b'two'\n", stops: never,
 		"UDP on a connected socket": withSockets(row{
 			servers: echoDatagrams, script: udp + "s.connect(to); s.send(b'pong')" + answer, want: pong, drafted: whole,
 		}),
+		"an empty datagram": withSockets(row{
+			servers: echoDatagrams, script: udp + "s.connect(to); s.send(b'')" + answer, want: "b''\n", drafted: whole,
+		}),
 		"UDP only to pick a route": withSockets(row{
 			script: udp + "s.connect(to); print(s.getsockname()[0], s.getpeername())",
 			want:   `192.0.2.1 \('192.0.2.1', 8125\)\n`, drafted: `connect = \[\]`, stops: never,
@@ -123,6 +126,12 @@ func TestNames(t *testing.T) {
 		"the first search domain has the name": {
 			needs: "curl", servers: serve, etc: stages, rule: `connect = ["db.prod.test"]`, stops: 1,
 			script: "curl -s db", want: first, drafted: only("db.staging.test:80"),
+		},
+		"the same under Terraform": {
+			needs: "curl", servers: serve, etc: stages, rule: `connect = ["db.prod.test"]`, providers: "external",
+			config: `data "external" "db" { program = ["sh", "-c", "printf '{\"at\": \"%s\"}' $(curl -s db)"] }
+output "at" { value = data.external.db.result.at }`,
+			want: `at="192.0.2.1:80"\n`, drafted: only("db.staging.test:80"),
 		},
 		"only the second has it": {
 			needs: "curl", servers: serve, etc: stages, rule: `connect = ["web.prod.test:80"]`, stops: never,

@@ -11,6 +11,5 @@ var harmless = []string{
 
 // isHarmless goes by where a path leads, since one that starts in /proc may lead anywhere.
 func (p *Plugin) isHarmless(u Use) bool {
-	return u.Kind != Read && path.IsAbs(u.What) &&
-		(u.Asked == "/dev/log" || p.Matches(harmless, Use{What: u.What}))
+	return u.Kind != Read && path.IsAbs(u.What) && p.Matches(harmless, Use{What: u.What})
 }

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -19,11 +20,11 @@ import (
 
 // standIn is such a pair.
 type standIn struct {
-	ours, theirs *os.File
-	theirsFD     int                     // for the thread that closes theirs
-	tid          uint32                  // of the thread that has aimed the socket first
-	peer         atomic.Pointer[address] // at which it was last aimed
-	failure      atomic.Uint32           // an errno
+	ours, theirs     *os.File
+	oursFD, theirsFD int                     // each only for the goroutine that closes that end
+	tid              uint32                  // of the thread that has aimed the socket first
+	peer             atomic.Pointer[address] // at which it was last aimed
+	failure          atomic.Uint32           // an errno
 }
 
 // replace puts one end of a new pair in the place of a call's socket, and reserves both ends.
@@ -55,7 +56,8 @@ func (g *gate) replace(c *call, s *socket) (*standIn, error) {
 	}
 	_ = unix.SetNonblock(ours, true)
 	in := &standIn{
-		ours: os.NewFile(uintptr(ours), "ours"), theirs: os.NewFile(uintptr(theirs), "theirs"), theirsFD: theirs, tid: c.tid,
+		ours: os.NewFile(uintptr(ours), "ours"), theirs: os.NewFile(uintptr(theirs), "theirs"),
+		oursFD: ours, theirsFD: theirs, tid: c.tid,
 	}
 	_ = unix.SetNonblock(theirs, flags&unix.O_NONBLOCK != 0)
 	return in, nil
@@ -64,12 +66,23 @@ func (g *gate) replace(c *call, s *socket) (*standIn, error) {
 // pump passes on what the plugin writes to a stand-in, until it is closed or has failed.
 func (g *gate) pump(in *standIn, limit int, take func(datagram []byte)) {
 	buffer := make([]byte, limit)
-	for n, err := in.ours.Read(buffer); err == nil; n, err = in.ours.Read(buffer) {
+	for {
+		n, err := in.ours.Read(buffer)
+		if isEmpty := errors.Is(err, io.EOF) && !in.isClosed(); err != nil && !isEmpty {
+			break
+		}
 		take(slices.Clone(buffer[:n]))
 	}
 	put(in.theirs, []byte{0}) // if an end is closed with something to read, the other end gets ECONNRESET
 	_ = in.ours.Close()
 	g.budget.give(2)
+}
+
+// isClosed tells the end of the pair from an empty datagram. It is for the goroutine that closes ours.
+func (in *standIn) isClosed() bool {
+	state := []unix.PollFd{{Fd: int32(in.oursFD), Events: unix.POLLRDHUP}}
+	_, _ = unix.Poll(state, 0)
+	return state[0].Revents != 0
 }
 
 // aimStandIn is called once the gate's copy is connected to the peer.
