@@ -32,7 +32,8 @@ func BenchmarkOwnPort(t *testing.B) {
 		times := samples{}
 		interleave(*rounds, names, func(name string) {
 			script := fmt.Sprintf("%s -Ic '%s' %d %d", python, openConnections, ports[name], count)
-			b.Must(b.Shim([]string{"--host", "fake", "--policy", policy}, fake, "host", "-log", "log", fake, "script", script)...)
+			flags := []string{"--host", "fake", "--policy", policy}
+			b.Must(b.Shim(flags, fake, "host", "-log", "log", fake, "script", script)...)
 			milliseconds, err := strconv.ParseFloat(strings.Split(b.Read("log"), "\n")[1], 64)
 			require.NoError(t, err, b.Read("log"))
 			times.add(name, milliseconds)

@@ -5,11 +5,11 @@
 // # Lookups
 //
 // These need no entry of their own: a listed name with a search domain added, or with _service._tcp before it; the
-// target of its CNAME; the machine's own name; and the name of an address that is loopback, listed or learned. So do the
-// names that a resolver tries on its way to a listed one, such as db.staging.test before db.prod.test. If one of those
-// exists, the resolver gets its true answer, and the connection is a denial. The target of an SRV record needs an entry.
-// Anything but a question, such as a DNS update, needs "*". The sockets of nscd and systemd-resolved stay closed without
-// "*", so the C library falls back on DNS.
+// target of its CNAME; the machine's own name; and the name of an address that is loopback, listed or learned. So do
+// the names that a resolver tries on its way to a listed one, such as db.staging.test before db.prod.test. If one of
+// those exists, the resolver gets its true answer, and the connection is a denial. The target of an SRV record needs an
+// entry. Anything but a question, such as a DNS update, needs "*". The sockets of nscd and systemd-resolved stay closed
+// without "*", so the C library falls back on DNS.
 //
 // # Limits
 //

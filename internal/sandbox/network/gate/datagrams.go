@@ -11,7 +11,8 @@ import (
 )
 
 // This file sees where datagrams are sent, and carries those for unix sockets. A confined plugin never has a unix
-// datagram socket that can send: it would reach any socket file, as another thread can change an address after the check.
+// datagram socket that can send: it would reach any socket file, as another thread can change an address after the
+// check.
 
 // send answers sendto, sendmsg and sendmmsg.
 func (g *gate) send(c *call) error {

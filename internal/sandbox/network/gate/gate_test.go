@@ -160,7 +160,8 @@ func TestTheWaysRoundConnectAreClosed(t *testing.T) {
 		p := start(t, Config{Lists: destination.Lists{list}})
 		p.expect("fastopen "+unlisted, "EACCES EACCES EACCES", slices.Repeat([]string{"call MSG_FASTOPEN true"}, 3)...)
 		p.expect("ring", "ENOSYS")
-		p.expect("sourceroute", "EACCES EACCES EACCES EACCES ", slices.Repeat([]string{"call setsockopt(routing) true"}, 4)...)
+		p.expect("sourceroute", "EACCES EACCES EACCES EACCES ",
+			slices.Repeat([]string{"call setsockopt(routing) true"}, 4)...)
 		closed := []socketKind{{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_USERSOCK}}
 		if os.Geteuid() == 0 {
 			closed = append(closed, socketKind{unix.AF_INET, unix.SOCK_RAW, unix.IPPROTO_TCP},
@@ -310,7 +311,8 @@ func TestAUnixDatagramReachesOnlyAListedSocket(t *testing.T) {
 		servers[name] = server
 	}
 	p := start(t, Config{Lists: destination.Lists{{dir + "/listed"}}, OwnDir: t.TempDir()})
-	p.expect("datagrams "+dir+"/other", "EACCES EPIPE EACCES EPIPE", slices.Repeat([]string{refused(dir + "/other")}, 2)...)
+	p.expect("datagrams "+dir+"/other", "EACCES EPIPE EACCES EPIPE",
+		slices.Repeat([]string{refused(dir + "/other")}, 2)...)
 	p.expect("datagrams "+dir+"/listed", "ok EPIPE ok ok", slices.Repeat([]string{allowed(dir + "/listed")}, 2)...)
 	p.expect("datagrampair "+dir+"/other", "ok")
 	buffer := make([]byte, 10)

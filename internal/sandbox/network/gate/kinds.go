@@ -92,7 +92,8 @@ func (g *gate) outsideConnect(c *call, name string) error {
 	return errProceed
 }
 
-// fastOpen is for a send that also connects. Without blocking, the kernel may just connect and have the data sent again.
+// fastOpen is for a send that also connects. Without blocking, the kernel may just connect and have the data sent
+// again.
 func (g *gate) fastOpen(c *call, m message) error {
 	if mayBlock(int(c.tid), int(c.number), c.args) {
 		return g.outsideConnect(c, "MSG_FASTOPEN")

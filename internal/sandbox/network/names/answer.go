@@ -13,8 +13,8 @@ import (
 type Exchange func(query []byte) (answer []byte, err error)
 
 // Answer returns the answer to a plugin's DNS message: the server's, or "no such host" for a name that is not listed.
-// It calls report first, with the name in the question, or with the entry that would allow it. Along with an error, the answer
-// is "server failure". There is none for bytes that are no DNS message.
+// It calls report first, with the name in the question, or with the entry that would allow it. Along with an error, the
+// answer is "server failure". There is none for bytes that are no DNS message.
 func (b *Book) Answer(query []byte, exchange Exchange, report func(entry string, allowed bool)) ([]byte, error) {
 	q, isPlain := parseQuestion(query)
 	v, err := verdict{forward: b.lists.Allows(destination.Anywhere), entry: destination.Anywhere}, error(nil)

@@ -97,7 +97,8 @@ func TestWhichQuestionsLeave(t *testing.T) {
 }
 
 func TestTheNamesOnTheWayToAListedOneAreAskedButNotOpened(t *testing.T) {
-	b := newBook(t, "search staging.test prod.test", destination.List{"db.prod.test", "db.eu.prod.test", "*.com.prod.test"})
+	b := newBook(t, "search staging.test prod.test",
+		destination.List{"db.prod.test", "db.eu.prod.test", "*.com.prod.test"})
 	for _, c := range [][2]string{
 		{"web.staging.test", "web.staging.test false"},
 		{"secret.attacker.com", "secret.attacker.com false"},

@@ -12,8 +12,8 @@ import (
 
 // This file reads the machine's own settings for names.
 
-// systemFile is a file that is parsed again whenever it has changed. What it said earlier is kept too, since programs go
-// on using that: Go's for five seconds, and some for good.
+// systemFile is a file that is parsed again whenever it has changed. What it said earlier is kept too, since programs
+// go on using that: Go's for five seconds, and some for good.
 type systemFile[T any] struct {
 	path   string
 	parse  func(text string, earlier T) T
