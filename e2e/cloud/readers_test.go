@@ -47,8 +47,8 @@ output "who" { value = data.external.who.result.is }
 	}
 	b.Setenv("TG_TF_PATH="+tf, "TG_NO_COLOR=true", "TG_NON_INTERACTIVE=true", "XDG_CONFIG_HOME="+b.Root+"/xdg",
 		"TF_CLI_ARGS_init=-plugin-dir="+harness.AWSProvider(t)+" -plugin-dir="+harness.Provider(t, "external"),
-		"PATH="+harness.Tool(t, "gh=2.102.0")+"/bin:/usr/bin:/bin", "AWS_REGION=us-east-1", "DEPLOY_COLOUR=blue",
-		"DATABASE_URL=postgres://made-up@db.example.test")
+		"PATH="+harness.Tool(t, "gh=2.102.0")+"/bin:/usr/bin:/bin", "AWS_DEFAULT_REGION=us-east-1",
+		"DEPLOY_COLOUR=blue", "DATABASE_URL=postgres://made-up@db.example.test")
 	policy := b.Root + "/policy.toml"
 	plan := func(flag string) harness.Result {
 		return b.Run(b.Shim([]string{flag, policy}, harness.Terragrunt(t), "plan", "-no-color")...)
