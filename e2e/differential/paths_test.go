@@ -8,7 +8,8 @@ import (
 
 // A rule names a path, and not the file that was there at the launch.
 func TestPathsThatAreMadeOrReplaced(t *testing.T) {
-	const volume = `mkdir -p volume/..20$v; echo $v >volume/..20$v/token; ln -s ..20$v volume/next; mv -T volume/next volume/..data`
+	const volume = `mkdir -p volume/..20$v; echo $v >volume/..20$v/token
+		ln -s ..20$v volume/next; mv -T volume/next volume/..data`
 	const hosts = `resource "local_file" "hosts" {
   filename = "${path.module}/hosts.ini"
   content  = "[web]"

@@ -17,8 +17,8 @@ func TestRefusedFilesAndProbes(t *testing.T) {
 		},
 		"a Python package without __init__.py": {
 			needs: python, want: "prod\n", files: map[string]string{
-				"lib/main.py":           "try:\n  from settings.stage import name\nexcept ImportError:\n  name = 'dev'\nprint(name)",
-				"lib/settings/stage.py": "name = 'prod'",
+				"lib/main.py":       "try:\n  from conf.stage import name\nexcept ImportError:\n  name = 'dev'\nprint(name)",
+				"lib/conf/stage.py": "name = 'prod'",
 			},
 			script: python + ` lib/main.py`, rule: `read = ["lib/main.py"]`,
 		},

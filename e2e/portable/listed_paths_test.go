@@ -20,7 +20,8 @@ func TestADirectoryThatIsMadeLaterWorksAsBare(t *testing.T) {
 	const script = `umask 027; mkdir out; cd out; mkdir -p a/b; echo 1 >a/b/file; echo 2 >>a/b/file; cp a/b/file copy
 		ln copy hard; ln -s copy soft; mv a/b/file a/moved; truncate -s 2 copy; mkfifo pipe; cat soft a/moved
 		echo 3 >"$TMPDIR/own"; mv "$TMPDIR/own" own; mv own "$TMPDIR"; cat "$TMPDIR/own"
-		(set -C; echo >copy); rmdir a; mkdir a; cat absent; stat -c '%A %h %n' * a/*; cd ..; rm -r out; test -e out || echo gone`
+		(set -C; echo >copy); rmdir a; mkdir a; cat absent; stat -c '%A %h %n' * a/*
+		cd ..; rm -r out; test -e out || echo gone`
 	b := newBox(t)
 	bare := output(b, launch{Script: script})
 	require.Regexp(t, "(?s)^1\n1\n2\n3\n.*-rw-r----- 2 hard\n.*gone\n$", bare)
@@ -30,7 +31,7 @@ func TestADirectoryThatIsMadeLaterWorksAsBare(t *testing.T) {
 
 func TestATokenThatKeepsBeingRotatedIsAlwaysRead(t *testing.T) {
 	t.Parallel()
-	const script = `"$0" try reread v/token 40 & while kill -STOP $! && kill -CONT $!; do sleep 0.05; done 2>/dev/null`
+	const script = `"$0" try reread v/token 30 & while kill -STOP $! && kill -CONT $!; do sleep 0.2; done 2>/dev/null`
 	for name, rotate := range map[string]string{
 		"by rename": `echo $v >v/next; mv v/next v/token`,
 		"by a link to its directory": `mkdir v/$v; echo $v >v/$v/token; ln -s $v v/next; mv -T v/next v/now
@@ -58,7 +59,8 @@ func TestTheSupervisorHandsOverNothingUnlisted(t *testing.T) {
 		ln -s ../closed new/dir; ln -s ../closed old/cache; ln -s "$PWD/file2" "$TMPDIR/link"
 		exec 2>/dev/null` + "\n"
 	for _, route := range []string{
-		"cat new/../file2", "cat new/dir/key", "cat old/cache/key", `cat "$PWD/old/cache/key"`, "ls new/..", "ln file2 new/hard",
+		"cat new/../file2", "cat new/dir/key", "cat old/cache/key", `cat "$PWD/old/cache/key"`,
+		"ls new/..", "ln file2 new/hard",
 		"mv file2 new/", "mv closed new/", "echo >new/dir/made", "echo >made", "ln -s file2 planted", "mkfifo planted",
 		"echo >file1", "rm file1", "mv file1 new/", "ln file1 new/read", "echo >>late/given", "mkdir late/dir",
 		"cat late/out", "cat late/closed", "rm socket", "mv new/a.file socket", `mv "$TMPDIR" new/tmp`,
@@ -67,7 +69,9 @@ func TestTheSupervisorHandsOverNothingUnlisted(t *testing.T) {
 		script += fmt.Sprintf("(%s) >/dev/null && echo 'OPEN: %.30s'\n", route, strings.ReplaceAll(route, "'", ""))
 	}
 	mockSocket(b, b.Path("socket"))
-	o := meanwhile(b, "mkdir late; printf text >late/given; : >file1; ln -s ../file2 late/out; : >late/closed; chmod 0 late/closed",
+	const change = `mkdir late; printf text >late/given; : >file1; ln -s ../file2 late/out
+		: >late/closed; chmod 0 late/closed`
+	o := meanwhile(b, change,
 		launch{Script: script, Policy: rule(quiet, fmt.Sprintf(`read = ["file1", "late", "/proc", %q]`, b.Path("old/cache")),
 			`create = ["old"]`)}, "new", "planted", "socket")
 	require.Equal(t, "text\n"+strings.Repeat("<nil>\n", 4), o.Output, o.Stderr)

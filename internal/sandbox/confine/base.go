@@ -42,13 +42,15 @@ var (
 		"/proc", "/sys/fs/cgroup", "/sys/devices/system/cpu", "/sys/devices/system/node",
 		"/sys/kernel/mm/transparent_hugepage", "/sys/kernel/mm/hugepages",
 	}
-	baseDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx", "/dev/pts/ptmx"}
+	baseDevices = []string{
+		"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx", "/dev/pts/ptmx",
+	}
 )
 
 // Base returns the fixed paths that every confined program may read. Some are links, or missing.
 func Base() []string { return slices.Concat(baseReadable, baseDevices) }
 
-// Listable is the directory in which every confined program may see all names, as pip does to tell the system's release.
+// Listable is the directory in which every confined program may see all names. pip needs that.
 const Listable = "/etc"
 
 // ReadableBase returns what every confined program may read. Java keeps its settings in a directory that is named

@@ -48,8 +48,8 @@ func (p *Plugin) narrowest(u Use) (key, path string) {
 	return u.key(), u.path()
 }
 
-// wasTemporary reports whether a file that the plugin has made is gone again, and has a name such as out.1234, which will
-// differ in the next run.
+// wasTemporary reports whether a file that the plugin has made is gone again, and has a name such as out.1234, which
+// will differ in the next run.
 func (p *Plugin) wasTemporary(file string) bool {
 	if !p.renewed[file] || !strings.ContainsAny(filepath.Base(file), "0123456789") {
 		return false

@@ -72,7 +72,9 @@ type Layer struct {
 // NewLayer returns what a rule of a policy says of a plugin that runs in dir.
 func NewLayer(p policy.Policy, rule policy.Rule, dir string) Layer {
 	outputs := policy.Rule{Create: p.Outputs}.In(dir, p.Anchors).Create
-	return Layer{Rule: rule.In(dir, p.Anchors), Where: p.Where(rule.Line), Anchors: p.Anchors, Outputs: outputs, AllWrites: p.Writes}
+	return Layer{
+		Rule: rule.In(dir, p.Anchors), Where: p.Where(rule.Line), Anchors: p.Anchors, Outputs: outputs, AllWrites: p.Writes,
+	}
 }
 
 // Has reports whether quality is true of any layer.

@@ -234,5 +234,5 @@ func (a *attempt) entry(f file) (err error) {
 	return nil
 }
 
-// makesTempFile reports whether the call is that of mkstemp, or the like in another language, which picks a random name.
+// makesTempFile reports whether the call is that of mkstemp or the like, which picks a random name.
 func (a *attempt) makesTempFile() bool { return a.how.Flags&unix.O_EXCL != 0 && a.how.Mode == 0o600 }

@@ -127,7 +127,8 @@ func (t *Tracer) entered(th *thread) (resume int, err error) {
 	if err != nil || int(info.row) >= len(calls)+len(privilegedCalls) { // likewise
 		return unix.PTRACE_CONT, err
 	}
-	a.call, a.row, a.number, a.isNative, a.args = callAt(int(info.row)), int(info.row), info.number, info.isNative(), info.args
+	a.row, a.number, a.isNative, a.args = int(info.row), info.number, info.isNative(), info.args
+	a.call = callAt(a.row)
 	if a.action == binds && t.Binds != nil {
 		t.Binds(th.id, a.args[1])
 	}
@@ -171,7 +172,8 @@ func (t *Tracer) left(th *thread) error {
 	case a.proof.path != "":
 		t.proved[a.proof.path] = a.proof
 	}
-	return t.succeeded(th, int(info.number))
+	t.succeeded(th)
+	return nil
 }
 
 func (t *Tracer) forked(tid int) {
@@ -192,17 +194,17 @@ func (t *Tracer) executed(tid int) error {
 	th := &thread{id: tid, attempt: was.attempt, confinesItself: was.confinesItself}
 	delete(t.threads, int(former))
 	t.threads[tid] = th
-	return cmp.Or(t.succeeded(th, 0), t.reportStart(th))
+	t.succeeded(th)
+	return t.reportStart(th)
 }
 
-func (t *Tracer) succeeded(th *thread, result int) error {
+func (t *Tracer) succeeded(th *thread) {
 	switch a := &th.attempt; {
 	case a.err != nil && t.All:
 		t.reportFailure(th.id, a.err, false)
 	case t.All:
 		t.reportUses(th, false)
 	}
-	return nil
 }
 
 func (t *Tracer) reportUses(th *thread, refused bool) {

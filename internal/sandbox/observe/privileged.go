@@ -35,7 +35,7 @@ var (
 	setName   = &privilege{"sethostname", unix.CAP_SYS_ADMIN, always}
 	setXattr  = &privilege{"setxattr", unix.CAP_SYS_ADMIN, nil}
 	setLimit  = &privilege{"setrlimit", unix.CAP_SYS_RESOURCE, nil}
-	priority  = &privilege{"setpriority", unix.CAP_SYS_NICE, func(th *thread) bool { return int32(th.attempt.args[2]) < 0 }}
+	priority  = &privilege{"setpriority", unix.CAP_SYS_NICE, isUrgent}
 	makeNode  = &privilege{"mknod", unix.CAP_MKNOD, always}
 	signal    = &privilege{name: "kill"}
 )
@@ -98,6 +98,8 @@ func asksForTooManyFiles(th *thread) bool {
 }
 
 func always(*thread) bool { return true }
+
+func isUrgent(th *thread) bool { return int32(th.attempt.args[2]) < 0 }
 
 func hasOtherIDs(th *thread) bool {
 	ids := func(status string) string {
