@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 )
 
 func TestMisuseGetsALineAHintAndItsStatus(t *testing.T) {
@@ -87,7 +87,7 @@ func TestHelpAndTheReferenceNameEverySetting(t *testing.T) {
 	b := harness.New(t, 40)
 	help := b.Must(harness.Shim(t), "run", "--help").Stdout
 	reference := readFile(t, harness.Root()+"/docs/reference.md")
-	for _, f := range settings.Flags {
+	for _, f := range options.Flags {
 		require.Regexp(t, `--`+f.Name+`\b.*\n.*\[`+f.Env+`\]`, help)
 		require.Regexp(t, "\\| `--"+f.Name+`\b.*`+f.Env, reference)
 	}

@@ -14,6 +14,7 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -65,17 +66,15 @@ func (c *command) start(opts Options) (err error) {
 			notify(err)
 		}
 	}
-	plugin, err := startPlugin(&cmd, opts)
-	if err != nil {
+	if c.running, err = start(&cmd, opts, false); err != nil {
 		return err
 	}
-	c.running = plugin.running
-	c.cmd.Process, _ = os.FindProcess(c.pid()) // which can't fail on Linux
+	c.cmd.Process, _ = os.FindProcess(c.Pid()) // which can't fail on Linux
 	go c.follow()
 	return nil
 }
 
-// connect replaces the streams of cmd with ones that startPlugin can use.
+// connect replaces the streams of cmd with ones that start can use.
 func (c *command) connect(cmd *exec.Cmd) (err error) {
 	if _, isFile := cmd.Stdin.(*os.File); !isFile && cmd.Stdin != nil {
 		theirs, ours, err := os.Pipe()
@@ -121,7 +120,7 @@ func (c *command) openOutput(w io.Writer) (io.Writer, error) {
 // follow ends the plugin if the context ends first, and closes its outputs.
 func (c *command) follow() {
 	defer close(c.done)
-	ended := await.Background(func() { _, _ = c.running.wait() })
+	ended := await.Background(func() { _, _ = c.Wait() })
 	select {
 	case <-ended:
 	case <-c.ctx.Done():
@@ -137,7 +136,7 @@ func (c *command) cancel(ended <-chan struct{}) {
 	cancelled := fmt.Errorf("%s was ended: %w", filepath.Base(c.cmd.Path), c.ctx.Err())
 	if child.KillsOnCancel(c.cmd) {
 		c.cancelled = cancelled
-		c.signal(unix.SIGKILL) // unlike Process.Kill, this reaches a plugin behind a script
+		c.Signal(unix.SIGKILL) // unlike Process.Kill, this reaches a plugin behind a script
 	} else if c.cmd.Cancel != nil {
 		if err := c.cmd.Cancel(); err == nil {
 			c.cancelled = cancelled
@@ -147,14 +146,14 @@ func (c *command) cancel(ended <-chan struct{}) {
 	}
 	if c.cmd.WaitDelay > 0 && !await.Within(c.cmd.WaitDelay, ended) {
 		c.cancelled = cmp.Or(c.cancelled, cancelled)
-		c.signal(unix.SIGKILL)
+		c.Signal(unix.SIGKILL)
 	}
 }
 
 func (c *command) wait() (status int, err error) {
 	<-c.done
 	closeAll(c.parentEnds)
-	status, err = c.running.wait()
+	status, err = c.Wait()
 	return status, cmp.Or(c.cancelled, err)
 }
 
@@ -180,9 +179,12 @@ func (w *serialWriter) Write(chunk []byte) (int, error) {
 	return w.to.Write(chunk)
 }
 
+// lastWriteTime is how long a write that is under way may hold up Close.
+const lastWriteTime = 50 * time.Millisecond
+
 // Close lets a write finish, unless it is stuck. A daemon of the plugin's may have caused one just now.
 func (w *serialWriter) Close() error {
 	w.closed.Store(true)
-	await.Within(signalSkew, await.Background(func() { _, _ = w.Write(nil) }))
+	await.Within(lastWriteTime, await.Background(func() { _, _ = w.Write(nil) }))
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
@@ -14,7 +15,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/life"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
@@ -30,16 +32,14 @@ import (
 //
 // Keep the Plugin for as long as the host may dial its address. Until it is
 // collected, no other user can take that name.
-type Plugin struct{ running running }
+type Plugin struct{ command *command }
 
-// running is a plugin whose life runs in this process (life), or in `shim wrap` (wrapped). Start puts a command
-// around either.
+// running is a plugin whose life runs in this process, or in `shim wrap` (wrapped).
 type running interface {
-	pid() int
-	signal(sig syscall.Signal)
-	stop(hostGone bool)
-	wait() (status int, err error)
-	denials() []Denial
+	Pid() int
+	Signal(sig syscall.Signal)
+	Stop(hostGone bool)
+	Wait() (status int, err error)
 }
 
 // Start launches the plugin that cmd describes, in place of cmd.Start. The plugin is killed if this process dies.
@@ -59,16 +59,26 @@ func Start(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 	return &Plugin{c}, nil
 }
 
-// startPlugin is Start for a Cmd without a context, whose Stdin is nil or a file.
-func startPlugin(cmd *exec.Cmd, opts Options) (*Plugin, error) {
-	if err := cmp.Or(cmd.Err, opts.check()); err != nil {
+// start is Start for a Cmd without a context, whose Stdin is nil or a file.
+func start(cmd *exec.Cmd, opts Options, inPlace bool) (running, error) {
+	flags, err := opts.flags()
+	flags.KeepOrphans = inPlace
+	needsShim := flags.AsksForIsolation() || os.Getenv(channel.EnclosingVariable) != ""
+	switch err = cmp.Or(cmd.Err, err); {
+	case err != nil:
 		return nil, err
+	case needsShim && inPlace:
+		return nil, public(life.ErrOutlives)
+	case needsShim:
+		return startWrapped(cmd, opts, flags)
 	}
-	if opts.needsShim() {
-		return startWrapped(cmd, opts)
-	}
-	spec := opts.plan(cmd, false)
-	return Launch(cmd, spec, opts.parts(spec, cmd.Dir))
+	complete := *cmd
+	complete.Env = cmd.Environ()
+	spec := launch.NewSpec(&complete, flags, launch.Host{Sockets: opts.HostSockets})
+	reporter := opts.reporter()
+	spec.Observer, spec.Reporter, spec.Logger = &explain.Observer{}, reporter, reporter.logger
+	plugin, err := life.Start(spec)
+	return plugin, public(err)
 }
 
 // Exec replaces this process with the plugin, for hosts that let a plugin
@@ -76,73 +86,58 @@ func startPlugin(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 // under a short name that lasts, and no relay. It can't be isolated. Of cmd,
 // only Path, Args and Env count. Exec returns only on failure.
 func Exec(cmd *exec.Cmd, opts Options) error {
-	if err := cmp.Or(cmd.Err, opts.check()); err != nil {
-		return err
-	}
-	if opts.needsShim() {
-		return public(errOutlives())
-	}
-	spec := opts.plan(cmd, true)
-	return LaunchInPlace(spec, opts.parts(spec, ""))
+	_, err := start(cmd, opts, true)
+	return err
 }
 
 // Pid is the plugin's process id.
-func (p *Plugin) Pid() int { return p.running.pid() }
+func (p *Plugin) Pid() int { return p.command.Pid() }
 
 // Wait returns once the plugin has ended, its output is delivered and its
 // directory is cleaned. The status is the plugin's, or 128+n for a signal. The
 // error says why the plugin never came to serve, or why shim had to end it. That is
 // the context's error if the command was cancelled.
 func (p *Plugin) Wait() (status int, err error) {
-	status, err = p.running.wait()
+	status, err = p.command.wait()
 	return status, public(err)
 }
 
 // Signal sends sig to the plugin. If the plugin then dies of it, that is not
 // reported as a crash. Once the plugin has exited, TERM, HUP, QUIT and KILL end the
 // wait for the host to read its last bytes.
-func (p *Plugin) Signal(sig syscall.Signal) { p.running.signal(sig) }
+func (p *Plugin) Signal(sig syscall.Signal) { p.command.Signal(sig) }
 
 // Stop ends the plugin: TERM now, and KILL if it still runs two seconds later.
 // It does not wait.
-func (p *Plugin) Stop() { p.running.stop(false) }
+func (p *Plugin) Stop() { p.command.Stop(false) }
 
 // HostGone is Stop for a plugin whose host has died. One that serves gets a second
 // to cancel its work first.
-func (p *Plugin) HostGone() { p.running.stop(true) }
+func (p *Plugin) HostGone() { p.command.Stop(true) }
 
 // Denials returns what the plugin has been denied so far. The list is complete once Wait has returned.
-func (p *Plugin) Denials() []Denial { return p.running.denials() }
-
-func (o Options) check() error {
-	if _, err := launch.ParseTransport(string(o.Transport)); err != nil && o.Transport != "" {
-		return fmt.Errorf("unknown transport %q", o.Transport)
+func (p *Plugin) Denials() []Denial {
+	if w, ok := p.command.running.(*wrapped); ok {
+		return w.denials()
 	}
 	return nil
 }
 
-// needsShim reports whether the plugin has to start through `shim wrap`.
-func (o Options) needsShim() bool {
-	return len(o.Offline) > 0 || o.Tmpfs || o.Policy != "" || os.Getenv(channel.EnclosingVariable) != ""
-}
-
-func (o Options) plan(cmd *exec.Cmd, keepOrphans bool) launch.Spec {
-	env := cmd.Environ()
-	transport, _ := launch.ParseTransport(string(o.Transport))
-	return launch.Plan(launch.Request{
-		Plugin: plugins.Identify(cmd.Path), File: cmd.Path, Path: cmd.Path, Args: cmd.Args, WorkDir: cmd.Dir,
-		HostEnv: env, Env: launch.PluginEnv(env, len(o.Wrapper) > 0, o.HostSockets),
-		Wrapper: o.Wrapper, Transport: transport, Dir: o.Dir,
-		SharedTmp: o.SharedTmp, PrivateTmp: !o.SharedTmp, KeepOrphans: keepOrphans,
-	})
-}
-
-func (o Options) parts(spec launch.Spec, dir string) Parts {
-	reporter := o.reporter()
-	return Parts{
-		Observer: explain.NewObserver(spec, dir, reporter.Notify), Reporter: reporter,
-		Logger: reporter.logger, Dedicated: o.Dedicated,
+// flags returns the options as `shim wrap` has them.
+func (o Options) flags() (options.Options, error) {
+	given := []options.Setting{{Name: "shared-tmp", Value: strconv.FormatBool(o.SharedTmp)}}
+	if o.Transport != "" {
+		given = append(given, options.Setting{Name: "transport", Value: string(o.Transport)})
 	}
+	flags, err := options.Load(given, nil, options.ForWrap)
+	if err != nil {
+		return flags, fmt.Errorf("unknown transport %q", o.Transport)
+	}
+	flags.Wrapper, flags.Dir, flags.Offline, flags.Tmpfs, flags.KeepLogs = o.Wrapper, o.Dir, o.Offline, o.Tmpfs, true
+	if o.Policy != "" {
+		flags.PolicyFiles = []string{o.Policy}
+	}
+	return flags, nil
 }
 
 // callbacks is the Reporter of a Go host, which has no run to hold descriptors or take figures.
@@ -163,3 +158,6 @@ func (c callbacks) Notify(err error)  { c.notify(public(err)) }
 func (c callbacks) Warn(err error)    { c.logger.Warn(finding.Printable(err.Error())) }
 func (callbacks) Record(launch.Usage) {}
 func (callbacks) Hold(string, int)    {}
+
+// Adopt is for `shim wrap`, until its signals.go takes a life.Life.
+func Adopt(plugin *life.Life) *Plugin { return &Plugin{&command{running: plugin}} }

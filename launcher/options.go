@@ -10,7 +10,7 @@
 // This package links no sandbox. A plugin that is to be isolated, by [Options] or by a `shim run` around this
 // program, is started through the shim binary.
 //
-// To follow a launch, read life.go. parts.go has the interfaces through which `shim wrap` adds its features.
+// To follow a launch from here, read internal/launch.
 package launcher
 
 import "github.com/hashicorp/go-hclog"

@@ -12,10 +12,12 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
@@ -40,23 +42,21 @@ type wrapped struct {
 	denied []Denial
 }
 
-func startWrapped(cmd *exec.Cmd, opts Options) (*Plugin, error) {
-	request := channel.Request{
-		Dir: cmd.Dir, Env: append([]string{}, cmd.Environ()...), ExtraFiles: len(cmd.ExtraFiles),
-		Wrapper: opts.Wrapper, HostSockets: opts.HostSockets, Argv0: cmp.Or(cmd.Args[:min(1, len(cmd.Args))]...),
+// deliveryTime is how long the last output of a killed plugin may wait for a reader.
+const deliveryTime = time.Second
+
+func startWrapped(cmd *exec.Cmd, opts Options, flags options.Options) (*wrapped, error) {
+	request, err := channel.NewRequest(flags)
+	if err != nil {
+		return nil, err
 	}
-	if opts.Policy != "" {
-		policy, err := channel.ReadPolicy(opts.Policy)
-		if err != nil {
-			return nil, err
-		}
-		request.Policies = []channel.Policy{policy}
-	}
+	request.Dir, request.Env, request.ExtraFiles = cmd.Dir, append([]string{}, cmd.Environ()...), len(cmd.ExtraFiles)
+	request.HostSockets, request.Argv0 = opts.HostSockets, cmp.Or(cmd.Args[:min(1, len(cmd.Args))]...)
 	w := &wrapped{
 		reporter: opts.reporter(), onDenial: opts.OnDenial, started: make(chan struct{}), done: make(chan struct{}),
 	}
 	w.killed, w.kill = context.WithCancel(context.Background())
-	if err := w.startShim(cmd, opts); err != nil {
+	if err := w.startShim(cmd, opts.Helper, flags); err != nil {
 		return nil, public(err)
 	}
 	go w.follow()
@@ -68,12 +68,12 @@ func startWrapped(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 	if !await.Closed(w.started) {
 		return nil, public(w.failure)
 	}
-	return &Plugin{w}, nil
+	return w, nil
 }
 
 // startShim gives wrap this process's own environment and directory, from which a policy's paths are expanded.
-func (w *wrapped) startShim(cmd *exec.Cmd, opts Options) error {
-	shim, err := channel.FindShim(opts.Helper)
+func (w *wrapped) startShim(cmd *exec.Cmd, helper string, flags options.Options) error {
+	shim, err := channel.FindShim(helper)
 	if err != nil {
 		return err
 	}
@@ -83,12 +83,9 @@ func (w *wrapped) startShim(cmd *exec.Cmd, opts Options) error {
 	}
 	theirFile := os.NewFile(uintptr(theirs), "channel")
 	defer func() { _ = theirFile.Close() }()
-	flags := channel.Wrap{
-		Transport: string(opts.Transport), Dir: opts.Dir, SharedTmp: opts.SharedTmp, Tmpfs: opts.Tmpfs, Offline: opts.Offline,
-	}
 	plugin := append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)
 	w.channel, w.shim = os.NewFile(uintptr(ours), "channel"), &exec.Cmd{
-		Path: shim, Args: flags.Args(3+len(cmd.ExtraFiles), plugin...), SysProcAttr: cmd.SysProcAttr,
+		Path: shim, Args: channel.Args(flags, 3+len(cmd.ExtraFiles), plugin...), SysProcAttr: cmd.SysProcAttr,
 		Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: append(slices.Clone(cmd.ExtraFiles), theirFile),
 	}
 	w.reporter.logger.Debug("starting the plugin", "path", cmd.Path, "through", shim)
@@ -116,7 +113,7 @@ func (w *wrapped) follow() {
 	select {
 	case <-delivered:
 	case <-w.killed.Done():
-		await.Within(exitTimeout, delivered)
+		await.Within(deliveryTime, delivered)
 	}
 	if await.Closed(delivered) {
 		w.status = finding.ExitStatus(w.shim.ProcessState.Sys().(syscall.WaitStatus))
@@ -171,20 +168,20 @@ func (w *wrapped) denials() []Denial {
 	return slices.Clone(w.denied)
 }
 
-func (w *wrapped) wait() (status int, err error) {
+func (w *wrapped) Wait() (status int, err error) {
 	<-w.done
 	return w.status, w.failure
 }
 
-func (w *wrapped) pid() int { return w.pluginPid }
+func (w *wrapped) Pid() int { return w.pluginPid }
 
-func (w *wrapped) signal(sig syscall.Signal) {
+func (w *wrapped) Signal(sig syscall.Signal) {
 	channel.Write(w.channel, channel.Order{Signal: int(sig)})
 	if sig == unix.SIGKILL {
 		w.kill()
 	}
 }
 
-func (w *wrapped) stop(hostGone bool) {
+func (w *wrapped) Stop(hostGone bool) {
 	channel.Write(w.channel, channel.Order{Stop: !hostGone, HostGone: hostGone})
 }

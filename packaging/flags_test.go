@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 )
 
 // matches returns the first group of each match, sorted and without repeats.
@@ -53,7 +53,7 @@ func manPage(t *testing.T) string { return strings.ReplaceAll(read(t, "shim.1"),
 
 func TestEachHelpListsTheFlagsThatItsCommandTakes(t *testing.T) {
 	candidates := helpFlags(t, commands...)
-	for _, f := range settings.Flags {
+	for _, f := range options.Flags {
 		candidates = append(candidates, "--"+f.Name)
 	}
 	b := harness.New(t, 20)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
@@ -35,13 +35,13 @@ func printHelp(command string) error {
 	case "help", "version":
 		fmt.Print(overview)
 	case "run":
-		fmt.Printf(runHelp, flagList(settings.ForRun))
+		fmt.Printf(runHelp, flagList(options.ForRun))
 	case "env":
 		fmt.Print(envHelp)
 	case "wrap":
-		fmt.Printf(wrapHelp, flagList(settings.ForWrap))
+		fmt.Printf(wrapHelp, flagList(options.ForWrap))
 	case "doctor":
-		fmt.Printf(doctorHelp, flagList(func(f settings.Flag) bool { return slices.Contains(doctorSettings, f.Name) }))
+		fmt.Printf(doctorHelp, flagList(func(f options.Flag) bool { return slices.Contains(doctorSettings, f.Name) }))
 	default:
 		return misuse(fmt.Sprintf("there is no help for %q", command), theCommands)
 	}
@@ -49,8 +49,8 @@ func printHelp(command string) error {
 }
 
 // flagList describes the flags in scope, each with its variable below it.
-func flagList(scope settings.Scope) (list string) {
-	for _, f := range settings.Flags {
+func flagList(scope options.Scope) (list string) {
+	for _, f := range options.Flags {
 		if scope(f) {
 			list += fmt.Sprintf("  %-22s %s\n  %-22s [%s]\n", "--"+f.Name+" "+f.Value, f.Help, "", f.Env)
 		}

@@ -14,9 +14,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command"
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
-	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
@@ -111,7 +111,7 @@ func userCommand(name string, args []string) (status int, err error) {
 }
 
 func runCommand(args []string) error {
-	flags, argv, err := settings.ParseFlags(args, settings.ForRun)
+	flags, argv, err := options.ParseFlags(args, options.ForRun)
 	switch {
 	case err != nil:
 		return badFlags("run", err)
@@ -122,7 +122,7 @@ func runCommand(args []string) error {
 }
 
 func wrapCommand(args []string) (int, error) {
-	flags, argv, err := settings.ParseFlags(args, settings.ForWrap)
+	flags, argv, err := options.ParseFlags(args, options.ForWrap)
 	switch {
 	case err != nil:
 		err = badFlags("wrap", err)
@@ -142,7 +142,7 @@ func wrapCommand(args []string) (int, error) {
 func envCommand(args []string) error {
 	set := flag.NewFlagSet("", flag.ContinueOnError)
 	fish, gitHub := set.Bool("fish", false, ""), set.Bool("github", false, "")
-	if err := settings.Parse(set, args); err != nil {
+	if err := options.Parse(set, args); err != nil {
 		return badFlags("env", err)
 	}
 	syntax := run.Sh
@@ -172,12 +172,12 @@ func doctorCommand(args []string) (int, error) {
 	set.BoolVar(&visit.JSON, "json", false, "")
 	for _, name := range doctorSettings {
 		set.Func(name, "", func(value string) error {
-			visit.Flags = append(visit.Flags, settings.Setting{Name: name, Value: value})
+			visit.Flags = append(visit.Flags, options.Setting{Name: name, Value: value})
 			return nil
 		})
 	}
 	for len(args) > 0 { // a flag may come after a target
-		if err := settings.Parse(set, args); err != nil {
+		if err := options.Parse(set, args); err != nil {
 			return 0, badFlags("doctor", err)
 		}
 		args = set.Args()

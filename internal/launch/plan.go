@@ -7,131 +7,145 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
-// Request is a host's request to start a plugin, with the settings that apply to it.
-type Request struct {
-	Plugin  plugins.Plugin
-	File    string // as the host named it
-	Path    string // what to execute for it
-	Args    []string
-	WorkDir string
-	HostEnv []string // the variables that the host gave it
-	Env     []string // those that it gets
+// This file has the choices that follow from a Spec.
 
-	// The flags of the same names.
-	Wrapper               []string
-	Transport             Transport
-	Dir                   string
-	SharedTmp, PrivateTmp bool // --shared-tmp, and --shared-tmp=false
-	KeepOrphans           bool
+// Plugin returns who the plugin is, as far as the host's name for its file tells.
+func (s *Spec) Plugin() plugins.Plugin { return plugins.Identify(s.Cmd.Path) }
 
-	// Nested says that a wrapper or a Go host already stands before the plugin.
-	Nested bool
-	// MayKeepTmp says that a usable TMPDIR is to be left as it is, as `shim run` does without isolation.
-	MayKeepTmp bool
-	RunTmpDir  string // the real path of the run's TMPDIR
+// Arguments returns the plugin's arguments, without its own name.
+func (s *Spec) Arguments() []string { return s.Cmd.Args[min(1, len(s.Cmd.Args)):] }
 
-	// What its sandbox does.
-	Tmpfs, Isolated, Confined bool
-	// NeedsOwnTmp is for a plugin that is confined, or audited to be.
-	NeedsOwnTmp bool
+// OnlyDescribes reports whether the plugin is run as a plain command, with no handshake, to answer Packer's question.
+func (s *Spec) OnlyDescribes() bool { return plugins.IsDescribe(s.Cmd.Path, s.Cmd.Args) }
+
+// Expected returns what the host expects of the plugin's first line.
+func (s *Spec) Expected() handshake.Expected {
+	expected := handshake.Expected{
+		None: s.OnlyDescribes(), Timeout: s.HandshakeTimeout,
+		ThreeFields: plugins.ForPacker(s.Env), BreaksTLS: plugins.BreaksTLS(s.Env),
+	}
+	if plugins.ForGoPlugin(s.Env) {
+		expected.Core, expected.Versions = "1", environ.Get(s.Env, plugins.Versions)
+	}
+	return expected
 }
 
-// Plan works out the Spec for a request. Its Keeper is left to the caller.
-func Plan(r Request) Spec {
-	s := Spec{Path: r.Path, Args: r.Args, Env: r.Env, File: r.File, Identity: r.Plugin.Identity(), Confined: r.Confined}
-	if len(s.Args) == 0 {
-		s.Args = []string{r.File}
-	}
-	s.Handshake = handshake.Expected{
-		None: plugins.IsDescribe(r.File, r.Args), Timeout: handshakeTimeout,
-		ThreeFields: plugins.ForPacker(r.Env), BreaksTLS: plugins.BreaksTLS(r.Env),
-	}
-	if plugins.ForGoPlugin(r.Env) {
-		s.Handshake.Core, s.Handshake.Versions = "1", environ.Get(r.Env, plugins.Versions)
-	}
-	s.chooseTmp(r)
-	s.chooseRelay(r)
-	s.chooseCommand(r)
-	return s
-}
+// Tmp is which TMPDIR a plugin gets.
+type Tmp int
 
-func (s *Spec) chooseTmp(r Request) {
-	hostTmp := environ.Get(r.HostEnv, "TMPDIR")
-	_, _, isOwn := shortdir.PrivateBase(hostTmp, s.Identity)
+// The kinds of TMPDIR.
+const (
+	Private      Tmp = iota // a short directory of its own
+	KeepIfUsable            // the host's, untouched, or else Private
+	Shared                  // the host's, under a short name
+	Tmpfs                   // a file system of its own, which its sandbox makes
+)
+
+// Tmp chooses the plugin's TMPDIR.
+func (s *Spec) Tmp() Tmp {
+	hostTmp := environ.Get(s.Cmd.Env, "TMPDIR")
+	_, _, isOwn := shortdir.PrivateBase(hostTmp, s.Plugin().Identity())
 	switch {
-	case r.Tmpfs:
-		s.Tmp = Tmpfs
-	case r.SharedTmp, r.KeepOrphans:
-		s.Tmp = Shared
-	case r.Nested && r.NeedsOwnTmp && isOwn:
-		s.Tmp, s.SocketDir = Shared, hostTmp // the outer wrapper has made it
-	case r.PrivateTmp, r.NeedsOwnTmp:
-		s.Tmp = Private
-	case r.Nested && r.Dir == "":
-		s.Tmp = Shared // the outer wrapper has chosen it
-	case plugins.ForPacker(r.HostEnv), s.Handshake.None:
-		s.Tmp = Shared // Packer's provisioners hand files to each other there
-	case r.MayKeepTmp && r.Dir == "" && !shortdir.IsSubstitute(hostTmp):
-		s.Tmp = KeepIfUsable
+	case s.Tmpfs:
+		return Tmpfs
+	case s.SharedTmp == options.On, s.KeepOrphans:
+		return Shared
+	case s.Host.Nested && s.NeedsOwnTmp && isOwn:
+		return Shared // the outer wrapper has made it
+	case s.SharedTmp == options.Off, s.NeedsOwnTmp:
+		return Private
+	case s.Host.Nested && s.Dir == "":
+		return Shared // the outer wrapper has chosen it
+	case plugins.ForPacker(s.Cmd.Env), s.OnlyDescribes():
+		return Shared // Packer's provisioners hand files to each other there
+	case s.MayKeepTmp && s.Dir == "" && !shortdir.IsSubstitute(hostTmp):
+		return KeepIfUsable
 	}
-	s.TmpRequest = shortdir.Request{
-		TmpDir: hostTmp, RunTmpDir: r.RunTmpDir, RuntimeDir: environ.Get(r.HostEnv, "XDG_RUNTIME_DIR"), Dir: r.Dir,
-		Lasting: r.KeepOrphans, Isolated: r.Isolated, Group: environ.Get(r.HostEnv, plugins.SocketGroup) != "",
-	}
-	s.NeedsPrivate = r.NeedsOwnTmp || r.Dir != ""
-	if !r.NeedsOwnTmp { // a confined plugin could not write there
-		s.SocketDir = environ.Get(r.Env, plugins.SocketDir)
+	return Private
+}
+
+// TmpRequest says where to look for the plugin's directory.
+func (s *Spec) TmpRequest() shortdir.Request {
+	env := s.Cmd.Env
+	return shortdir.Request{
+		TmpDir: environ.Get(env, "TMPDIR"), RunTmpDir: s.RunTmpDir, RuntimeDir: environ.Get(env, "XDG_RUNTIME_DIR"),
+		Dir: s.Dir, Lasting: s.KeepOrphans, Isolated: s.Sandbox != nil, Group: environ.Get(env, plugins.SocketGroup) != "",
 	}
 }
 
-// chooseRelay says what the host dials.
-func (s *Spec) chooseRelay(r Request) {
-	// An outer wrapper relays already, perhaps from another network namespace.
-	direct := r.Transport == Direct || r.Transport == "" && r.Nested
+// SocketDir returns the directory that the host or an outer wrapper has chosen for the plugin's socket, or "".
+func (s *Spec) SocketDir() string {
 	switch {
-	case direct, s.Handshake.None:
-	case r.Transport == Path:
-		s.Transports = []Transport{Path}
-	default:
-		s.Transports = []Transport{Abstract, Path}
+	case !s.NeedsOwnTmp:
+		return environ.Get(s.Env, plugins.SocketDir)
+	case s.Tmp() == Shared && s.SharedTmp != options.On:
+		return environ.Get(s.Cmd.Env, "TMPDIR")
 	}
-	s.InPlace = r.KeepOrphans || r.Nested && direct && !r.Isolated && s.Tmp == Shared
+	return "" // a confined plugin could not write there
 }
 
-// chooseCommand puts the wrapper before the plugin, and finds out which file a failure is about.
-func (s *Spec) chooseCommand(r Request) {
-	for _, arg := range s.Args[1:] { // the command may be a shell or a sandbox that starts the plugin
-		if !r.Plugin.HasUsualName() && s.Through == "" && plugins.Identify(arg).HasUsualName() {
-			if info, err := os.Stat(paths.From(r.WorkDir, arg)); err == nil && info.Mode().IsRegular() {
-				s.File, s.Through = arg, r.Plugin.File
-			}
-		}
-	}
-	if len(r.Wrapper) > 0 {
-		s.Args = slices.Concat(r.Wrapper, []string{environ.AsPath(s.Path)}, s.Args[1:])
-		s.Path, s.Through = r.Wrapper[0], filepath.Base(r.Wrapper[0])
-	}
+// isDirect reports whether the host is to dial the plugin itself. An outer wrapper relays already, perhaps from
+// another network namespace.
+func (s *Spec) isDirect() bool {
+	return s.Transport == options.Direct || s.Transport == "" && s.Host.Nested
 }
 
-// PluginEnv returns a plugin's environment without what only shim or go-plugin's client may see. hostSockets is the
-// directory that a Go host has made for its own sockets, or "".
-func PluginEnv(env []string, hasWrapper bool, hostSockets string) []string {
-	env = environ.Keep(env, func(key string) bool { return !environ.IsInternal(key) && key != channel.EnclosingVariable })
-	if hasWrapper { // it may call shim, which is not to isolate the plugin again
-		env = environ.Without(env, "SHIM_OFFLINE", "SHIM_TMPFS", "SHIM_POLICY", "SHIM_DIR")
+// Transports returns the relays to try, in order.
+func (s *Spec) Transports() []options.Transport {
+	switch {
+	case s.isDirect(), s.OnlyDescribes():
+		return nil
+	case s.Transport == options.Path:
+		return []options.Transport{options.Path}
 	}
-	if hostSockets != "" { // go-plugin deletes that directory with all that is in it
-		env = environ.Without(env, plugins.SocketDir)
+	return []options.Transport{options.Abstract, options.Path}
+}
+
+// InPlace reports whether the plugin is executed in place of this process, with no relay.
+func (s *Spec) InPlace() bool {
+	return s.KeepOrphans || s.Host.Nested && s.isDirect() && s.Sandbox == nil && s.Tmp() == Shared
+}
+
+// CommandLine returns what to execute: the plugin, or the user's wrapper before it.
+func (s *Spec) CommandLine() (path string, args []string) {
+	switch {
+	case len(s.Wrapper) > 0:
+		return s.Wrapper[0], slices.Concat(s.Wrapper, []string{environ.AsPath(s.Path)}, s.Arguments())
+	case len(s.Cmd.Args) == 0:
+		return s.Path, []string{s.Cmd.Path}
 	}
-	return env
+	return s.Path, s.Cmd.Args
+}
+
+// Subject returns the file that a failure is about, and the program that starts that file, if it is not executed
+// itself. The host's command may be a shell or a sandbox that starts the plugin.
+func (s *Spec) Subject() (file, through string) {
+	file = s.Cmd.Path
+	isPlugin := func(arg string) bool {
+		info, err := os.Stat(paths.From(s.Cmd.Dir, arg))
+		return plugins.Identify(arg).HasUsualName() && err == nil && info.Mode().IsRegular()
+	}
+	if i := slices.IndexFunc(s.Arguments(), isPlugin); i >= 0 && !s.Plugin().HasUsualName() {
+		file, through = s.Arguments()[i], s.Plugin().File
+	}
+	if len(s.Wrapper) > 0 {
+		through = filepath.Base(s.Wrapper[0])
+	}
+	return file, through
+}
+
+// Name is the plugin's, for messages.
+func (s *Spec) Name() string {
+	file, _ := s.Subject()
+	return filepath.Base(file)
 }
 
 // PipeMark is the signal (F_SETSIG) of the pipes that a plugin gets. Without O_ASYNC

@@ -1,136 +1,163 @@
 // Package sandbox, with the folders below it, gives a plugin only the variables, files and network that it may have.
 //
-// Start with Decide, which works out what applies to one plugin, and Sandbox, through which package launcher starts it.
-// policy reads the rules. helper and confine apply them. The supervisor sees what a confined plugin tries, through
-// observe for files and network for connections. denial judges that, audit drafts a policy from it, and review warns
-// of rules that give too much.
+// Start with Sandbox. Its Decide works out what applies to one plugin, and package launch then starts the plugin
+// through it. policy reads the rules, and confine applies them. The supervisor sees what a confined plugin tries, with
+// network for its connections. denial judges that, and draft makes a policy from it.
 package sandbox
 
 import (
 	"cmp"
+	"os"
+	"os/exec"
 	"slices"
+	"strings"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/replies"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
-// Settings are those of shim's settings that concern isolation.
-type Settings struct {
-	Offline  []policy.Pattern
-	Tmpfs    bool
-	Policies []policy.Policy // the outermost first
+// Sandbox is the isolation of one launch. The caller sets the first fields, and calls Decide.
+type Sandbox struct {
+	Spec             *launch.Spec
+	Policies         []policy.Policy // the outermost first
+	Watcher, Auditor string          // the addresses that take denials and an audit's uses, or ""
+	// Tell is given, from another goroutine, the supervisor's news that no watcher has taken.
+	Tell func(supervisor.News)
 
-	Watcher, Auditor string // the addresses that take denials and an audit's uses, or ""
-	RunTmpDir        string // the real path of the run's TMPDIR
-}
-
-// Launch is the facts about a host's request to start a plugin.
-type Launch struct {
-	Path    string
-	Env     []string
-	Wrapper string // the program that is put before it, or ""
-
-	RealPath string   // of the plugin's file, with links resolved
-	Dir      string   // its working directory, likewise
-	Home     string   // its HOME, likewise
-	Files    []string // the files that its arguments name
-	HostEnv  []string // that of the process that launches it; nil if that is not known
-
-	// Nested says that a wrapper or a Go host already stands before the plugin.
-	Nested bool
-	// HostSockets is the directory that a Go host has made for its own sockets.
-	HostSockets string
-}
-
-// Decision is the isolation of one launch.
-type Decision struct {
-	// Refusal says why the plugin must not start. If it is set, the rest may not be.
-	Refusal error
-
-	Plugin  plugins.Plugin
-	Path    string   // the file to execute
-	Env     []string // what is left of its variables
-	RealDir string   // its working directory
-
-	Offline, Tmpfs bool
-	Confine        []confine.Access // one for each policy that confines it
-	Create         []string         // directories to make first
+	// What Decide finds:
+	Offline bool
+	Matched []string         // the patterns of --offline that the plugin matches
+	Rules   []policy.Rule    // one for each policy
+	Confine []confine.Access // one for each policy that confines it
 	// Supervised is what its supervisor is told; nil if the plugin has none.
 	Supervised *denial.Plugin
-	// LeavesWatcher makes the watcher let go of the plugin, so that the supervisor can trace it.
-	LeavesWatcher bool
+	create     []string // directories to make first
+	unfiltered []string // its environment before any policy
 
-	Matched []string      // the patterns of --offline that it matches
-	Rules   []policy.Rule // one for each policy
+	plugin          plugins.Plugin
+	file, dir, home string // the plugin's, without links
+
+	// From the plugin's start on:
+	ownDir     string
+	supervisor *supervisor.Supervisor // nil if the plugin has none
+	filter     *replies.Filter        // nil unless a stop has to withhold its replies
 }
 
-// Isolated reports whether the plugin needs a Sandbox.
-func (d Decision) Isolated() bool { return d.Offline || d.Tmpfs || d.NeedsOwnTmp() }
+// Decide works out the isolation, and changes the Spec to suit. Its error says why the plugin must not start.
+func (s *Sandbox) Decide() error {
+	if cmd := s.Spec.Cmd; len(s.Spec.Offline)+len(s.Policies) > 0 || s.Auditor != "" {
+		s.file, _ = paths.RealPath(paths.From(cmd.Dir, cmd.Path))
+		s.dir, _ = paths.RealPath(cmp.Or(cmd.Dir, "."))
+		s.home, _ = paths.RealPath(cmp.Or(environ.Get(cmd.Env, "HOME"), "/"))
+	}
+	return s.decide()
+}
 
-// NeedsOwnTmp reports whether the plugin is confined, or audited with the TMPDIR that a policy would give it.
-func (d Decision) NeedsOwnTmp() bool { return len(d.Confine) > 0 || d.Supervised != nil }
-
-// Decide works out the isolation of a launch.
-func Decide(s Settings, l Launch) Decision {
-	d := Decision{Plugin: plugins.Identify(l.Path), Path: l.Path, Env: l.Env, RealDir: l.Dir}
-	d.matchOffline(s.Offline, l)
-	layers, err := d.applyPolicies(s.Policies, l)
+func (s *Sandbox) decide() error {
+	spec := s.Spec
+	s.plugin, s.unfiltered = spec.Plugin(), spec.Env
+	s.matchOffline()
+	layers, err := s.applyPolicies()
 	if err != nil {
-		d.Refusal = err
-		return d
+		return err
 	}
-	d.chooseSupervisor(s, l, layers)
-	d.addOwnFiles(s, l)
-	if shortdir.IsTmpfs(environ.Get(l.Env, "TMPDIR")) {
+	s.chooseSupervisor(layers)
+	s.addOwnFiles()
+	spec.Confined = len(s.Confine) > 0
+	spec.NeedsOwnTmp = spec.Confined || s.Supervised != nil
+	if shortdir.IsTmpfs(environ.Get(s.unfiltered, "TMPDIR")) {
 		// An outer wrapper's tmpfs will do, but an isolated plugin can't enter another process's.
-		d.Tmpfs = s.Tmpfs && !l.Nested || d.Isolated()
-	} else {
-		d.Tmpfs = s.Tmpfs
+		spec.Tmpfs = spec.Tmpfs && !spec.Host.Nested || s.Offline || spec.NeedsOwnTmp
 	}
-	return d
+	if s.Offline || spec.Tmpfs || spec.NeedsOwnTmp {
+		spec.Sandbox = s
+	}
+	return nil
 }
 
 // matchOffline looks at every name that the plugin may go by, since one match
 // too many only takes the network away. The command may be a shell or a sandbox
 // that starts the plugin.
-func (d *Decision) matchOffline(patterns []policy.Pattern, l Launch) {
-	paths := append([]string{l.Path, l.RealPath}, l.Files...)
-	for _, pattern := range patterns {
-		if slices.ContainsFunc(paths, func(path string) bool {
-			return path != "" && pattern.Matches(plugins.Identify(path))
+func (s *Sandbox) matchOffline() {
+	if len(s.Spec.Offline) == 0 {
+		return
+	}
+	files := []string{s.Spec.Cmd.Path, s.file}
+	for _, arg := range s.Spec.Arguments() {
+		files = append(files, filesNamed(arg, s.Spec.Cmd.Dir)...)
+	}
+	for _, pattern := range s.Spec.Offline {
+		if slices.ContainsFunc(files, func(file string) bool {
+			return file != "" && policy.Pattern(pattern).Matches(plugins.Identify(file))
 		}) {
-			d.Matched, d.Offline = append(d.Matched, string(pattern)), true
+			s.Matched, s.Offline = append(s.Matched, pattern), true
 		}
 	}
 }
 
+// filesNamed returns the files that an argument names, as a whole or with one of its words, as in
+// `sh -c "exec PLUGIN"`. It also looks on PATH.
+func filesNamed(arg, dir string) (files []string) {
+	words, _ := shellwords.Split(strings.NewReplacer(";", " ", "&", " ", "|", " ", "(", " ", ")", " ").Replace(arg))
+	for _, name := range append([]string{arg}, words...) {
+		if info, err := os.Stat(paths.From(dir, name)); err == nil && info.Mode().IsRegular() {
+			files = append(files, name)
+		} else if path, err := exec.LookPath(name); err == nil {
+			files = append(files, path)
+		}
+	}
+	return files
+}
+
+// chooseSupervisor gives the plugin a supervisor, if it has denials or connect or is audited.
+func (s *Sandbox) chooseSupervisor(layers []denial.Layer) {
+	w := &denial.Plugin{
+		Name: s.plugin.Name(), Path: s.Spec.Cmd.Path, File: s.file, Dir: s.dir, Home: s.home,
+		Offline: s.Offline, Layers: layers, Watcher: s.Watcher, Auditor: s.Auditor,
+	}
+	var proxies denial.Use
+	if w.SeesFiles() || needsGate(w) {
+		s.Supervised = w
+		proxies = s.arrangeProxy()
+	}
+	if len(layers) > 0 || w.Auditor != "" {
+		s.arrangeVariables(w, proxies)
+	}
+}
+
 // addOwnFiles lets the plugin execute its own file and its wrapper, and reach its host if it has to call that.
-func (d *Decision) addOwnFiles(s Settings, l Launch) {
-	programs := []string{d.Path}
-	if l.Wrapper != "" {
+func (s *Sandbox) addOwnFiles() {
+	spec := s.Spec
+	programs := []string{spec.Path}
+	if len(spec.Wrapper) > 0 {
 		shim, _ := proc.Self() // which the wrapper may call, by a path that an upgrade may have given another file
-		programs = append(programs, l.Wrapper, shim)
+		programs = append(programs, spec.Wrapper[0], shim)
 	}
 	var sockets []string
 	switch {
-	case l.HostSockets != "":
-		sockets = []string{l.HostSockets}
-	case !plugins.DialsHost(l.Path, l.Env):
-	case l.Nested: // its TMPDIR is the outer wrapper's choice, not the host's
-		sockets = []string{cmp.Or(s.RunTmpDir, "/tmp")}
+	case spec.Host.Sockets != "":
+		sockets = []string{spec.Host.Sockets}
+	case !plugins.DialsHost(spec.Cmd.Path, s.unfiltered):
+	case spec.Host.Nested: // its TMPDIR is the outer wrapper's choice, not the host's
+		sockets = []string{cmp.Or(spec.RunTmpDir, "/tmp")}
 	default:
-		sockets = []string{cmp.Or(environ.Get(l.Env, "TMPDIR"), s.RunTmpDir, "/tmp")}
+		sockets = []string{cmp.Or(environ.Get(s.unfiltered, "TMPDIR"), spec.RunTmpDir, "/tmp")}
 	}
-	for i := range d.Confine {
-		access := &d.Confine[i]
-		access.Programs, access.Sockets, access.NoResolver = append(access.Programs, programs...), sockets, d.Offline
+	for i := range s.Confine {
+		access := &s.Confine[i]
+		access.Programs, access.Sockets, access.NoResolver = append(access.Programs, programs...), sockets, s.Offline
 	}
-	if w := d.Supervised; w != nil {
+	if w := s.Supervised; w != nil {
 		w.Programs, w.HostDir = append(w.Programs, programs...), cmp.Or(sockets...)
 	}
 }

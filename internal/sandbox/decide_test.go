@@ -2,12 +2,16 @@ package sandbox
 
 import (
 	"cmp"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -15,22 +19,50 @@ import (
 
 const aws = "/mirror/registry.terraform.io/hashicorp/aws/5.0.0/linux_amd64/terraform-provider-aws_v5.0.0"
 
-func launchOf(env ...string) Launch { return Launch{Path: aws, RealPath: aws, Dir: "/work", Env: env} }
+// asked is a host's request for a plugin whose files need not exist.
+type asked struct {
+	Path, RealPath, Dir string
+	Args, Env, HostEnv  []string
+}
+
+func launchOf(env ...string) asked { return asked{Path: aws, RealPath: aws, Dir: "/work", Env: env} }
+
+// decided is a Sandbox after Decide, with the environment and file that it has chosen, and its error.
+type decided struct {
+	*Sandbox
+	Env     []string
+	Path    string
+	Refusal error
+}
+
+func decide(a asked, offline []string, policies ...policy.Policy) decided {
+	cmd := &exec.Cmd{Path: a.Path, Args: a.Args, Env: a.Env}
+	spec := launch.NewSpec(cmd, options.Options{Offline: offline}, launch.Host{Env: a.HostEnv})
+	s := &Sandbox{Spec: spec, Policies: policies, file: a.RealPath, dir: a.Dir}
+	err := s.decide()
+	return decided{s, spec.Env, spec.Path, err}
+}
 
 func policyOf(rules ...policy.Rule) policy.Policy { return policy.Policy{File: "p.toml", Rules: rules} }
 
 func matching(patterns ...policy.Pattern) []policy.Pattern { return patterns }
 
+// installed returns a command line of a shell that starts a provider which exists.
+func installed(t *testing.T) []string {
+	file := t.TempDir() + aws
+	require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o700))
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	return []string{"sh", "-c", "exec " + file}
+}
+
 func TestOffline(t *testing.T) {
-	c := Settings{Offline: matching("other", "hashicorp/aws")}
-	for _, l := range []Launch{
-		{Path: aws}, {Path: "/link", RealPath: aws}, {Path: "/bin/sh", Files: []string{aws}}, {Path: aws, Nested: true},
-	} {
-		d := Decide(c, l)
+	patterns := []string{"other", "hashicorp/aws"}
+	for _, l := range []asked{{Path: aws}, {Path: "/link", RealPath: aws}, {Path: "/bin/sh", Args: installed(t)}} {
+		d := decide(l, patterns)
 		require.True(t, d.Offline, l)
 		require.Equal(t, []string{"hashicorp/aws"}, d.Matched)
 	}
-	require.False(t, Decide(c, Launch{Path: "/bin/sh"}).Offline)
+	require.False(t, decide(asked{Path: "/bin/sh"}, patterns).Offline)
 }
 
 func TestPolicies(t *testing.T) {
@@ -61,35 +93,32 @@ func TestPolicies(t *testing.T) {
 			"PATH=/bin PLUGIN_MIN_PORT=4 PROXY=outer", 2, false,
 		},
 	} {
-		whole := Settings{Policies: c.policies}
-		d := Decide(whole, launchOf(env...))
+		d := decide(launchOf(env...), nil, c.policies...)
 		require.NoError(t, d.Refusal, name)
 		require.Equal(t, c.env, strings.Join(d.Env, " "), name)
 		require.Len(t, d.Confine, c.confined, name)
 		require.Equal(t, c.offline, d.Offline, name)
 	}
 	require.Equal(t, []confine.Access{{Read: []string{"/r", filepath.Dir(aws)}, Programs: []string{aws}}},
-		Decide(Settings{Policies: []policy.Policy{policyOf(rule)}}, launchOf()).Confine)
+		decide(launchOf(), nil, policyOf(rule)).Confine)
 }
 
 func TestRefusals(t *testing.T) {
 	for name, c := range map[string]struct {
 		from     string
-		launch   Launch
+		launch   asked
 		admitted bool
 	}{
 		"it matches":                  {"", launchOf(), true},
-		"only its argument matches":   {"", Launch{Path: "/bin/sh", Files: []string{aws}}, false},
-		"only its link's target does": {"", Launch{Path: "/other", RealPath: aws}, false},
+		"only its argument matches":   {"", asked{Path: "/bin/sh", Args: installed(t)}, false},
+		"only its link's target does": {"", asked{Path: "/other", RealPath: aws}, false},
 		"from":                        {"/mirror", launchOf(), true},
 		"from a relative directory":   {"../mirror", launchOf(), true},
 		"from a similar name":         {"/mirr", launchOf(), false},
-		"from, through a link":        {"/mirror", Launch{Path: aws, RealPath: "/work/imitation"}, false},
-		"from, with no file":          {"/", Launch{Path: aws}, false},
+		"from, through a link":        {"/mirror", asked{Path: aws, RealPath: "/work/imitation"}, false},
+		"from, with no file":          {"/", asked{Path: aws}, false},
 	} {
-		d := Decide(Settings{
-			Policies: []policy.Policy{policyOf(policy.Rule{Match: matching("hashicorp/aws"), From: c.from})},
-		}, c.launch)
+		d := decide(c.launch, nil, policyOf(policy.Rule{Match: matching("hashicorp/aws"), From: c.from}))
 		require.Equal(t, c.admitted, d.Refusal == nil, name)
 		require.ErrorIs(t, cmp.Or(d.Refusal, finding.ErrNotAllowed), finding.ErrNotAllowed)
 	}

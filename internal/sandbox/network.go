@@ -21,18 +21,18 @@ func hasNetwork(w *denial.Plugin) bool {
 	return !w.Offline && !slices.ContainsFunc(w.Lists(), func(list destination.List) bool { return len(list) == 0 })
 }
 
-// arrangeProxy decides on a supervised plugin's proxy variables. unfiltered is its environment before any policy.
+// arrangeProxy decides on a supervised plugin's proxy variables.
 // It returns those that the plugin would miss, unless its rules give them.
-func (d *Decision) arrangeProxy(unfiltered []string) (missed denial.Use) {
-	w := d.Supervised
-	settings := environ.Keep(unfiltered, func(key string) bool {
+func (s *Sandbox) arrangeProxy() (missed denial.Use) {
+	w := s.Supervised
+	settings := environ.Keep(s.unfiltered, func(key string) bool {
 		return variables.IsProxy(key) && !withheldOnPurpose(w, key)
 	})
 	switch {
-	case d.Offline:
+	case s.Offline:
 	case len(w.Lists()) > 0 || w.Auditor != "":
-		return d.passProxyOn(settings)
-	case namesProxy(unfiltered):
+		return s.passProxyOn(settings)
+	case namesProxy(s.unfiltered):
 		for _, entry := range settings {
 			if key, value, _ := strings.Cut(entry, "="); value != "" {
 				missed.Names = append(missed.Names, key)
@@ -51,28 +51,28 @@ func namesProxy(env []string) bool {
 }
 
 // passProxyOn gives the plugin the user's proxy variables without their passwords, and the gate those with them.
-func (d *Decision) passProxyOn(settings []string) (missed denial.Use) {
-	w := d.Supervised
-	for _, rule := range slices.Backward(d.Rules) {
+func (s *Sandbox) passProxyOn(settings []string) (missed denial.Use) {
+	w := s.Supervised
+	for _, rule := range slices.Backward(s.Rules) {
 		for _, set := range environ.Keep(rule.Set, variables.IsProxy) { // it replaces both letter cases
 			isOther := func(key string) bool { return !strings.EqualFold(key, environ.Key(set)) }
 			settings = append(environ.Keep(settings, isOther), set)
 		}
 	}
-	kept := d.Env
-	d.Env = environ.Keep(d.Env, func(key string) bool { return !variables.IsProxy(key) })
+	kept := s.Spec.Env
+	s.Spec.Env = environ.Keep(s.Spec.Env, func(key string) bool { return !variables.IsProxy(key) })
 	for _, entry := range settings {
 		key, value, _ := strings.Cut(entry, "=")
 		shown, canHide := proxy.WithoutPassword(value)
 		switch {
 		case strings.EqualFold(key, "NO_PROXY"):
-			d.Env = append(d.Env, entry)
+			s.Spec.Env = append(s.Spec.Env, entry)
 		case len(w.Layers) == 0 && canHide: // an audit changes nothing, so the gate has no password to add
-			d.Env, entry = append(d.Env, entry), key+"="+shown
+			s.Spec.Env, entry = append(s.Spec.Env, entry), key+"="+shown
 		case canHide:
-			d.Env = append(d.Env, key+"="+shown)
+			s.Spec.Env = append(s.Spec.Env, key+"="+shown)
 		case slices.Contains(kept, entry):
-			d.Env = append(d.Env, entry)
+			s.Spec.Env = append(s.Spec.Env, entry)
 		case !hasNetwork(w):
 			continue
 		default:

@@ -11,9 +11,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
-func under(rule policy.Rule, l Launch) Decision {
+func under(rule policy.Rule, l asked) decided {
 	rule.Match = matching("hashicorp/aws")
-	return Decide(Settings{Policies: []policy.Policy{policyOf(rule)}}, l)
+	return decide(l, nil, policyOf(rule))
 }
 
 func TestFromWantsTheProviderThatTheRuleNames(t *testing.T) {
@@ -27,7 +27,7 @@ func TestFromWantsTheProviderThatTheRuleNames(t *testing.T) {
 		"/mirror/sh":                                                     false,
 	} {
 		d := under(policy.Rule{From: "/mirror"},
-			Launch{Path: strings.Replace(aws, "/mirror", "/work", 1), RealPath: file, Dir: "/work"})
+			asked{Path: strings.Replace(aws, "/mirror", "/work", 1), RealPath: file, Dir: "/work"})
 		assert.Equal(t, admitted, d.Refusal == nil, file)
 		if admitted {
 			assert.Equal(t, file, d.Path, "the checked file is the one to execute")

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
@@ -15,34 +14,19 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/replies"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/netns"
 )
 
-// Sandbox is the launcher.Sandbox that carries out a Decision.
-type Sandbox struct {
-	Decision
-	Shim   string // the binary that serves as helper and supervisor
-	Name   string // the plugin's, for messages
-	Host   int    // the host's pid; 0 if the plugin has no host, and so no keeper
-	Logger hclog.Logger
-	// Tell is given, from another goroutine, the supervisor's news that no watcher has taken.
-	Tell func(supervisor.News)
-
-	ownDir     string
-	supervisor *supervisor.Supervisor // nil if the plugin has none
-	filter     *replies.Filter        // nil unless a stop has to withhold its replies
-}
-
 // Start starts the plugin through the helper, and explains a failure.
 func (s *Sandbox) Start(command launch.Command, fork launch.Fork) (tmpfs string, err error) {
 	s.ownDir = command.OwnDir
-	if s.Tmpfs {
+	if s.Spec.Tmpfs {
 		s.ownDir = netns.TmpfsMountPoint
 	}
 	tmpfs, err = s.isolate(command, fork)
@@ -54,35 +38,36 @@ func (s *Sandbox) Start(command launch.Command, fork launch.Fork) (tmpfs string,
 	}
 	var refused *os.PathError
 	if errors.As(err, &refused) && refused.Op == "exec" {
-		return "", executable.NotExecuted(command.Path, command.Attr.Dir, len(s.Confine) > 0, refused.Err)
+		return "", executable.NotExecuted(command.Path, command.Attr.Dir, s.Spec.Confined, refused.Err)
 	}
 	cause, remedy, _ := finding.Split(err)
 	return "", &finding.Finding{
 		Kind:  errors.Join(finding.ErrNotIsolated, err),
-		Cause: s.Name + " was not started, as it can't be isolated: " + cause, Remedy: remedy,
+		Cause: s.Spec.Name() + " was not started, as it can't be isolated: " + cause, Remedy: remedy,
 	}
 }
 
 func (s *Sandbox) isolate(command launch.Command, fork launch.Fork) (tmpfs string, err error) {
-	for _, dir := range s.Create {
-		if err := confine.Create(paths.InDir(s.RealDir, dir)); err != nil {
+	for _, dir := range s.create {
+		if err := confine.Create(paths.InDir(s.dir, dir)); err != nil {
 			return "", err
 		}
 	}
-	orders := helper.Orders{Path: command.Path, Args: command.Args, Limits: s.limits(), LeavesWatcher: s.LeavesWatcher}
-	if s.Offline || s.Tmpfs {
-		orders.Namespaces = &netns.Config{Offline: s.Offline, Tmpfs: s.Tmpfs}
+	orders := helper.Orders{Path: command.Path, Args: command.Args, Limits: s.limits()}
+	if s.Offline || s.Spec.Tmpfs {
+		orders.Namespaces = &netns.Config{Offline: s.Offline, Tmpfs: s.Spec.Tmpfs}
 	}
 	if s.Supervised != nil {
 		if err := s.startSupervisor(command.Attr); err != nil {
 			return "", err
 		}
+		orders.LeavesWatcher = s.Spec.Confined && s.Watcher != ""
 		orders.Supervisor = &s.supervisor.Attachment
 		defer sock.Close(orders.Supervisor.FD)
 	}
 	// With a ruleset that it shares with its keeper, a confined plugin can ask whether that parent lives.
 	ruleset := -1
-	if len(s.Confine) > 0 && s.Host != 0 && !s.Tmpfs { // Landlock on the keeper would forbid the mount
+	if s.Spec.Confined && s.Spec.Host.Pid != 0 && !s.Spec.Tmpfs { // Landlock on the keeper would forbid the mount
 		ruleset = confine.SignalScope()
 		orders.Limits.SignalsScoped = ruleset >= 0
 		defer sock.Close(ruleset)
@@ -90,20 +75,20 @@ func (s *Sandbox) isolate(command launch.Command, fork launch.Fork) (tmpfs strin
 	forkExec := func(path string, argv []string, attr *syscall.ProcAttr) (int, error) {
 		return fork(path, argv, attr, ruleset)
 	}
-	tmpfs, err = helper.Start(forkExec, s.Shim, orders, *command.Attr)
-	if !errors.Is(err, netns.ErrRefused) || s.Tmpfs { // only a tmpfs can't do without a namespace
+	tmpfs, err = helper.Start(forkExec, proc.SelfExe(), orders, *command.Attr)
+	if !errors.Is(err, netns.ErrRefused) || s.Spec.Tmpfs { // only a tmpfs can't do without a namespace
 		return tmpfs, err
 	}
-	s.Logger.Debug("taking the plugin offline with seccomp, without a loopback", "reason", err)
+	s.Spec.Logger.Debug("taking the plugin offline with seccomp, without a loopback", "reason", err)
 	orders.Namespaces, orders.Limits = nil, cmp.Or(orders.Limits, &confine.Limits{})
 	orders.Limits.UnixOnly = true
-	return helper.Start(forkExec, s.Shim, orders, *command.Attr)
+	return helper.Start(forkExec, proc.SelfExe(), orders, *command.Attr)
 }
 
-// limits adds the plugin's own directory to its rules. The Decision can't name that, as its place is chosen only when
+// limits adds the plugin's own directory to its rules. Decide can't name that, as its place is chosen only when
 // it is made.
 func (s *Sandbox) limits() *confine.Limits {
-	if !s.NeedsOwnTmp() {
+	if !s.Spec.NeedsOwnTmp {
 		return nil
 	}
 	limits := &confine.Limits{Access: slices.Clone(s.Confine)}
@@ -118,7 +103,7 @@ func (s *Sandbox) limits() *confine.Limits {
 func (s *Sandbox) startSupervisor(attr *syscall.ProcAttr) (err error) {
 	w := *s.Supervised
 	w.OwnDir, w.Programs = s.ownDir, nil
-	for _, program := range slices.Concat(s.Supervised.Programs, []string{s.Shim}) {
+	for _, program := range slices.Concat(s.Supervised.Programs, []string{proc.SelfExe()}) {
 		file, _ := paths.RealPath(paths.From(w.Dir, program))
 		w.Programs = append(w.Programs, file)
 	}
@@ -135,17 +120,17 @@ func (s *Sandbox) startSupervisor(attr *syscall.ProcAttr) (err error) {
 		_ = unix.Fstat(int(output), &st)
 		setup.Pipes = append(setup.Pipes, st.Ino)
 	}
-	s.supervisor, err = supervisor.Start(s.Shim, setup, s.Tell)
+	s.supervisor, err = supervisor.Start(proc.SelfExe(), setup, s.Tell)
 	return err
 }
 
 // Approve refuses a handshake that would lead the host round the plugin's isolation.
 func (s *Sandbox) Approve(line *handshake.Line, socket string) (launch.Carry, error) {
 	refuse := func(what, remedy string) (launch.Carry, error) {
-		return nil, &finding.Finding{Kind: finding.ErrNoHandshake, Cause: s.Name + " " + what, Remedy: remedy}
+		return nil, &finding.Finding{Kind: finding.ErrNoHandshake, Cause: s.Spec.Name() + " " + what, Remedy: remedy}
 	}
 	address := line.Network + " address " + line.Address
-	isForeign := func(a confine.Access) bool { return !paths.Covers(a.Write, s.RealDir, socket) }
+	isForeign := func(a confine.Access) bool { return !paths.Covers(a.Write, s.dir, socket) }
 	switch {
 	case line.IsSocketFile():
 		// The relay would lead the host to any socket of the user's.

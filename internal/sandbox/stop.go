@@ -24,7 +24,7 @@ func (s *Sandbox) prepareStop(attr *syscall.ProcAttr) (host supervisor.Host, err
 	if !s.Supervised.Has(func(l denial.Layer) bool { return l.Denials == policy.Stop }) {
 		return host, nil
 	}
-	host = supervisor.FindHost(s.Host)
+	host = supervisor.FindHost(s.Spec.Host.Pid)
 	if !host.Work.ChangesState() {
 		return host, nil
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
-func resolveUnder(rule policy.Rule, env ...string) Decision {
+func resolveUnder(rule policy.Rule, env ...string) decided {
 	rule.Match = matching("*")
-	return Decide(Settings{Policies: []policy.Policy{policyOf(rule)}}, launchOf(env...))
+	return decide(launchOf(env...), nil, policyOf(rule))
 }
 
 func TestOnlyAPluginThatNeedsASupervisorHasOne(t *testing.T) {

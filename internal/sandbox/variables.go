@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
@@ -39,16 +40,16 @@ func undecided(rule policy.Rule, env []string, cookie string) (names []string) {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-// arrangeVariables runs for each confined or audited plugin, once its rules have filtered d.Env and d.Confine is
-// filled. w is what its supervisor will be told, if it gets one. proxies has the proxy settings that it would miss.
-func (d *Decision) arrangeVariables(w *denial.Plugin, l Launch, proxies denial.Use) {
+// arrangeVariables runs for each confined or audited plugin, once its rules have been
+// applied. w is what its supervisor will be told, if it gets one. proxies has the proxy settings that it would miss.
+func (s *Sandbox) arrangeVariables(w *denial.Plugin, proxies denial.Use) {
 	if hasNetwork(w) {
-		d.giveCertificates(w, l.Env)
+		s.giveCertificates(w)
 	}
 	if !w.SeesFiles() {
 		return
 	}
-	reader, names := variables.ReaderOf(d.Plugin), undecided(policy.Rule{}, l.Env, otherCookie(l))
+	reader, names := variables.ReaderOf(s.plugin), undecided(policy.Rule{}, s.unfiltered, s.otherCookie())
 	inFamily := variables.Family(names)
 	var others []string
 	for _, name := range names {
@@ -56,7 +57,7 @@ func (d *Decision) arrangeVariables(w *denial.Plugin, l Launch, proxies denial.U
 		isOwn := reader.Owns(name, inFamily) || name == "GODEBUG" && hasNetwork(w)
 		switch {
 		case variables.IsProxy(name), variables.IsCertificate(name): // those follow the plugin's network
-		case isOwn && (!reader.InTable || environ.Get(l.Env, name) != ""):
+		case isOwn && (!reader.InTable || environ.Get(s.unfiltered, name) != ""):
 			w.Own = append(w.Own, name)
 		case !inFamily(name):
 			others = append(others, name)
@@ -66,10 +67,10 @@ func (d *Decision) arrangeVariables(w *denial.Plugin, l Launch, proxies denial.U
 	own := denial.Use{Kind: denial.Variable, Names: slices.Concat(proxies.Names, w.Own), Note: proxies.Note, Refused: true}
 	var ownDraft, othersDraft []denial.Use
 	if w.Auditor != "" {
-		ownDraft, othersDraft = draft(w.Own, l.Env), draft(others, l.Env)
+		ownDraft, othersDraft = draft(w.Own, s.unfiltered), draft(others, s.unfiltered)
 	}
 	// A draft is for the next run, which may set others. The name of another host's plugin says too little.
-	if w.Auditor != "" && (d.Plugin.HasUsualName() || len(w.Own) > 0) {
+	if w.Auditor != "" && (s.plugin.HasUsualName() || len(w.Own) > 0) {
 		for _, glob := range reader.Own {
 			ownDraft = append(ownDraft, denial.Use{Kind: denial.Variable, What: glob})
 		}
@@ -85,9 +86,10 @@ func (d *Decision) arrangeVariables(w *denial.Plugin, l Launch, proxies denial.U
 
 // Undecided returns the denial that a plugin would meet at its launch under one rule, for its variables, or nil.
 func Undecided(p policy.Policy, rule policy.Rule, plugin plugins.Plugin, env []string) *denial.Denial {
+	s := &Sandbox{Spec: &launch.Spec{}, plugin: plugin, unfiltered: env}
 	w := &denial.Plugin{Name: plugin.Name(), Offline: rule.Offline, Layers: []denial.Layer{denial.NewLayer(p, rule, "/")}}
 	w.Layers[0].Undecided = undecided(rule, env, "")
-	(&Decision{Plugin: plugin}).arrangeVariables(w, Launch{Env: env}, denial.Use{})
+	s.arrangeVariables(w, denial.Use{})
 	for _, u := range w.AtStart {
 		if denied, _ := w.Judge(u); denied != nil {
 			return denied
@@ -114,13 +116,13 @@ func withheldOnPurpose(w *denial.Plugin, key string) bool {
 }
 
 // giveCertificates gives the plugin the variables that say whom to trust, and the certificates that they name.
-func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
-	for _, entry := range environ.Keep(unfiltered, variables.IsCertificate) {
-		if key := environ.Key(entry); !withheldOnPurpose(w, key) && !environ.Has(d.Env, key) {
-			d.Env = append(d.Env, entry)
+func (s *Sandbox) giveCertificates(w *denial.Plugin) {
+	for _, entry := range environ.Keep(s.unfiltered, variables.IsCertificate) {
+		if key := environ.Key(entry); !withheldOnPurpose(w, key) && !environ.Has(s.Spec.Env, key) {
+			s.Spec.Env = append(s.Spec.Env, entry)
 		}
 	}
-	for _, entry := range environ.Keep(d.Env, variables.IsCertificate) {
+	for _, entry := range environ.Keep(s.Spec.Env, variables.IsCertificate) {
 		_, value, _ := strings.Cut(entry, "=")
 		for _, path := range filepath.SplitList(value) {
 			if target, _ := paths.RealPath(paths.From(w.Dir, path)); path != "" && !confine.InBase(target, false) {
@@ -128,7 +130,7 @@ func (d *Decision) giveCertificates(w *denial.Plugin, unfiltered []string) {
 			}
 		}
 	}
-	for i := range d.Confine {
-		d.Confine[i].Read = slices.Concat(d.Confine[i].Read, w.Certificates)
+	for i := range s.Confine {
+		s.Confine[i].Read = slices.Concat(s.Confine[i].Read, w.Certificates)
 	}
 }

@@ -97,11 +97,11 @@ func TestAnUnknownReaderIsRefusedOrLacksOnlyWhatWasNamed(t *testing.T) {
 		}, "\n")
 		p, err := policy.Parse("p.toml", []byte(text))
 		require.NoError(t, err)
-		l := Launch{Path: []string{"/terraform-provider-acme", "/terraform-provider-external", "/packer", aws}[rng.IntN(4)]}
+		l := asked{Path: []string{"/terraform-provider-acme", "/terraform-provider-external", "/packer", aws}[rng.IntN(4)]}
 		for _, i := range rng.Perm(len(names))[:rng.IntN(8)] {
 			l.Env = append(l.Env, names[i]+"="+[]string{"", "value"}[rng.IntN(2)])
 		}
-		d := Decide(Settings{Policies: []policy.Policy{p}}, l)
+		d := decide(l, nil, p)
 		denied := deniedBy(d.Supervised, d.Supervised.AtStart)
 		if l.Path == aws { // the unknown reader is a program that it starts
 			denied += ", " + deniedBy(d.Supervised, d.Supervised.AtExec)

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 	"golang.org/x/sys/unix"
 
@@ -33,8 +32,9 @@ func (c *chosen) throughBinary(cfg *plugin.ClientConfig) error {
 		return err
 	}
 	cmd.Env = append(cmd.Env, environ.Keep(os.Environ(), environ.IsInternal)...) // the host may pass on nothing
-	cmd.Args = c.flags().Args(3+len(cmd.ExtraFiles), append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)...)
-	cmd.Path, cmd.ExtraFiles, cfg.SecureConfig = c.opts.Helper, append(slices.Clip(cmd.ExtraFiles), request), nil
+	program := append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)
+	cmd.Args = channel.Args(c.flags, 3+len(cmd.ExtraFiles), program...)
+	cmd.Path, cmd.ExtraFiles, cfg.SecureConfig = c.shim, append(slices.Clip(cmd.ExtraFiles), request), nil
 	return nil
 }
 
@@ -45,33 +45,19 @@ func (c *chosen) checkWithShim() error {
 		return err
 	}
 	defer func() { _ = request.Close() }()
-	check := &exec.Cmd{Path: c.opts.Helper, Args: c.flags().Args(3), ExtraFiles: []*os.File{request}}
+	check := &exec.Cmd{Path: c.shim, Args: channel.Args(c.flags, 3), ExtraFiles: []*os.File{request}}
 	if said, err := check.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w", strings.Join(strings.Fields(string(said)), " "), err)
 	}
 	return nil
 }
 
-func (c *chosen) flags() channel.Wrap {
-	flags := channel.Wrap{
-		Transport: string(c.opts.Transport), Dir: c.opts.Dir, Offline: c.opts.Offline,
-		SharedTmp: c.opts.SharedTmp, Tmpfs: c.opts.Tmpfs, KeepOrphans: c.keepOrphans,
-	}
-	if c.log != hclog.NoLevel {
-		flags.Log = c.log.String()
-	}
-	return flags
-}
-
 func (c *chosen) requestFile(extraFiles int) (*os.File, error) {
-	request := channel.Request{Wrapper: c.opts.Wrapper, ExtraFiles: extraFiles}
-	if c.opts.Policy != "" {
-		policy, err := channel.ReadPolicy(c.opts.Policy)
-		if err != nil {
-			return nil, err
-		}
-		request.Policies = []channel.Policy{policy}
+	request, err := channel.NewRequest(c.flags)
+	if err != nil {
+		return nil, err
 	}
+	request.ExtraFiles = extraFiles
 	fd, err := unix.MemfdCreate("request", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)

@@ -4,16 +4,12 @@ package goplugin
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 
 	"github.com/hashicorp/go-plugin"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 )
@@ -27,7 +23,7 @@ func (c *chosen) configure(cfg *plugin.ClientConfig) error {
 	if err := c.complete(); err != nil {
 		return fmt.Errorf("goplugin: %w", err)
 	}
-	if c.keepOrphans {
+	if c.flags.KeepOrphans {
 		return c.throughBinary(cfg)
 	}
 
@@ -36,10 +32,10 @@ func (c *chosen) configure(cfg *plugin.ClientConfig) error {
 		sockets = *cfg.UnixSocketConfig
 	}
 	req := shortdir.FromEnv()
-	req.TmpDir, req.Spare, req.Reserve = cmp.Or(sockets.TempDir, req.TmpDir), c.opts.Dir, len(socketDirName)
+	req.TmpDir, req.Spare, req.Reserve = cmp.Or(sockets.TempDir, req.TmpDir), c.flags.Dir, len(socketDirName)
 	req.Isolated, req.Group = c.isolating(), sockets.Group != ""
 	name, err := shortdir.Find(req)
-	if err != nil && c.opts.Tmpfs {
+	if err != nil && c.flags.Tmpfs {
 		return c.throughBinary(cfg) // a RunnerFunc can't do without a directory
 	} else if err != nil {
 		return fmt.Errorf("goplugin: %w", err)
@@ -64,36 +60,17 @@ func verify(secure *plugin.SecureConfig, cmd *exec.Cmd) error {
 	return nil
 }
 
-// complete checks the settings, and makes them independent of the working directory.
+// complete checks what only this system can.
 func (c *chosen) complete() (err error) {
-	if c.opts.Transport != "" {
-		if _, err := launch.ParseTransport(string(c.opts.Transport)); err != nil {
+	if len(c.flags.Wrapper) > 0 {
+		if _, err := exec.LookPath(c.flags.Wrapper[0]); err != nil {
 			return err
 		}
 	}
-	if len(c.opts.Wrapper) > 0 {
-		c.opts.Wrapper = slices.Clone(c.opts.Wrapper)
-		c.opts.Wrapper[0], err = exec.LookPath(c.opts.Wrapper[0])
-		if err != nil && !errors.Is(err, exec.ErrDot) {
-			return err
-		}
-	}
-	files := []*string{&c.opts.Dir, &c.opts.Policy}
-	if len(c.opts.Wrapper) > 0 {
-		files = append(files, &c.opts.Wrapper[0])
-	}
-	for _, file := range files {
-		if *file == "" {
-			continue
-		}
-		if *file, err = filepath.Abs(*file); err != nil {
-			return err
-		}
-	}
-	if !c.isolating() && !c.keepOrphans {
+	if !c.isolating() && !c.flags.KeepOrphans {
 		return nil
 	}
-	if c.opts.Helper, err = channel.FindShim(c.opts.Helper); err != nil {
+	if c.shim, err = channel.FindShim(c.shim); err != nil {
 		return err
 	}
 	return c.checkWithShim()
@@ -101,5 +78,5 @@ func (c *chosen) complete() (err error) {
 
 // isolating reports whether the plugin may be isolated, by these settings or by a run around this program.
 func (c *chosen) isolating() bool {
-	return c.asksForIsolation() || os.Getenv(channel.EnclosingVariable) != ""
+	return c.flags.AsksForIsolation() || os.Getenv(channel.EnclosingVariable) != ""
 }

@@ -13,7 +13,7 @@ import (
 
 // configure leaves the launch to go-plugin, unless the plugin would then run without the isolation that was asked for.
 func (c *chosen) configure(*plugin.ClientConfig) error {
-	if c.asksForIsolation() {
+	if c.flags.AsksForIsolation() {
 		return fmt.Errorf("goplugin: %w: Policy, Offline and Tmpfs need Linux, and this is %s",
 			launcher.ErrNotIsolated, runtime.GOOS)
 	}

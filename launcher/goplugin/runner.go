@@ -3,6 +3,7 @@
 package goplugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/child"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/launcher"
@@ -39,10 +41,14 @@ func (l *launchPlan) newRunner(logger hclog.Logger, spec *exec.Cmd, socketDir st
 		_ = os.Remove(socketDir) // go-plugin cleans up only after a start
 		return nil, err
 	}
-	r := &pluginRunner{socketDir: socketDir, opts: l.opts, done: make(chan struct{})}
-	r.opts.Logger, r.opts.HostSockets = logger.Named("shim"), socketDir
-	if l.log != hclog.NoLevel {
-		r.opts.Logger = hclog.New(&hclog.LoggerOptions{Name: "shim", Level: l.log})
+	r := &pluginRunner{socketDir: socketDir, done: make(chan struct{})}
+	r.opts = launcher.Options{
+		Transport: launcher.Transport(l.flags.Transport), Dir: l.flags.Dir, SharedTmp: l.flags.SharedTmp == options.On,
+		Offline: l.flags.Offline, Tmpfs: l.flags.Tmpfs, Policy: cmp.Or(l.flags.PolicyFiles...), Wrapper: l.flags.Wrapper,
+		Helper: l.shim, OnDenial: l.onDenial, Logger: logger.Named("shim"), HostSockets: socketDir,
+	}
+	if l.flags.Log != hclog.NoLevel {
+		r.opts.Logger = hclog.New(&hclog.LoggerOptions{Name: "shim", Level: l.flags.Log})
 	}
 	if moved := l.hostDir.Moved(); moved != nil {
 		r.opts.Logger.Warn(finding.Printable(moved.Error()))

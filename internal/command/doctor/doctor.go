@@ -14,6 +14,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
@@ -21,7 +22,7 @@ import (
 
 // Visit is what to examine.
 type Visit struct {
-	Flags   []settings.Setting
+	Flags   []options.Setting
 	Targets []string // directories and plugins; none means the working directory
 	JSON    bool
 }

@@ -19,15 +19,12 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
-// rules says what each policy gives a plugin that runs in dir.
-func (v *visit) rules(d sandbox.Decision, dir string) (rules []Rule) {
-	if d.Refusal != nil {
-		return nil
-	}
-	for i, rule := range d.Rules {
-		shown := show(v.Policies[i], rule, dir)
+// rules says what each policy gives a plugin.
+func (v *visit) rules(box *sandbox.Sandbox) (rules []Rule) {
+	for i, rule := range box.Rules {
+		shown := show(v.Policies[i], rule, box.Spec.Cmd.Dir)
 		if shown.Confined {
-			shown.Sockets = strings.Join(d.Confine[0].Sockets, "")
+			shown.Sockets = strings.Join(box.Confine[0].Sockets, "")
 		}
 		rules = append(rules, shown)
 	}

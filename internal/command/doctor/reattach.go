@@ -24,7 +24,7 @@ func (v *visit) checkReattached() (checks []Check) {
 	for _, provider := range providers {
 		checks = append(checks, tryReattached(provider))
 	}
-	if err := policy.CheckReattached(value, v.Policies, v.Offline); err != nil {
+	if err := policy.CheckReattached(value, v.Policies, v.Patterns()); err != nil {
 		checks = append(checks, problem(hosts.ReattachVar, Fail, err))
 	}
 	return checks

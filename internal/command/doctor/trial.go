@@ -15,13 +15,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/life"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
-	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // trialLimit bounds one plugin's trial.
@@ -45,14 +46,18 @@ func (v *visit) examinePlugin(p *Plugin) {
 	if isProvider {
 		cmd.Env = environ.With(cmd.Env, plugins.Versions+"="+plugins.ProviderVersions)
 	}
-	d := wrap.Decide(v.Config, cmd, wrap.Facts{HostEnv: os.Environ()})
-	p.Offline, p.Rules = d.Offline, v.rules(d.Decision, cmd.Dir)
-	line, err := trial(d, cmd)
+	spec, box, err := wrap.Decide(v.Config, cmd, launch.Host{Env: os.Environ()})
+	p.Offline = box.Offline
+	var line handshake.Line
+	if err == nil {
+		p.Rules = v.rules(box)
+		line, err = trial(spec, box)
+	}
 	switch {
 	case err == nil:
 		p.Protocol = line.App
 		p.Status, p.Detail = OK, "healthy: it starts, and offers protocol "+line.App
-		if isProvider && d.Spec.Handshake.BreaksTLS {
+		if isProvider && spec.Expected().BreaksTLS {
 			p.Status, p.Detail, p.Remedy = Warn, "it starts, but may refuse its host: "+diagnose.FIPSCause, diagnose.FIPSRemedy
 		}
 		if wrong := diagnose.WrongVersion(p.Name, line.App, plugins.ProviderVersions); wrong != nil && isProvider {
@@ -87,29 +92,24 @@ func (c firstLine) Write(chunk []byte) (int, error) {
 type silence chan error
 
 func (s silence) Notify(err error) {
-	if errors.Is(err, launcher.ErrNoHandshake) {
+	if errors.Is(err, finding.ErrNoHandshake) {
 		s <- err
 	}
 }
 
-func (silence) Warn(error)           {}
-func (silence) Record(launch.Usage)  {}
-func (silence) Hold(string, int)     {}
-func (silence) Tell(supervisor.News) {}
+func (silence) Warn(error)          {}
+func (silence) Record(launch.Usage) {}
+func (silence) Hold(string, int)    {}
 
 // trial launches a plugin as a wrapper would, and kills it at its handshake.
-func trial(d wrap.Launch, cmd *exec.Cmd) (handshake.Line, error) {
-	stdout := make(firstLine, 1)
-	cmd.Stdout = stdout
-	if d.Refusal != nil {
-		return handshake.Line{}, d.Refusal
+func trial(spec *launch.Spec, box *sandbox.Sandbox) (handshake.Line, error) {
+	stdout, silent := make(firstLine, 1), make(silence, 1)
+	spec.Cmd.Stdout, spec.Reporter, spec.Logger = stdout, silent, hclog.NewNullLogger()
+	spec.HandshakeTimeout, spec.KeepOrphans, box.Tell = trialLimit, false, func(supervisor.News) {}
+	if box.Supervised != nil {
+		box.Supervised.Watcher, box.Supervised.Auditor = "", ""
 	}
-	silent := make(silence, 1)
-	d.Spec.Handshake.Timeout = trialLimit
-	if d.Supervised != nil {
-		d.Supervised.Watcher, d.Supervised.Auditor = "", ""
-	}
-	plugin, err := launcher.Launch(cmd, d.Spec, d.Parts(silent, hclog.NewNullLogger()))
+	plugin, err := life.Start(spec)
 	if err != nil {
 		return handshake.Line{}, err
 	}
@@ -123,7 +123,7 @@ func trial(d wrap.Launch, cmd *exec.Cmd) (handshake.Line, error) {
 	select {
 	case err = <-ended:
 		if err == nil {
-			err = &finding.Finding{Cause: d.Plugin.File + " exited right after its handshake"}
+			err = &finding.Finding{Cause: spec.Plugin().File + " exited right after its handshake"}
 		}
 		return handshake.Line{}, err
 	case text = <-stdout:

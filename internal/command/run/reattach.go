@@ -11,5 +11,5 @@ import (
 // checkReattach refuses a run whose host would use a provider that is running
 // already, and so escapes the isolation that was asked for.
 func checkReattach(c *settings.Config) error {
-	return policy.CheckReattached(os.Getenv(hosts.ReattachVar), c.Policies, c.Offline)
+	return policy.CheckReattached(os.Getenv(hosts.ReattachVar), c.Policies, c.Patterns())
 }

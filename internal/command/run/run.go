@@ -13,6 +13,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
@@ -27,7 +28,7 @@ import (
 
 // Main runs the host that argv names. It returns only on failure: nothing stays
 // between the host and its terminal or its parent.
-func Main(flags []settings.Setting, argv []string) error {
+func Main(flags []options.Setting, argv []string) error {
 	path, err := programs.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && IsAnyShim(path) })
 	if err != nil {
 		return err
@@ -35,7 +36,7 @@ func Main(flags []settings.Setting, argv []string) error {
 	return become(flags, path, argv, os.Environ())
 }
 
-func become(flags []settings.Setting, path string, argv, env []string) error {
+func become(flags []options.Setting, path string, argv, env []string) error {
 	c, err := Settings(flags)
 	if err != nil {
 		return err
@@ -129,7 +130,7 @@ func prepareOutputs(c *settings.Config) (reportFile *os.File, err error) {
 func takeOver(c *settings.Config) error {
 	handover := intercept.TakeOver()
 	proc.FindOrigin(handover).Rejoin() // the environment may have been emptied on the way here
-	if err := c.Inherit(handover, settings.ForRun); err != nil {
+	if err := c.Inherit(handover, options.ForRun); err != nil {
 		return err
 	}
 	return CheckWrapper(c)
@@ -138,7 +139,7 @@ func takeOver(c *settings.Config) error {
 // attach starts a watcher if there is anything to trace.
 func attach(c *settings.Config, host hosts.Program, argv []string, reportFile *os.File) error {
 	path, kind := host.Path, hosts.Classify(host, c.Hosts)
-	strict := len(c.Wrapper) > 0 || c.Isolating() || c.Audit != ""
+	strict := c.Strict()
 	if c.NoWrap || kind == hosts.Other && !c.Follows() || kind == hosts.Snap && !strict {
 		c.Logger(false).Debug("tracing nothing", "path", path)
 		if !c.NoWrap {

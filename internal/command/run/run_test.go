@@ -12,6 +12,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -94,7 +95,7 @@ func TestAWrapperThatCantRunIsRefused(t *testing.T) {
 		"is not abstract, path or direct":      {self(t), "wrap", "--transport=post"},
 		"the wrapper /inner does not exist":    {self(t), "wrap", "/inner"},
 	} {
-		require.ErrorContains(t, CheckWrapper(&settings.Config{Wrapper: wrapper}), cause)
+		require.ErrorContains(t, CheckWrapper(&settings.Config{Options: options.Options{Wrapper: wrapper}}), cause)
 	}
 }
 
@@ -103,12 +104,12 @@ func TestShimAsTheWrapperAddsItsFlagsToTheRuns(t *testing.T) {
 		self(t), "wrap", "--transport=direct", "--log=info", "--offline=b", "/bin/sh", "-e",
 	})
 	c, err := settings.Load(nil, []string{"TF_PLUGIN_WRAPPER=" + wrapper, "SHIM_TRANSPORT=path", "SHIM_OFFLINE=a"},
-		settings.ForRun)
+		options.ForRun)
 	require.NoError(t, err)
 	require.NoError(t, CheckWrapper(&c))
 	require.Equal(t, []string{
 		"--wrapper=/bin/sh -e", "--follow=true", "--offline=a,b", "--transport=path", "--log=info",
-	}, c.Args(settings.ForRun))
+	}, c.Args(options.ForRun))
 }
 
 func TestAMissingTmpdirIsMadeButAMissingDirIsRefused(t *testing.T) {
@@ -118,6 +119,6 @@ func TestAMissingTmpdirIsMadeButAMissingDirIsRefused(t *testing.T) {
 	require.NoError(t, err)
 	defer name.Close()
 	require.True(t, paths.SameFile(tmp, name.Path))
-	_, err = hostTmpDir(&settings.Config{Dir: "/dev/null/dir"}, hosts.Program{Path: "terraform"})
+	_, err = hostTmpDir(&settings.Config{Options: options.Options{Dir: "/dev/null/dir"}}, hosts.Program{Path: "terraform"})
 	require.ErrorIs(t, err, finding.ErrNoTempDir)
 }

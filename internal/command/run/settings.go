@@ -7,6 +7,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -17,8 +18,8 @@ import (
 
 // Settings merges flags with the variables and with what an enclosing run has
 // left in the environment.
-func Settings(flags []settings.Setting) (settings.Config, error) {
-	return settings.Merge(flags, os.Environ(), settings.ForRun, true)
+func Settings(flags []options.Setting) (settings.Config, error) {
+	return settings.Merge(flags, os.Environ(), options.ForRun)
 }
 
 // IsHostName reports whether name is a usual host's, or one that the environment adds.
@@ -29,7 +30,7 @@ func IsHostName(name string) bool {
 	env := environ.Keep(os.Environ(), func(key string) bool {
 		return key == "SHIM_HOST" || settings.IsEnclosingVariable(key)
 	})
-	c, _ := settings.Merge(nil, env, func(f settings.Flag) bool { return f.Name == "host" }, true)
+	c, _ := settings.Merge(nil, env, func(f options.Flag) bool { return f.Name == "host" })
 	return hosts.Named(name, c.Hosts)
 }
 
@@ -65,7 +66,7 @@ func CheckWrapper(c *settings.Config) error {
 			Remedy: "name shim alone, or 'shim wrap FLAGS'",
 		}
 	}
-	flags, rest, err := settings.ParseFlags(args[1:], settings.ForWrap)
+	flags, rest, err := options.ParseFlags(args[1:], options.ForWrap)
 	if err == nil {
 		err = c.Absorb(flags, rest)
 	}

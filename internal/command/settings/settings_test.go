@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
@@ -15,7 +16,7 @@ import (
 )
 
 func from(t *testing.T, env ...string) Config {
-	c, err := Merge(nil, env, ForRun, true)
+	c, err := Merge(nil, env, options.ForRun)
 	require.NoError(t, err)
 	return c
 }
@@ -24,7 +25,7 @@ func TestAnInnerRunOnlyAddsToIsolation(t *testing.T) {
 	outerEnv := []string{"SHIM_OFFLINE=a, b", "SHIM_TMPFS=1", "SHIM_TRANSPORT=direct", "SHIM_LOG=Info", "SHIM_REPORT=1"}
 	outer := from(t, outerEnv...)
 	inner := from(t, environ.With(outer.HostEnv(outerEnv), "SHIM_OFFLINE=c,b", "SHIM_TMPFS=no", "SHIM_TRANSPORT=path")...)
-	require.Equal(t, []string{"--offline=a,b,c", "--tmpfs=true", "--transport=path", "--log=info"}, inner.Args(ForRun))
+	require.Equal(t, []string{"--offline=a,b,c", "--tmpfs=true", "--transport=path", "--log=info"}, inner.Args(options.ForRun))
 	require.Equal(t, Outer{Patterns: 2, Counting: true}, inner.Outer)
 }
 
@@ -40,8 +41,8 @@ func TestWhatCantBeHandedOverIsRefused(t *testing.T) {
 		},
 	}
 	var inner Config
-	require.ErrorContains(t, inner.Inherit(big.Handover(), ForRun), "too large for a run inside it")
-	require.ErrorContains(t, inner.Inherit(Enclosing(IsolationOf(big.HostEnv(nil))), ForRun), "too large")
+	require.ErrorContains(t, inner.Inherit(big.Handover(), options.ForRun), "too large for a run inside it")
+	require.ErrorContains(t, inner.Inherit(Enclosing(IsolationOf(big.HostEnv(nil))), options.ForRun), "too large")
 }
 
 // Settings must reach an inner run as they went in.
@@ -53,14 +54,13 @@ func FuzzHandover(f *testing.F) {
 		words := []string{"/wrapper", first, second}
 		c, err := Load(nil, []string{
 			"TF_PLUGIN_WRAPPER=" + shellwords.Quote(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir,
-		}, ForRun)
+		}, options.ForRun)
 		if err != nil || len(first+second+list+dir) > 4096 || strings.ContainsAny(dir, "\r\n") {
 			return
 		}
 		require.Equal(t, words, c.Wrapper)
 		inner := from(t, c.HostEnv(nil)...)
-		require.Equal(t, c.Args(ForRun),
-			slices.DeleteFunc(inner.Args(ForRun), func(arg string) bool { return strings.HasSuffix(arg, "=false") }))
+		require.Equal(t, c.Args(options.ForRun), inner.Args(options.ForRun))
 	})
 }
 
@@ -70,7 +70,7 @@ func TestAnotherBuildRefusesOnlyWhereAPluginDependsOnShim(t *testing.T) {
 		"SHIM_DIR=/d": false, "SHIM_REPORT=1": false,
 	} {
 		outer, inner := from(t, setting), Config{}
-		err := inner.Inherit(strings.Replace(outer.Handover(), wire.Build(), "0", 1), ForRun)
+		err := inner.Inherit(strings.Replace(outer.Handover(), wire.Build(), "0", 1), options.ForRun)
 		require.Equal(t, isRefused, err != nil, setting)
 		require.Equal(t, Config{Outer: Outer{OtherBuild: !isRefused}}, inner, setting)
 	}
@@ -80,9 +80,9 @@ func TestAnEmptyPolicyVariableIsRefusedUnlessTheFlagBeatsIt(t *testing.T) {
 	file := t.TempDir() + "/policy.toml"
 	require.NoError(t, os.WriteFile(file, []byte("version = 1"), 0o600))
 	for _, env := range [][]string{{"SHIM_POLICY="}, {"SHIM_POLICY= \r\n"}} {
-		_, err := Merge(nil, env, ForRun, true)
+		_, err := Merge(nil, env, options.ForRun)
 		require.ErrorContains(t, err, "SHIM_POLICY: it is empty")
-		c, err := Merge([]Setting{{"policy", file}}, env, ForRun, true)
+		c, err := Merge([]options.Setting{{Name: "policy", Value: file}}, env, options.ForRun)
 		require.NoError(t, err)
 		require.NoError(t, c.AddVariables(c.HostEnv(env)))
 	}

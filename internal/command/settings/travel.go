@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
@@ -29,9 +30,8 @@ type Message struct {
 	Config Config
 
 	// For a wrapper that the watcher starts:
-	Launch    int    // its number in the run
-	Argv0     string // what the host chose
-	OtherHost bool   // the host is neither Terraform nor OpenTofu
+	Launch int    // its number in the run
+	Argv0  string // what the host chose
 
 	// For the watcher:
 	Args []string // the host's
@@ -112,7 +112,7 @@ func (c *Config) Handover() string {
 }
 
 // Inherit takes the settings of an enclosing run from its Handover, which may be "".
-func (c *Config) Inherit(handover string, scope Scope) error {
+func (c *Config) Inherit(handover string, scope options.Scope) error {
 	if handover == "" {
 		return nil
 	}
@@ -136,15 +136,15 @@ func Enclosing(env []string) string { return environ.Get(env, enclosingVar) }
 // already there are brought up to date, since they would beat the Handover.
 func (c *Config) HostEnv(env []string) []string {
 	stale, fresh := []string{enclosingVar, channel.EnclosingVariable}, []string{}
-	for _, f := range Flags {
+	for _, f := range options.Flags {
 		if environ.Has(env, f.Env) {
 			stale = append(stale, f.Env)
-			if value := f.get(c); value != "" && f.passing == inherited {
+			if value := f.Get(&c.Options); value != "" && f.Inherited {
 				fresh = append(fresh, f.Env+"="+value)
 			}
 		}
 	}
-	if c.Counts() || c.Audits() || slices.ContainsFunc(Flags, func(f Flag) bool { return f.get(c) != "" }) {
+	if c.Counts() || c.Strict() || len(c.Args(options.ForRun)) > 0 {
 		fresh = append(fresh, enclosingVar+"="+c.Handover())
 	}
 	if c.Strict() {
@@ -157,7 +157,7 @@ func (c *Config) HostEnv(env []string) []string {
 // enclose env, and nothing else of them. It returns none if there is no isolation.
 func IsolationOf(env []string) []string {
 	var outer Config
-	if err := outer.Inherit(Enclosing(env), func(Flag) bool { return false }); err != nil {
+	if err := outer.Inherit(Enclosing(env), func(options.Flag) bool { return false }); err != nil {
 		// The next reader has to fail too.
 		return environ.Keep(env, func(key string) bool { return key == enclosingVar || key == channel.EnclosingVariable })
 	}
@@ -165,6 +165,6 @@ func IsolationOf(env []string) []string {
 		outer.Policies[i].Anchors.Variables = nil // a policy may withhold them
 	}
 	run := Run{Self: outer.Outer.Self, Origin: outer.Outer.Origin}
-	outer = Config{Offline: outer.Offline, Tmpfs: outer.Tmpfs, Policies: outer.Policies, Run: run}
+	outer = Config{Options: options.Options{Offline: outer.Offline, Tmpfs: outer.Tmpfs}, Policies: outer.Policies, Run: run}
 	return outer.HostEnv(nil)
 }

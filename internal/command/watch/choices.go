@@ -16,8 +16,8 @@ import (
 
 // mode is what the run asks of the watcher.
 type mode struct {
-	follow bool // trace all programs, down to the hosts
-	strict bool // a plugin must not run without the user's wrapper, or without its isolation
+	follow   bool // trace all programs, down to the hosts
+	enforces bool // a plugin must not run without the user's wrapper, or without its isolation
 }
 
 // process is what is known of a traced process.
@@ -102,7 +102,7 @@ func (m mode) isLaunch(parent process, t target) bool {
 	// too, for a host or a command that Terragrunt, a front end or a task runner
 	// starts. Isolation takes no chances on a program that isn't known to be Go.
 	oldHost := parent.kind == hosts.Presumed ||
-		parent.kind == hosts.Other && t.threaded && (parent.inGo || m.strict)
+		parent.kind == hosts.Other && t.threaded && (parent.inGo || m.enforces)
 	return evidence == plugins.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
 }
 
@@ -122,7 +122,7 @@ func (m mode) followsAll(p process) bool {
 	case hosts.Known: // the rest are provisioners
 		return false
 	case hosts.Presumed:
-		return m.strict // a name must not decide whether isolation holds
+		return m.enforces // a name must not decide whether isolation holds
 	case hosts.Terragrunt:
 		return m.follow
 	}
@@ -132,7 +132,7 @@ func (m mode) followsAll(p process) bool {
 // keeps reports whether a program that is no plugin stays traced.
 func (m mode) keeps(parent process, t target) bool {
 	if t.kind == hosts.Snap {
-		return m.strict
+		return m.enforces
 	}
 	return t.kind != hosts.Other || m.followsAll(parent)
 }
@@ -153,7 +153,7 @@ func (m mode) entering(parent process, t target) choice {
 		// plugin may be. Those of the usual hosts run a configuration's commands.
 		usual := parent.kind == hosts.Known || plugins.IsDescribe(t.path, t.args) ||
 			plugins.HasKnownCookie(t.marks) && (t.sameFile || plugins.Identify(t.path).HasUsualName())
-		if parent.kind == hosts.Terragrunt || m.strict && !usual {
+		if parent.kind == hosts.Terragrunt || m.enforces && !usual {
 			c.action = intercept.Keep
 		}
 		return c
@@ -171,9 +171,9 @@ func (m mode) entered(before process, t target) choice {
 	switch {
 	case before.wrapping && isShim:
 		return choice{action: intercept.Keep, next: before}
-	case t.unreadable && (m.strict || t.kind.IsHost()):
+	case t.unreadable && (m.enforces || t.kind.IsHost()):
 		return m.cantWrap(unreadable)
-	case m.isLaunch(before, t) && (m.strict || before.kind.IsHost()):
+	case m.isLaunch(before, t) && (m.enforces || before.kind.IsHost()):
 		return m.cantWrap(unseenLaunch)
 	case m.isLaunch(before, t):
 		return choice{action: intercept.LetGo, trouble: unseenLaunch}
@@ -184,9 +184,9 @@ func (m mode) entered(before process, t target) choice {
 		return choice{action: intercept.LetGo}
 	case !t.privileged:
 		return choice{action: intercept.Keep, next: now}
-	case t.kind.IsHost() && m.strict:
+	case t.kind.IsHost() && m.enforces:
 		return choice{action: intercept.Kill, trouble: needsPrivilege}
-	case m.strict || t.unreadable:
+	case m.enforces || t.unreadable:
 		return choice{action: intercept.Keep, next: now, trouble: lostPrivilege}
 	case t.kind.IsHost():
 		return choice{action: intercept.Restart, trouble: keptPrivilege}
@@ -196,7 +196,7 @@ func (m mode) entered(before process, t target) choice {
 
 // cantWrap is the choice for a process whose plugins would get no Decision.
 func (m mode) cantWrap(why trouble) choice {
-	if m.strict {
+	if m.enforces {
 		return choice{action: intercept.Kill, trouble: why}
 	}
 	return choice{action: intercept.LetGo, trouble: why}

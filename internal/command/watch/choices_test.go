@@ -12,7 +12,7 @@ import (
 var (
 	byDefault = mode{}
 	following = mode{follow: true}
-	isolating = mode{follow: true, strict: true}
+	isolating = mode{follow: true, enforces: true}
 
 	port        = []string{"PLUGIN_MIN_PORT=1"}
 	pluginMarks = []string{"PLUGIN_MIN_PORT=1", "PLUGIN_PROTOCOL_VERSIONS=1"}

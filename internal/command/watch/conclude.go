@@ -123,7 +123,7 @@ func (w *watcher) conclude(s report.Summary, denials []denial.Denial, silentWrap
 		names = append(names, p.Name)
 	}
 	for _, pattern := range w.Offline[w.Outer.Patterns:] {
-		if len(names) > 0 && !s.Incomplete && silentWrappers == 0 && !slices.Contains(s.Matched, string(pattern)) {
+		if len(names) > 0 && !s.Incomplete && silentWrappers == 0 && !slices.Contains(s.Matched, pattern) {
 			w.warn(&finding.Finding{
 				Cause:  fmt.Sprintf("--offline %q matched no plugin", pattern),
 				Remedy: "these were started: " + strings.Join(names, ", "),

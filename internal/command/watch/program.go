@@ -141,7 +141,8 @@ func (p *program) redirect(e intercept.Exec, shim string) (*intercept.Redirect, 
 		path, args = e.Args[plugin], e.Args[2:]
 	}
 	plugin := plugins.Identify(path)
-	m := settings.Message{Config: p.w.For(plugin), OtherHost: !p.terraform}
+	m := settings.Message{Config: p.w.For(plugin)}
+	m.Config.KeepLogs = m.Config.KeepLogs || !p.terraform // another host may keep every level
 	m.Launch = p.w.ledger.Begin(plugin.Name(), !plugins.IsDescribe(path, e.Args))
 	if len(e.Args) > 0 {
 		m.Argv0 = e.Args[0]
@@ -181,7 +182,7 @@ func (w *watcher) refusesReattach(e intercept.Exec) bool {
 		if !found {
 			continue
 		}
-		if err := policy.CheckReattached(value, w.Policies, w.Offline); err != nil {
+		if err := policy.CheckReattached(value, w.Policies, w.Patterns()); err != nil {
 			show(finding.Render(fmt.Errorf("%s was killed before it ran: %w", e.Path, err)))
 			return true
 		}

@@ -60,7 +60,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	w := &watcher{
 		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{},
 		ledger: report.NewLedger(), ended: make(chan struct{}),
-		mode: mode{follow: c.Follows(), strict: c.Isolating() || len(c.Wrapper) > 0},
+		mode: mode{follow: c.Follows(), enforces: c.Enforces()},
 	}
 	w.holdings.limit = holdLimit()
 	w.denials.Limit, w.audited.Limit = denial.MaxListed, denial.MaxAudited

@@ -12,11 +12,11 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch/life"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
-	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // goHost is the wrapper's end of the channel to a Go host.
@@ -51,28 +51,32 @@ func ForGoHost(args []string, redirected bool) int {
 	}
 
 	cmd := ownCommand(cmp.Or(request.Argv0, argv[0]), argv)
-	facts := Facts{Host: os.Getppid(), OtherHost: true, HostSockets: request.HostSockets}
-	facts.HostEnv = proc.Environment(facts.Host)
 	cmd.Dir = request.Dir
+	r.KeepLogs = true // it may keep every level
+	asker := parent(r.Config)
+	asker.Nested, asker.Sockets = false, request.HostSockets
 	if request.Env != nil { // this process has the host's own
-		cmd.Env, facts.HostEnv = request.Env, os.Environ()
+		cmd.Env, asker.Env = request.Env, os.Environ()
 	}
 	for i := range min(request.ExtraFiles, fd-3) {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, os.NewFile(uintptr(3+i), "extra"))
 	}
-	return wrap(r, cmd, facts)
+	return wrap(r, cmd, asker)
 }
+
+// inheritedByGoHost is what a Go host's plugin inherits from a run, besides isolation.
+func inheritedByGoHost(f options.Flag) bool { return f.Name == "wrapper" || f.Name == "log" }
 
 // readSettings adds the host's flags and request to those of an enclosing run, and returns the plugin's command line.
 func (r *reporter) readSettings(args []string, request channel.Request, redirected bool) (argv []string, err error) {
-	flags, argv, err := settings.ParseFlags(args, settings.ForWrap)
+	flags, argv, err := options.ParseFlags(args, options.ForWrap)
 	if err != nil {
 		return nil, finding.Misuse(err.Error())
 	}
 	if len(request.Wrapper) > 0 {
-		flags = append(flags, settings.Setting{Name: "wrapper", Value: shellwords.Quote(request.Wrapper)})
+		flags = append(flags, options.Setting{Name: "wrapper", Value: shellwords.Quote(request.Wrapper)})
 	}
-	if r.Config, err = settings.Load(flags, nil, settings.ForWrap); err != nil {
+	if r.Config, err = settings.Load(flags, nil, options.ForWrap); err != nil {
 		return nil, err
 	}
 	for _, given := range request.Policies {
@@ -83,13 +87,13 @@ func (r *reporter) readSettings(args []string, request channel.Request, redirect
 		r.Policies = append(r.Policies, parsed)
 	}
 	if !redirected {
-		err = r.Inherit(settings.Enclosing(os.Environ()), settings.ForGoHost)
+		err = r.Inherit(settings.Enclosing(os.Environ()), inheritedByGoHost)
 		r.Run.Watcher = "" // that has not seen this launch
 		return argv, cmp.Or(err, r.Check())
 	}
 	m, err := settings.Received(os.Environ())
 	if err == nil {
-		err = r.InheritFrom(m.Config, settings.ForGoHost)
+		err = r.InheritFrom(m.Config, inheritedByGoHost)
 	}
 	r.Run, r.launch = m.Config.Run, m.Launch
 	return argv, cmp.Or(err, r.Check())
@@ -98,7 +102,7 @@ func (r *reporter) readSettings(args []string, request channel.Request, redirect
 func (h *goHost) send(event channel.Event) { channel.Write(h.file, event) }
 
 // follow tells the host that the plugin has started, and carries out its orders in the background.
-func (h *goHost) follow(plugin *launcher.Plugin) {
+func (h *goHost) follow(plugin *life.Life) {
 	h.send(channel.Event{Pid: plugin.Pid()})
 	go func() {
 		for {
@@ -108,10 +112,8 @@ func (h *goHost) follow(plugin *launcher.Plugin) {
 				return
 			case order.Signal != 0:
 				plugin.Signal(unix.Signal(order.Signal))
-			case order.HostGone:
-				plugin.HostGone()
-			case order.Stop:
-				plugin.Stop()
+			case order.Stop, order.HostGone:
+				plugin.Stop(order.HostGone)
 			}
 		}
 	}()

@@ -13,6 +13,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -32,16 +33,16 @@ type reporter struct {
 	denied     denial.List // belongs to Tell
 }
 
-// begin opens the launch's line to the watcher.
-func (r *reporter) begin(l *Launch) {
-	r.log, r.line, r.describing = r.Logger(true), uplink.Open(r.Run.Watcher), l.Spec.Handshake.None
+// begin makes this the reporter of a launch, and opens the launch's line to the watcher.
+func (r *reporter) begin(spec *launch.Spec, box *sandbox.Sandbox) {
+	r.log, r.line, r.describing = r.Logger(true), uplink.Open(r.Run.Watcher), spec.OnlyDescribes()
 	r.denied.Limit = denial.MaxListed
-	l.Spec.Keeper.Watcher = r.line.FD
-	if l.Supervised != nil && r.goHost != nil {
-		l.Supervised.Watcher = "" // its news has to pass through here
+	spec.Reporter, spec.Logger, spec.Watcher, box.Tell = r, r.log, r.line, r.Tell
+	if box.Supervised != nil && r.goHost != nil {
+		box.Supervised.Watcher = "" // its news has to pass through here
 	}
-	unseen := len(l.Confine) > 0 && l.Refusal == nil && (l.Supervised == nil || !l.Supervised.SeesFiles())
-	uplink.Post(r.line, notice.Notice{Launch: r.launch, Start: &report.Start{Matched: l.Matched, Confined: unseen}})
+	unseen := spec.Confined && (box.Supervised == nil || !box.Supervised.SeesFiles())
+	uplink.Post(r.line, notice.Notice{Launch: r.launch, Start: &report.Start{Matched: box.Matched, Confined: unseen}})
 }
 
 func (r *reporter) Notify(err error) {
@@ -89,7 +90,7 @@ func (r *reporter) Tell(news supervisor.News) {
 				Denial: &channel.Denial{Kind: string(d.Kind), What: d.What, Count: d.Count, Line: d.Line()},
 			})
 		}
-		_ = uplink.Send(r.Sandbox().Watcher, news) // a run around the host lists them too
+		_ = uplink.Send(r.Listener(), news) // a run around the host lists them too
 		return
 	}
 	added := r.denied.Add(news.Denials...)

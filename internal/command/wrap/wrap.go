@@ -1,5 +1,5 @@
-// Package wrap is `shim wrap`: it stands between a host and one plugin. Main, Redirected and ForGoHost are the three
-// ways in. Each gathers the settings; Decide then says what applies, and package launcher carries that out.
+// Package wrap is `shim wrap`: it stands between a host and one plugin. Main, Redirected and ForGoHost gather the
+// settings, each from its own source. Decide then makes the launch.Spec, which says all about the launch.
 package wrap
 
 import (
@@ -10,8 +10,12 @@ import (
 	"runtime"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/life"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
@@ -20,38 +24,41 @@ import (
 )
 
 // Main wraps the plugin that argv names, and returns the status to exit with.
-func Main(flags []settings.Setting, argv []string) int {
-	facts := Facts{Host: os.Getppid(), Nested: launch.IsNested()}
-	// A wrapper above has applied an enclosing run's settings already.
-	c, err := settings.Merge(flags, os.Environ(), settings.ForWrap, !facts.Nested)
+func Main(flags []options.Setting, argv []string) int {
+	c, err := settings.Load(flags, os.Environ(), options.ForWrap)
+	if err == nil && !launch.IsNested() { // a wrapper above has applied an enclosing run's settings already
+		err = c.Inherit(settings.Enclosing(os.Environ()), options.ForWrap)
+	}
+	err = settings.AsMisuse(cmp.Or(err, c.Check()))
 	if err != nil {
 		return NotStarted(err)
 	}
 	c.Run.Watcher = "" // an enclosing run's watcher does not count this launch
-	if !facts.Nested && len(c.Policies) > 0 {
-		facts.HostEnv = proc.Environment(facts.Host)
-	}
-	return wrap(&reporter{Config: c}, ownCommand(argv[0], argv), facts)
+	return wrap(&reporter{Config: c}, ownCommand(argv[0], argv), parent(c))
 }
 
 // Redirected is Main for a launch that a watcher has redirected.
 func Redirected(argv []string) int {
-	facts := Facts{Host: os.Getppid(), Nested: launch.IsNested()}
 	m, err := settings.Received(os.Environ())
 	if errors.Is(err, wire.ErrOtherBuild) { // shim's file was replaced in mid-run, and nothing depends on a wrapper
 		err = syscall.Exec(argv[0], argv, environ.Without(os.Environ(), settings.MessageVar))
 	}
-	if err == nil && !facts.Nested {
+	if err == nil && !launch.IsNested() {
 		err = m.Config.AddVariables(os.Environ())
 	}
 	if err != nil {
 		return NotStarted(err)
 	}
-	facts.OtherHost = m.OtherHost
-	if len(m.Config.Policies) > 0 {
-		facts.HostEnv = proc.Environment(facts.Host)
+	return wrap(&reporter{Config: m.Config, launch: m.Launch}, ownCommand(m.Argv0, argv), parent(m.Config))
+}
+
+// parent describes the process that has started this one.
+func parent(c settings.Config) launch.Host {
+	host := launch.Host{Pid: cmp.Or(os.Getppid(), -1), Nested: launch.IsNested()} // 0 is outside this pid namespace
+	if len(c.Policies) > 0 && (!host.Nested || c.Run.Watcher != "") {
+		host.Env = proc.Environment(host.Pid)
 	}
-	return wrap(&reporter{Config: m.Config, launch: m.Launch}, ownCommand(m.Argv0, argv), facts)
+	return host
 }
 
 // ownCommand returns the command for a plugin that takes this process's place before its host.
@@ -63,35 +70,32 @@ func ownCommand(argv0 string, argv []string) *exec.Cmd {
 }
 
 // wrap sees one plugin through its life, and returns the status to exit with.
-func wrap(r *reporter, cmd *exec.Cmd, facts Facts) int {
+func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
 	go proc.InitReaps() // the keeper's plan needs that, and it can be read meanwhile
 	path, err := programs.LookUp(cmd.Path, nil)
 	if err != nil {
 		return r.notStarted(err)
 	}
-	cmd.Path, facts.Host = path, cmp.Or(facts.Host, -1)
-	l := Decide(r.Config, cmd, facts)
-	r.begin(&l)
-	if l.Refusal != nil {
-		return r.notStarted(l.Refusal)
-	}
-	parts := l.Parts(r, r.log)
-	if l.Spec.InPlace {
-		return r.notStarted(launcher.LaunchInPlace(l.Spec, parts))
-	}
-
-	nextSignal, err := catchSignals()
+	cmd.Path = path
+	spec, box, err := Decide(r.Config, cmd, host)
+	r.begin(spec, box)
 	if err != nil {
 		return r.notStarted(err)
 	}
-	plugin, err := launcher.Launch(cmd, l.Spec, parts)
+	var nextSignal func() unix.Signal
+	if !spec.InPlace() {
+		if nextSignal, err = catchSignals(); err != nil {
+			return r.notStarted(err)
+		}
+	}
+	plugin, err := life.Start(spec)
 	if err != nil {
 		return r.notStarted(err)
 	}
 	// While the plugin starts up, there is time to make this process smaller.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-	go endWithHost(plugin)
-	go forward(nextSignal, plugin, facts.Host)
+	go endWithHost(launcher.Adopt(plugin))
+	go forward(nextSignal, launcher.Adopt(plugin), host.Pid)
 	if r.goHost != nil {
 		r.goHost.follow(plugin)
 	}

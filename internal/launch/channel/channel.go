@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -23,18 +24,12 @@ type Request struct {
 	Argv0 string `json:"argv0,omitempty"`
 	Dir   string `json:"dir,omitempty"`
 	// Env is the plugin's environment. If it is nil, the plugin gets wrap's.
-	Env        []string `json:"env"`
-	ExtraFiles int      `json:"extra_files,omitempty"` // how many descriptors, from 3 on, are the plugin's
-	Wrapper    []string `json:"wrapper,omitempty"`
-	Policies   []Policy `json:"policies,omitempty"`
+	Env        []string             `json:"env"`
+	ExtraFiles int                  `json:"extra_files,omitempty"` // how many descriptors, from 3 on, are the plugin's
+	Wrapper    []string             `json:"wrapper,omitempty"`
+	Policies   []options.PolicyText `json:"policies,omitempty"`
 	// HostSockets is the directory that holds the host's own sockets, which the plugin may connect to.
 	HostSockets string `json:"host_sockets,omitempty"`
-}
-
-// Policy is a policy file as the host has read it.
-type Policy struct {
-	File string `json:"file"`
-	Text string `json:"text"`
 }
 
 // Order is a later line of the host's. It calls the method of launcher.Plugin that has its name.

@@ -3,15 +3,11 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"sync"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
@@ -92,35 +88,17 @@ func (p Policy) Where(line int) string {
 }
 
 // MaxSize is the limit for a policy file.
-const MaxSize = 1 << 20
-
-// loaded has the policies that this process has read, by their absolute paths.
-var loaded sync.Map
+const MaxSize = options.MaxPolicySize
 
 // Load reads and checks a policy file, once in the life of a process. It
 // expands ~ and variables and resolves the links in absolute paths then, so that no
 // later change to the file, to the environment or to a link can widen a rule.
 func Load(file string) (Policy, error) {
-	if file == "" {
-		return Policy{}, errors.New("no file is named")
-	}
-	file, err := filepath.Abs(file)
+	read, err := options.ReadPolicy(file)
 	if err != nil {
 		return Policy{}, err
 	}
-	if known, ok := loaded.Load(file); ok {
-		return known.(Policy), nil
-	}
-	text, err := readLimited(file)
-	var pathErr *fs.PathError
-	if errors.As(err, &pathErr) {
-		return Policy{}, fmt.Errorf("%s can't be read: %w", file, pathErr.Err)
-	}
-	policy, err := Parse(file, text)
-	if err == nil {
-		loaded.Store(file, policy)
-	}
-	return policy, err
+	return Parse(read.File, []byte(read.Text))
 }
 
 // Parse is Load for a text that has been read already.
@@ -139,15 +117,6 @@ func Parse(file string, text []byte) (Policy, error) {
 	policy.Outputs = slices.Compact(policy.Outputs)
 	policy.Outputs = policy.Outputs[:min(len(policy.Outputs), maxOutputs)]
 	return policy, err
-}
-
-func readLimited(file string) ([]byte, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	return io.ReadAll(io.LimitReader(f, MaxSize+1))
 }
 
 // AnyRule reports whether has is true of any rule in the policies.

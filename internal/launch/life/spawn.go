@@ -1,12 +1,9 @@
-//go:build linux
-
-package launcher
+package life
 
 import (
 	"cmp"
 	"errors"
 	"os"
-	"os/exec"
 	"syscall"
 	"time"
 
@@ -20,10 +17,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 )
 
 // spawn starts the process and connects its output.
-func (p *life) spawn(cmd *exec.Cmd) (err error) {
+func (p *Life) spawn() (err error) {
+	cmd := p.spec.Cmd
 	var theirs []*os.File // the plugin's ends, closed here once it has them
 	defer func() {
 		for _, f := range theirs {
@@ -64,7 +65,7 @@ func (p *life) spawn(cmd *exec.Cmd) (err error) {
 	for _, f := range append([]*os.File{stdin, stdout, stderr}, cmd.ExtraFiles...) {
 		attr.Files = append(attr.Files, f.Fd())
 	}
-	p.Logger.Debug("starting the plugin", "path", p.spec.Path, "isolated", p.Sandbox != nil)
+	p.spec.Logger.Debug("starting the plugin", "path", p.spec.Path, "isolated", p.spec.Sandbox != nil)
 	return whileBusy(func() error { return p.startProcess(attr) })
 }
 
@@ -76,15 +77,15 @@ func whileBusy(start func() error) error {
 	}
 }
 
-func (p *life) startProcess(attr *syscall.ProcAttr) error {
-	if p.Sandbox == nil {
-		if _, err := p.fork(p.spec.Path, p.spec.Args, attr, -1); err != nil {
-			return executable.NotExecuted(p.spec.Path, attr.Dir, false, err)
+func (p *Life) startProcess(attr *syscall.ProcAttr) error {
+	path, args := p.spec.CommandLine()
+	if p.spec.Sandbox == nil {
+		if _, err := p.fork(path, args, attr, -1); err != nil {
+			return executable.NotExecuted(path, attr.Dir, false, err)
 		}
 		return nil
 	}
-	tmpfs, err := p.Sandbox.Start(launch.Command{Path: p.spec.Path, Args: p.spec.Args, Attr: attr, OwnDir: p.ownDir()},
-		p.fork)
+	tmpfs, err := p.spec.Sandbox.Start(launch.Command{Path: path, Args: args, Attr: attr, OwnDir: p.ownDir()}, p.fork)
 	if err != nil {
 		p.abortProcess()
 	}
@@ -93,7 +94,7 @@ func (p *life) startProcess(attr *syscall.ProcAttr) error {
 }
 
 // fork is a launch.Fork.
-func (p *life) fork(path string, argv []string, attr *syscall.ProcAttr, ruleset int) (pid int, err error) {
+func (p *Life) fork(path string, argv []string, attr *syscall.ProcAttr, ruleset int) (pid int, err error) {
 	p.abortProcess()
 	process, err := child.Start(path, argv, attr, p.planKeeper(ruleset))
 	if err != nil {
@@ -103,7 +104,7 @@ func (p *life) fork(path string, argv []string, attr *syscall.ProcAttr, ruleset 
 	return process.Pid, nil
 }
 
-func (p *life) abortProcess() {
+func (p *Life) abortProcess() {
 	if p.process != nil {
 		p.process.Abort()
 		p.process = nil
@@ -111,44 +112,60 @@ func (p *life) abortProcess() {
 }
 
 // planKeeper returns nil if the plugin is to be a child of this process.
-func (p *life) planKeeper(ruleset int) *child.Keeper {
-	asked := p.spec.Keeper
-	if asked == nil {
+func (p *Life) planKeeper(ruleset int) *child.Keeper {
+	if p.spec.Host.Pid == 0 {
 		return nil
 	}
-	duties := keeper.Duties{Host: asked.Host, Pipes: pipesOf(p.stdout, p.stderr), Watcher: asked.Watcher}
+	duties := keeper.Duties{Host: p.spec.Host.Pid, Pipes: pipesOf(p.stdout, p.stderr), Watcher: p.spec.Watcher.FD}
 	if p.abstract.socket != nil {
-		duties.Listener, duties.HoldName = p.abstract.fd, asked.HoldName
+		duties.Listener, duties.HoldName = p.abstract.fd, p.keeperHoldsName()
 	}
 	if p.tmp.private != nil {
 		duties.Dir = p.tmp.private.Lock
 	}
-	planned := duties.Plan(asked.Shim)
+	planned := duties.Plan(proc.SelfExe())
 	planned.Landlock = ruleset
 	return planned
 }
 
+func (p *Life) isWatched() bool { return p.spec.Watcher != uplink.Line{} }
+
+// keeperHoldsName reports whether, after a crash, it is up to the keeper to keep the relay's name from other users.
+func (p *Life) keeperHoldsName() bool {
+	return p.spec.Host.Pid != 0 && p.abstract.socket != nil && !p.isWatched() && plugins.StartedAsPlugin(p.spec.Env)
+}
+
+// ErrOutlives refuses to execute an isolated plugin in place.
+var ErrOutlives error = &finding.Finding{
+	Kind: finding.ErrNotIsolated, Cause: "a plugin that outlives its host can't be isolated",
+}
+
 // execInPlace replaces this process with the plugin. It returns only on failure.
-func (p *life) execInPlace() error {
-	env := p.spec.Env
-	if p.spec.TmpRequest.Lasting {
-		name, err := shortdir.Find(p.spec.TmpRequest)
+func execInPlace(spec *launch.Spec) error {
+	if spec.Sandbox != nil {
+		return ErrOutlives
+	}
+	began := time.Now()
+	path, args := spec.CommandLine()
+	env := spec.Env
+	if spec.KeepOrphans {
+		name, err := shortdir.Find(spec.TmpRequest())
 		if err != nil {
 			return err
 		}
 		defer name.Close()
 		name.Inherit()
 		if moved := name.Moved(); moved != nil {
-			p.Reporter.Warn(moved)
+			spec.Reporter.Warn(moved)
 		}
 		env = environ.With(env, "TMPDIR="+name.Value())
-		if err := shortdir.Check(p.spec.SocketDir, shortdir.MaxLen); err != nil {
+		if err := shortdir.Check(spec.SocketDir(), shortdir.MaxLen); err != nil {
 			env = environ.With(env, plugins.SocketDir+"="+name.Path)
 		}
 	}
-	p.Logger.Debug("executing the plugin in place", "path", p.spec.Path)
-	p.Reporter.Record(launch.Usage{Start: time.Since(p.began)})
-	err := whileBusy(func() error { return syscall.Exec(p.spec.Path, p.spec.Args, env) })
-	p.Reporter.Record(launch.Usage{Failed: true})
-	return executable.NotExecuted(p.spec.Path, "", false, err)
+	spec.Logger.Debug("executing the plugin in place", "path", path)
+	spec.Reporter.Record(launch.Usage{Start: time.Since(began)})
+	err := whileBusy(func() error { return syscall.Exec(path, args, env) })
+	spec.Reporter.Record(launch.Usage{Failed: true})
+	return executable.NotExecuted(path, "", false, err)
 }

@@ -1,6 +1,4 @@
-//go:build linux
-
-package launcher
+package life
 
 import (
 	"cmp"
@@ -28,20 +26,20 @@ type tempDirs struct {
 	released bool
 }
 
-func (p *life) prepareTempDirs() error {
-	t, req, log := &tempDirs{}, p.spec.TmpRequest, p.Logger
+func (p *Life) prepareTempDirs() error {
+	t, req, log := &tempDirs{}, p.spec.TmpRequest(), p.spec.Logger
 	p.tmp = t
-	if p.spec.Tmp == launch.Tmpfs {
+	if p.spec.Tmp() == launch.Tmpfs {
 		return nil // made inside the namespace
 	}
-	if p.spec.SocketDir != "" {
-		if err := shortdir.Check(p.spec.SocketDir, shortdir.MaxLen); err != nil {
+	if p.spec.SocketDir() != "" {
+		if err := shortdir.Check(p.spec.SocketDir(), shortdir.MaxLen); err != nil {
 			log.Info("ignoring "+plugins.SocketDir, "reason", err)
 		} else {
-			t.sockets = p.spec.SocketDir
+			t.sockets = p.spec.SocketDir()
 		}
 	}
-	if p.spec.Tmp == launch.KeepIfUsable {
+	if p.spec.Tmp() == launch.KeepIfUsable {
 		given := cmp.Or(req.TmpDir, "/tmp")
 		if err := shortdir.Check(given, shortdir.MaxLenWithoutPacker); err == nil {
 			t.shared, req.TmpDir = shortdir.TrimSlash(given), given
@@ -50,16 +48,16 @@ func (p *life) prepareTempDirs() error {
 	}
 
 	// Even beside a shared TMPDIR, sockets go to a private directory, which is swept.
-	sharing := p.spec.Tmp == launch.Shared || t.shared != ""
+	sharing := p.spec.Tmp() == launch.Shared || t.shared != ""
 	if !sharing || t.sockets == "" {
-		t.private, t.unusable = shortdir.Make(req, p.spec.Identity)
-		if t.unusable != nil && p.spec.NeedsPrivate {
+		t.private, t.unusable = shortdir.Make(req, p.spec.Plugin().Identity())
+		if t.unusable != nil && (p.spec.NeedsOwnTmp || p.spec.Dir != "") {
 			return t.unusable
 		}
 	}
 	if t.private != nil {
 		t.sockets = cmp.Or(t.sockets, t.private.Path)
-		p.Reporter.Hold(t.private.Lock.Path, t.private.Lock.FD)
+		p.spec.Reporter.Hold(t.private.Lock.Path, t.private.Lock.FD)
 		log.Debug("made a private directory", "path", t.private.Path, "choice", t.private.Base.Choice, "skipped",
 			t.private.Base.Skipped)
 	}
@@ -78,7 +76,7 @@ func (p *life) prepareTempDirs() error {
 		}
 	}
 	if used != nil && used.Moved() != nil {
-		p.Reporter.Warn(used.Moved())
+		p.spec.Reporter.Warn(used.Moved())
 	}
 	t.sockets = cmp.Or(t.sockets, t.shared)
 	if t.sockets != "" {
@@ -89,7 +87,7 @@ func (p *life) prepareTempDirs() error {
 
 // restoreTmp gives a plugin its directory back before it works on a request, in
 // case a provisioner or a cleaner has emptied TMPDIR.
-func (p *life) restoreTmp() {
+func (p *Life) restoreTmp() {
 	t := p.tmp
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -97,7 +95,7 @@ func (p *life) restoreTmp() {
 		return
 	}
 	if remade := t.private.Restore(); remade {
-		p.Reporter.Hold(t.private.Lock.Path, t.private.Lock.FD)
+		p.spec.Reporter.Hold(t.private.Lock.Path, t.private.Lock.FD)
 	}
 }
 
@@ -114,11 +112,11 @@ func (t *tempDirs) release() {
 }
 
 // ownDir returns the real path of the plugin's private directory, or "".
-func (p *life) ownDir() string {
+func (p *Life) ownDir() string {
 	if p.tmp.private != nil {
 		return p.tmp.private.Lock.Path
 	}
-	if base, rest, ok := shortdir.PrivateBase(p.tmp.sockets, p.spec.Identity); ok { // an outer wrapper has made it
+	if base, rest, ok := shortdir.PrivateBase(p.tmp.sockets, p.spec.Plugin().Identity()); ok { // an outer wrapper has made it
 		base, _ = paths.RealPath(base)
 		return base + rest
 	}

@@ -1,4 +1,4 @@
-package launcher_test
+package life_test
 
 import (
 	"cmp"
@@ -19,11 +19,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/life"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
-// fakes stands for all three parts, and writes down what the launcher tells them.
+func TestMain(m *testing.M) { harness.Main(m) }
+
+// fakes stands for all three parts, and writes down what they are told.
 type fakes struct {
 	startErr, approveErr, waitErr, announceErr error // what those methods return
 
@@ -77,8 +80,11 @@ func (f *fakes) Exited(status syscall.WaitStatus, ending launch.Ending) error {
 	return nil
 }
 
-func (f *fakes) Wait() error                    { f.note("wait"); return f.waitErr }
-func (f *fakes) Started(pid int)                { f.note(fmt.Sprint("started by the sandbox: ", pid == f.pid)) }
+func (f *fakes) Wait() error { f.note("wait"); return f.waitErr }
+func (f *fakes) Started(_ *launch.Spec, pid int) {
+	f.note(fmt.Sprint("started by the sandbox: ", pid == f.pid))
+}
+
 func (f *fakes) Announced(handshake.Line) error { f.note("announced"); return f.announceErr }
 func (f *fakes) Asked()                         { f.note("asked") }
 func (f *fakes) Answered([]byte) bool           { f.note("answered"); return false }
@@ -91,16 +97,15 @@ func (f *fakes) failed() bool {
 }
 
 // launch starts a shell script as a plugin. Its stdout is a file, so that nothing has to read it.
-func (f *fakes) launch(t *testing.T, script string) (*harness.Box, *launcher.Plugin, error) {
+func (f *fakes) launch(t *testing.T, script string) (*harness.Box, *life.Life, error) {
 	b := harness.New(t, 150)
 	stdout, err := os.Create(b.Path("stdout"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = stdout.Close() })
-	spec := launch.Plan(launch.Request{
-		File: "/bin/sh", Path: "/bin/sh", Args: []string{"sh", "-c", script, harness.Fake(t)}, HostEnv: b.Env, Env: b.Env,
-	})
-	parts := launcher.Parts{Sandbox: f, Observer: f, Reporter: f, Logger: hclog.NewNullLogger()}
-	plugin, err := launcher.Launch(&exec.Cmd{Stdout: stdout}, spec, parts)
+	cmd := &exec.Cmd{Path: "/bin/sh", Args: []string{"sh", "-c", script, harness.Fake(t)}, Env: b.Env, Stdout: stdout}
+	spec := launch.NewSpec(cmd, options.Options{}, launch.Host{})
+	spec.Sandbox, spec.Observer, spec.Reporter, spec.Logger = f, f, f, hclog.NewNullLogger()
+	plugin, err := life.Start(spec)
 	return b, plugin, err
 }
 
@@ -134,15 +139,16 @@ func TestThePartsSeeAWholeLife(t *testing.T) {
 
 func TestOnlyADeathThatNobodyAskedForIsACrash(t *testing.T) {
 	stopped := errors.New("stopped")
-	kill := func(p *launcher.Plugin) { _ = syscall.Kill(p.Pid(), syscall.SIGKILL) }
+	stop := func(hostGone bool) func(*life.Life) { return func(p *life.Life) { p.Stop(hostGone) } }
+	kill := func(p *life.Life) { _ = syscall.Kill(p.Pid(), syscall.SIGKILL) }
 	for name, c := range map[string]struct {
-		end     func(*launcher.Plugin)
+		end     func(*life.Life)
 		waitErr error
 		status  int
 		last    []string
 	}{
-		"Stop":        {(*launcher.Plugin).Stop, nil, 143, []string{"wait", "exited 143 ordinary"}},
-		"HostGone":    {(*launcher.Plugin).HostGone, nil, 143, []string{"wait", "exited 143 ordinary"}},
+		"Stop":        {stop(false), nil, 143, []string{"wait", "exited 143 ordinary"}},
+		"HostGone":    {stop(true), nil, 143, []string{"wait", "exited 143 ordinary"}},
 		"a stranger":  {kill, nil, 137, []string{"wait", "exited 137 crashed"}},
 		"the sandbox": {kill, stopped, 125, []string{"wait", "notify stopped", "exited 137 ordinary"}},
 	} {
@@ -198,6 +204,8 @@ func TestASandboxThatFailsLeavesNothingBehind(t *testing.T) {
 }
 
 func TestAPluginWithASandboxIsNeverExecutedInPlace(t *testing.T) {
-	err := launcher.LaunchInPlace(launch.Spec{Path: "/bin/false"}, launcher.Parts{Sandbox: &fakes{}})
-	require.ErrorIs(t, err, launcher.ErrNotIsolated)
+	spec := launch.NewSpec(&exec.Cmd{Path: "/bin/false"}, options.Options{KeepOrphans: true}, launch.Host{})
+	spec.Sandbox = &fakes{}
+	_, err := life.Start(spec)
+	require.ErrorIs(t, err, finding.ErrNotIsolated)
 }

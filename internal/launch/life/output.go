@@ -1,6 +1,4 @@
-//go:build linux
-
-package launcher
+package life
 
 import (
 	"bytes"
@@ -17,26 +15,26 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 )
 
-func (p *life) takeStderr(chunk []byte) {
+func (p *Life) takeStderr(chunk []byte) {
 	if len(chunk) == 0 {
 		return
 	}
-	p.Observer.RecordOutput(chunk, true)
+	p.spec.Observer.RecordOutput(chunk, true)
 	p.writeStderr(chunk)
 }
 
-func (p *life) writeStderr(chunk []byte) {
+func (p *Life) writeStderr(chunk []byte) {
 	p.errMu.Lock()
 	defer p.errMu.Unlock()
 	_, _ = p.errOut.Write(chunk) // a host that stopped reading is no reason to fail
 }
 
-func (p *life) takeStdout(chunk []byte) {
-	if await.Closed(p.announced) || p.spec.Handshake.None {
+func (p *Life) takeStdout(chunk []byte) {
+	if await.Closed(p.announced) || p.expected.None {
 		if p.passing {
-			p.Observer.RecordOutput(chunk, false)
+			p.spec.Observer.RecordOutput(chunk, false)
 		}
-		if len(chunk) > 0 && (p.passing || p.spec.Handshake.None) {
+		if len(chunk) > 0 && (p.passing || p.expected.None) {
 			_, _ = p.out.Write(chunk)
 		}
 		return
@@ -51,7 +49,7 @@ func (p *life) takeStdout(chunk []byte) {
 		if (result.Line != nil || len(chunk) == 0) && !bytes.HasSuffix(noise, []byte("\n")) {
 			noise = append(bytes.Clone(noise), '\n') // keep the next log line whole
 		}
-		p.Observer.RecordOutput(noise, false)
+		p.spec.Observer.RecordOutput(noise, false)
 		p.writeStderr(noise)
 	}
 	if result.Line == nil {
@@ -75,8 +73,8 @@ func addressExists(line handshake.Line) bool {
 
 // announce passes on the handshake, with the address that the host is to dial, and
 // the output that followed it.
-func (p *life) announce(line handshake.Line, rest []byte) (err error) {
-	if err := p.Observer.Announced(line); err != nil {
+func (p *Life) announce(line handshake.Line, rest []byte) (err error) {
+	if err := p.spec.Observer.Announced(line); err != nil {
 		return err
 	}
 	p.mu.Lock()
@@ -90,27 +88,27 @@ func (p *life) announce(line handshake.Line, rest []byte) (err error) {
 	if err != nil {
 		return err
 	}
-	p.Logger.Debug("announcing the plugin", "network", line.Network, "address", line.Address)
+	p.spec.Logger.Debug("announcing the plugin", "network", line.Network, "address", line.Address)
 	// This comes first, as a host may kill this process once it has the line.
-	p.Reporter.Record(launch.Usage{Start: time.Since(p.began)})
+	p.spec.Reporter.Record(launch.Usage{Start: time.Since(p.began)})
 	p.passing = true
-	p.Observer.RecordOutput(rest, false)
+	p.spec.Observer.RecordOutput(rest, false)
 	if _, err := io.WriteString(p.out, line.String()+"\n"+string(rest)); err != nil {
-		return fmt.Errorf("the handshake of %s could not be passed on: %w", p.name(), err)
+		return fmt.Errorf("the handshake of %s could not be passed on: %w", p.spec.Name(), err)
 	}
 	return nil
 }
 
-func (p *life) approve(line *handshake.Line, socket string) (launch.Carry, error) {
-	if p.Sandbox == nil {
+func (p *Life) approve(line *handshake.Line, socket string) (launch.Carry, error) {
+	if p.spec.Sandbox == nil {
 		return nil, nil
 	}
-	return p.Sandbox.Approve(line, socket)
+	return p.spec.Sandbox.Approve(line, socket)
 }
 
 // finalEndpoint returns the endpoint, or an empty one. After that, a late handshake
 // from a child of the plugin starts no relay.
-func (p *life) finalEndpoint() *endpoint {
+func (p *Life) finalEndpoint() *endpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.endpoint == nil {
@@ -120,7 +118,7 @@ func (p *life) finalEndpoint() *endpoint {
 }
 
 // fail ends a plugin that can't be used.
-func (p *life) fail(err error) {
+func (p *Life) fail(err error) {
 	p.mu.Lock()
 	p.failure = err
 	p.mu.Unlock()

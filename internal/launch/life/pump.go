@@ -1,6 +1,4 @@
-//go:build linux
-
-package launcher
+package life
 
 import (
 	"errors"

@@ -1,6 +1,4 @@
-//go:build linux
-
-package launcher
+package life
 
 import (
 	"cmp"
@@ -16,6 +14,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
@@ -38,7 +37,7 @@ type endpoint struct {
 }
 
 // newEndpoint relays the socket that a handshake names. The result has to be closed, also after an error.
-func (p *life) newEndpoint(line *handshake.Line) (*endpoint, error) {
+func (p *Life) newEndpoint(line *handshake.Line) (*endpoint, error) {
 	path := line.Address
 	e := &endpoint{address: path, path: path, group: sock.NoGroup, onlyPinned: p.spec.Confined && proc.Works()}
 	var st unix.Stat_t
@@ -46,7 +45,7 @@ func (p *life) newEndpoint(line *handshake.Line) (*endpoint, error) {
 		e.pin = pin
 		_ = unix.Fstat(pin, &st)
 	} else if e.onlyPinned {
-		return e, fmt.Errorf("the socket that %s announced can't be opened: %w", p.name(), err)
+		return e, fmt.Errorf("the socket that %s announced can't be opened: %w", p.spec.Name(), err)
 	}
 	carry, err := p.approve(line, e.realPath())
 	if err != nil {
@@ -54,11 +53,11 @@ func (p *life) newEndpoint(line *handshake.Line) (*endpoint, error) {
 	}
 	e.carry = carry
 	// The plugin has looked the group up and given its socket to it.
-	if p.spec.TmpRequest.Group && st.Mode&0o020 != 0 {
+	if p.spec.TmpRequest().Group && st.Mode&0o020 != 0 {
 		e.group = int(st.Gid)
 		if p.tmp.private != nil {
 			if err := p.tmp.private.Admit(e.group); err != nil {
-				p.Logger.Warn("the private directory stays closed to the socket's group", "error", err)
+				p.spec.Logger.Warn("the private directory stays closed to the socket's group", "error", err)
 			}
 		}
 	}
@@ -68,18 +67,18 @@ func (p *life) newEndpoint(line *handshake.Line) (*endpoint, error) {
 		p.moveToPrivateDir(e)
 		e.files = append(e.files, e.path)
 	}
-	transports := p.spec.Transports
+	transports := p.spec.Transports()
 	if carry != nil && len(transports) == 0 {
-		transports = []launch.Transport{launch.Path}
+		transports = []options.Transport{options.Path}
 	}
 	for _, transport := range transports {
 		if err = p.startRelay(e, transport); err == nil {
 			return e, nil
 		}
-		p.Logger.Warn("can't use a transport", "transport", transport, "error", err)
+		p.spec.Logger.Warn("can't use a transport", "transport", transport, "error", err)
 	}
 	if carry != nil {
-		return e, fmt.Errorf("%s needs a relay under its policy, and that can't be started: %w", p.name(), err)
+		return e, fmt.Errorf("%s needs a relay under its policy, and that can't be started: %w", p.spec.Name(), err)
 	}
 	return e, nil
 }
@@ -97,8 +96,8 @@ func (e *endpoint) realPath() string {
 
 // moveToPrivateDir moves a socket from the shared directory to the private one, where a
 // sweep will find it if this process is killed.
-func (p *life) moveToPrivateDir(e *endpoint) {
-	if len(p.spec.Transports) == 0 || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
+func (p *Life) moveToPrivateDir(e *endpoint) {
+	if len(p.spec.Transports()) == 0 || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
 		return
 	}
 	moved := p.tmp.private.Path + "/" + filepath.Base(e.path)
@@ -129,8 +128,8 @@ func newAbstractName() abstractName {
 }
 
 // listen returns a socket for the relay to own.
-func (p *life) listen(e *endpoint, transport launch.Transport) (address string, listener int, err error) {
-	if transport == launch.Abstract {
+func (p *Life) listen(e *endpoint, transport options.Transport) (address string, listener int, err error) {
+	if transport == options.Abstract {
 		if p.abstract.err != nil {
 			return "", -1, p.abstract.err
 		}
@@ -154,21 +153,21 @@ func (p *life) listen(e *endpoint, transport launch.Transport) (address string, 
 	return address, listener, nil
 }
 
-func (p *life) startRelay(e *endpoint, transport launch.Transport) error {
+func (p *Life) startRelay(e *endpoint, transport options.Transport) error {
 	address, listener, err := p.listen(e, transport)
 	if err != nil {
 		return err
 	}
 	e.relay, err = relay.Start(relay.Config{
 		Listener:      listener,
-		Dedicated:     p.Dedicated && e.carry == nil, // that needs a processor too
+		Dedicated:     p.spec.Host.Pid != 0 && e.carry == nil, // that needs a processor too
 		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:       e.connect,
-		BeforeRequest: func() { p.restoreTmp(); p.Observer.Asked() },
+		BeforeRequest: func() { p.restoreTmp(); p.spec.Observer.Asked() },
 		Greeting:      p.checkGreeting,
-		Progress:      func(s relay.Stats) { p.Reporter.Record(launch.Usage{RelayedBytes: s.Spliced + s.Copied}) },
+		Progress:      func(s relay.Stats) { p.spec.Reporter.Record(launch.Usage{RelayedBytes: s.Spliced + s.Copied}) },
 		ServerClosed:  func() { p.awaitExplanation(int(e.server.Load())) },
-		Trouble:       func(err error) { p.Logger.Warn("relay: " + err.Error()) },
+		Trouble:       func(err error) { p.spec.Logger.Warn("relay: " + err.Error()) },
 	})
 	if err == nil {
 		e.address = address
@@ -176,9 +175,9 @@ func (p *life) startRelay(e *endpoint, transport launch.Transport) error {
 	return err
 }
 
-func (p *life) checkGreeting(start []byte) {
-	if refused := p.Observer.Answered(start); refused {
-		p.Reporter.Record(launch.Usage{Failed: true})
+func (p *Life) checkGreeting(start []byte) {
+	if refused := p.spec.Observer.Answered(start); refused {
+		p.spec.Reporter.Record(launch.Usage{Failed: true})
 	}
 }
 

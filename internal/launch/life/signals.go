@@ -1,6 +1,4 @@
-//go:build linux
-
-package launcher
+package life
 
 import (
 	"syscall"
@@ -12,7 +10,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 )
 
-func (p *life) signal(sig syscall.Signal) {
+// Signal sends sig to the plugin, whose death of it is then no crash. Once the plugin has exited, TERM, HUP, QUIT and
+// KILL end the wait for the host to read its last bytes.
+func (p *Life) Signal(sig syscall.Signal) {
 	p.signalled.Or(1 << sig)
 	if sig == unix.SIGKILL {
 		p.signalAll(sig)
@@ -26,17 +26,19 @@ func (p *life) signal(sig syscall.Signal) {
 	}
 }
 
-func (p *life) abandon() { p.abandoning.Do(func() { close(p.abandoned) }) }
+func (p *Life) abandon() { p.abandoning.Do(func() { close(p.abandoned) }) }
 
 // signalAll also reaches a plugin that a script started without exec.
-func (p *life) signalAll(sig syscall.Signal) {
+func (p *Life) signalAll(sig syscall.Signal) {
 	if !await.Closed(p.done) {
 		child.SignalWriters(p.process.Ancestor(), p.process.Pid, pipesOf(p.stdout, p.stderr), sig)
 	}
 	p.process.Signal(sig)
 }
 
-func (p *life) stop(hostGone bool) {
+// Stop sends TERM, and KILL if the plugin still runs a while later. It does not wait. A plugin that serves a host
+// which has died gets time to cancel its work first.
+func (p *Life) Stop(hostGone bool) {
 	if hostGone && await.Closed(p.announced) {
 		p.stopAfter(cancelTime)
 	} else {
@@ -44,7 +46,7 @@ func (p *life) stop(hostGone bool) {
 	}
 }
 
-func (p *life) stopAfter(delay time.Duration) {
+func (p *Life) stopAfter(delay time.Duration) {
 	if already := p.stopping.Swap(true); already {
 		return
 	}
@@ -55,7 +57,7 @@ func (p *life) stopAfter(delay time.Duration) {
 		}
 		p.signalAll(unix.SIGTERM)
 		if ended := await.Within(grace, p.done); !ended {
-			p.signal(unix.SIGKILL)
+			p.Signal(unix.SIGKILL)
 		}
 	}()
 }
