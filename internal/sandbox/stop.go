@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"errors"
+	"strings"
 	"syscall"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
@@ -14,6 +15,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // This file is the wrapper's part in a stop. supervisor/stop.go has the rest.
@@ -29,7 +31,8 @@ func (s *Sandbox) prepareStop(attr *syscall.ProcAttr) (host supervisor.Host, err
 		return host, nil
 	}
 	// Only a watcher can fail the host's status, and keep a Ctrl-C from becoming the second interrupt.
-	if proc.StatusNumber(host.Pid, "TracerPid") == 0 {
+	tracer := proc.StatusNumber(host.Pid, "TracerPid")
+	if isShim := strings.HasPrefix(proc.Read(tracee.Dir(tracer)+"/cmdline"), "shim\x00"); !isShim {
 		return host, &finding.Finding{
 			Cause:  "shim wrap alone can't safely stop a command that changes things",
 			Remedy: "start the host with shim run",

@@ -22,12 +22,11 @@ import (
 	"github.com/plugin-shim/plugin-shim/relay"
 )
 
-// endpoint is a plugin's socket and the way that the host reaches it. The zero
-// value stands for none.
+// endpoint is a plugin's socket and the way that the host reaches it.
 type endpoint struct {
 	address    string       // what the host dials
 	path       string       // the plugin's socket
-	pin        int          // an O_PATH descriptor of it, which outlasts its name; or 0
+	pin        int          // an O_PATH descriptor of it, which outlasts its name; or -1
 	onlyPinned bool         // connect only by pin, as a confined plugin could point the name anywhere
 	group      int          // who may connect besides its owner
 	server     atomic.Int32 // the process that listens, once it has been connected to
@@ -39,7 +38,7 @@ type endpoint struct {
 // newEndpoint relays the socket that a handshake names. The result has to be closed, also after an error.
 func (p *Life) newEndpoint(line *handshake.Line) (*endpoint, error) {
 	path := line.Address
-	e := &endpoint{address: path, path: path, group: sock.NoGroup, onlyPinned: p.spec.Confined && proc.Works()}
+	e := &endpoint{address: path, path: path, pin: -1, group: sock.NoGroup, onlyPinned: p.spec.Confined && proc.Works()}
 	var st unix.Stat_t
 	if pin, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
 		e.pin = pin
@@ -87,7 +86,7 @@ func (e *endpoint) pinned() string { return "/proc/self/fd/" + strconv.Itoa(e.pi
 
 // realPath returns where the plugin's socket is, without links, or "" if it is missing.
 func (e *endpoint) realPath() string {
-	if file, err := os.Readlink(e.pinned()); err == nil && e.pin != 0 {
+	if file, err := os.Readlink(e.pinned()); err == nil {
 		return file
 	}
 	file, _ := paths.RealPath(e.path)
@@ -184,10 +183,10 @@ func (p *Life) checkGreeting(start []byte) {
 // connect prefers the pinned socket, which a temp cleaner can't take away. The
 // name serves where there is no /proc, or if the plugin has bound it anew.
 func (e *endpoint) connect(fd int) (err error) {
-	if e.pin != 0 {
+	if e.pin >= 0 {
 		err = sock.Connect(fd, e.pinned())
 	}
-	if e.pin == 0 || err != nil && !errors.Is(err, unix.EAGAIN) && !e.onlyPinned {
+	if e.pin < 0 || err != nil && !errors.Is(err, unix.EAGAIN) && !e.onlyPinned {
 		err = sock.Connect(fd, e.path)
 	}
 	if peer, credErr := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && credErr == nil {
@@ -222,8 +221,6 @@ func (e *endpoint) close() (stats relay.Stats) {
 	if e.relay != nil {
 		stats = e.relay.Close()
 	}
-	if e.pin != 0 {
-		_ = unix.Close(e.pin)
-	}
+	sock.Close(e.pin)
 	return stats
 }

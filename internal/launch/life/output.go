@@ -112,7 +112,7 @@ func (p *Life) finalEndpoint() *endpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.endpoint == nil {
-		p.endpoint = &endpoint{}
+		p.endpoint = &endpoint{pin: -1}
 	}
 	return p.endpoint
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
@@ -17,6 +19,9 @@ type tempDirs struct {
 	sockets string            // "" if nothing was arranged
 	env     []string          // entries to set for the plugin
 
+	// isAlone says that no keeper or watcher holds the private directory too.
+	isAlone bool
+
 	// unusable says why no directory was found. The plugin starts all the same,
 	// as it may not need one; this is the cause if it fails.
 	unusable error
@@ -27,7 +32,7 @@ type tempDirs struct {
 }
 
 func (p *Life) prepareTempDirs() error {
-	t, req, log := &tempDirs{}, p.spec.TmpRequest(), p.spec.Logger
+	t, req, log := &tempDirs{isAlone: p.spec.Host.Pid == 0}, p.spec.TmpRequest(), p.spec.Logger
 	p.tmp = t
 	if p.spec.Tmp() == launch.Tmpfs {
 		return nil // made inside the namespace
@@ -104,6 +109,9 @@ func (t *tempDirs) release() {
 	defer t.mu.Unlock()
 	t.released = true
 	if t.private != nil {
+		if t.isAlone { // a child that a Go host is starting has a copy of the lock, which would keep the directory
+			_ = unix.Flock(t.private.Lock.FD, unix.LOCK_UN)
+		}
 		t.private.Release()
 	}
 	if t.name != nil {
