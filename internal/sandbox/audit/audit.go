@@ -116,16 +116,20 @@ func extend(file, text string, uses []denial.Denial) (draft Draft, failure error
 
 // add makes the draft allow one plugin's uses. made are the directories in which the run's plugins made files.
 func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
-	parsed, err := policy.Parse(file, []byte(d.Text))
+	plugin, doc := plugins.Identify(uses[0].Plugin), document(d.Text)
+	parsed, err := policy.Parse(file, []byte(doc))
+	number := 1 + slices.IndexFunc(parsed.Rules, func(r policy.Rule) bool { return r.Matches(plugin) })
+	hasRule := number > 0
+	if err == nil && !hasRule { // an empty rule comes first, so that what the top of the file decides holds for it
+		doc.addRule(plugin)
+		parsed, err = policy.Parse(file, []byte(doc))
+		number = len(parsed.Rules)
+	}
 	if err != nil {
 		return err
 	}
-	plugin := plugins.Identify(uses[0].Plugin)
+	rule := parsed.Rules[number-1]
 	home, _ := policy.Follow(os.Getenv("HOME"))
-	rule, hasRule := parsed.RuleFor(plugin)
-	if !hasRule {
-		rule = policy.Rule{HasConnect: true}
-	}
 	missing := slices.DeleteFunc(slices.Clone(uses), func(use denial.Denial) bool {
 		return settles(rule.In(use.Dir, parsed.Anchors), use)
 	})
@@ -137,8 +141,7 @@ func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
 		n.add(suggest.Read, suggest.Logins(plugin)...)
 	}
 
-	doc := document(d.Text)
-	doc.extendRule(parsed, plugin, n)
+	doc.extendRule(number, rule, plugin, n)
 	if _, err := policy.Parse(file, []byte(doc)); err != nil {
 		return err
 	}

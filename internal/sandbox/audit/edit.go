@@ -18,17 +18,21 @@ var keys = []string{"env", "read", "write", "create", "ignore", "connect"}
 // person's comments and layout stay. Its rules are counted from 1, and its lines from 0.
 type document string
 
-// extendRule adds to the rule that a plugin has in the document, which was parsed, or gives it one.
-func (d *document) extendRule(parsed policy.Policy, plugin plugins.Plugin, n needs) {
-	pattern, comments := suggest.Match(plugin), n.comments()
-	match := "match = " + suggest.Quote(pattern)
-	number := 1 + slices.IndexFunc(parsed.Rules, func(r policy.Rule) bool { return r.Matches(plugin) })
-	if number == 0 {
-		number = len(parsed.Rules) + 1
-		d.insert(len(d.lines()), "", "[[plugin]]", match, "connect = []")
-	} else if len(n.entries)+len(comments) > 0 &&
-		!slices.Equal(parsed.Rules[number-1].Match, []policy.Pattern{policy.Pattern(pattern)}) {
-		d.copyRule(number, match) // the rule's other plugins must gain nothing
+// addRule gives a plugin a rule that allows nothing, after all others.
+func (d *document) addRule(plugin plugins.Plugin) {
+	d.insert(len(d.lines()), "", "[[plugin]]", matchLine(plugin), "connect = []")
+}
+
+func matchLine(plugin plugins.Plugin) string {
+	return "match = " + suggest.Quote(suggest.Match(plugin))
+}
+
+// extendRule adds what a plugin needs to its rule, which has that number in the document.
+func (d *document) extendRule(number int, rule policy.Rule, plugin plugins.Plugin, n needs) {
+	comments := n.comments()
+	isOwn := slices.Equal(rule.Match, []policy.Pattern{policy.Pattern(suggest.Match(plugin))})
+	if len(n.entries)+len(comments) > 0 && !isOwn {
+		d.copyRule(number, matchLine(plugin)) // the rule's other plugins must gain nothing
 	}
 	for _, key := range slices.Backward(keys) { // each new key goes before the others
 		d.add(number, key, n.entries[key])

@@ -30,3 +30,10 @@ func TestADraftNeverUndoesAWithhold(t *testing.T) {
 		assert.Equal(t, []string{"env = [" + c.asked + "]", "withhold = [" + c.asked + "]"}, n.choice[1:])
 	}
 }
+
+func TestANewRuleRespectsTheTopOfTheFile(t *testing.T) {
+	const top = "version = 1\nenv = ['REGION']\nwithhold = ['AWS_*', 'STAGE', 'GH_PAT']\nignore = ['*/cache']\n"
+	uses := used("env AWS_*", "env STAGE", "env REGION", "choice GH_PAT", "read cache", "env TIER")
+	const rule = "\n[[plugin]]\nmatch = \"hashicorp/x\"\nenv = [\"TIER\"]\nconnect = []\n"
+	assert.Equal(t, top+rule, added(t, top, uses))
+}
