@@ -106,7 +106,7 @@ func (l Layer) couldCreate(from, dir string) bool {
 func (l Layer) hasKey(key string) bool {
 	return map[string]bool{
 		"env": len(l.Env) > 0, "read": len(l.Read) > 0, "write": len(l.Write) > len(l.Create), "create": len(l.Create) > 0,
-		"connect": l.HasConnect, "ignore": len(l.Ignore) > 0,
+		"connect": l.HasConnect, "ignore": len(l.Ignore) > l.Top.Ignores,
 	}[key]
 }
 

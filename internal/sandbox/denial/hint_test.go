@@ -70,3 +70,19 @@ func TestEverySuggestedLineWorksWhenPasted(t *testing.T) {
 		}
 	}
 }
+
+// "$NAME" in ignore would withhold the variable, and leave the path a denial.
+func TestAHintIgnoresThePathThatAVariableHolds(t *testing.T) {
+	t.Setenv("HOOK", "/made-up/.git/hooks/pre-push")
+	u := making(os.Getenv("HOOK"), "/made-up/.git/hooks")
+	under := func(line string) *Plugin {
+		p, err := policy.Parse("policy.toml", []byte("version = 1\nignore = ['a']\n[[plugin]]\nmatch = '*'\n"+line))
+		require.NoError(t, err)
+		return &Plugin{Dir: "/srv/unit", Home: "/home/u", Layers: []Layer{NewLayer(p, p.Rules[0], "/srv/unit")}}
+	}
+	denied, _ := under("").Judge(u)
+	require.Equal(t, `ignore = ["$HOOK/"]`, denied.Line())
+	require.NotContains(t, denied.Remedy(), "extending", "only the top of the file has ignore")
+	denied, _ = under(denied.Line()).Judge(u)
+	require.Nil(t, denied)
+}

@@ -115,6 +115,9 @@ func canName(spelled string) bool {
 
 // Glob writes the entry of ignore for one path, variable or destination, given as it is spelled elsewhere.
 func Glob(spelled string) string {
+	if strings.HasPrefix(spelled, "$") && !strings.ContainsAny(spelled[1:], "/${") {
+		return spelled + "/" // "$NAME" would mean the variable, and not the path that it holds
+	}
 	// A policy can't hold a stray byte or a zero, and trims white space, but ? matches each of those.
 	glob := strings.Map(func(r rune) rune {
 		if r == utf8.RuneError || !strconv.IsPrint(r) {
