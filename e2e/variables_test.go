@@ -148,3 +148,15 @@ func TestAWrapperMissesNoVariableInSilence(t *testing.T) {
 	b.Must(fakeHost(b, withPolicy(b, rule+"env = ['ROLE']"), plugin)...)
 	require.Equal(t, "deploy\n", b.Read("out/role"))
 }
+
+// The table says what a provider reads, but not what a script in its place does.
+func TestAScriptInAProvidersPlaceIsNamedInFull(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 40)
+	b.Setenv("ROLE=deploy")
+	const installed = "mirror/registry.terraform.io/hashicorp/random/1.0.0/linux_amd64/terraform-provider-random"
+	script := b.Script(installed, `echo "$ROLE" >out/role; exec `+harness.Fake(t))
+	r := b.Run(fakeHost(b, withPolicy(b, "match = '*'\nconnect = []\ncreate = ['out']"), script)...)
+	require.Contains(t, r.Stderr, "it runs terraform-provider-random, which may read any variable")
+	require.NoFileExists(t, b.Path("out/role"))
+}

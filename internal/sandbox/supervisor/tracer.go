@@ -27,7 +27,8 @@ func newTracer(w *denial.Plugin, log *denialLog) *observe.Tracer {
 }
 
 // usesAtExec returns the variables that matter when a file is executed as a process of this name. Every program but
-// the plugin's own may read any variable, and that includes the user's wrapper.
+// the plugin's own may read any variable, and that includes the user's wrapper. If the plugin's own
+// file is a script, the program is its interpreter: the table can't say what a script reads.
 func usesAtExec(w *denial.Plugin, file, name string) []denial.Use {
 	if file != "" && file == w.File {
 		return nil

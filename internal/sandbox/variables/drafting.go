@@ -44,16 +44,8 @@ var programs = map[string]string{
 	"vault":                  "VAULT_*",
 }
 
-// OfProgram returns globs of the variables that a draft gives a program. It takes the name that the kernel gives
-// the process: the start of the name by which the program or script was executed.
-func OfProgram(processName string) []string {
-	for name, row := range programs {
-		if name[:min(len(name), maxProcessName)] == processName {
-			return strings.Fields(row)
-		}
-	}
-	return nil
-}
+// OfProgram returns globs of the variables that a draft gives the program or script with this name.
+func OfProgram(name string) []string { return strings.Fields(programs[name]) }
 
 // groups has globs of the variables that only make sense together. With AWS_REGION and without the keys, a script
 // logs in as someone else. Terragrunt sets a TF_VAR_ for each input.
@@ -102,10 +94,14 @@ func IsPlain(name, value string) bool {
 	return len(value) <= maxPlainWord && plainWord().MatchString(value) || isPath(value)
 }
 
-// isPath reports whether a value starts with a path on this machine. A key in base64 may start with a slash too.
+// isPath reports whether a value is a path on this machine, or a list that starts with one. A key in base64 may start
+// with a slash too, and so may a command line or a connection string with a password.
 func isPath(value string) bool {
-	first, _, _ := strings.Cut(strings.TrimLeft(value, ":"), ":")
-	dir := strings.TrimSuffix(filepath.Dir(first), "/")
-	_, err := os.Stat(cmp.Or(dir, first))
-	return filepath.IsAbs(first) && err == nil
+	list := strings.FieldsFunc(value, func(r rune) bool { return r == ':' })
+	isOther := func(item string) bool { return !filepath.IsAbs(item) || strings.ContainsAny(item, " \t\n=?") }
+	if len(list) == 0 || slices.ContainsFunc(list, isOther) {
+		return false
+	}
+	_, err := os.Stat(cmp.Or(strings.TrimSuffix(filepath.Dir(list[0]), "/"), list[0]))
+	return err == nil
 }

@@ -1,8 +1,6 @@
 package variables
 
 const (
-	// maxProcessName is how much of a program's name the kernel keeps.
-	maxProcessName = 15
 	// maxPlainWord is the longest word that a draft takes for a setting. Generated secrets are longer.
 	maxPlainWord = 16
 	// The usual bundle of all public authorities has 200 KiB.

@@ -51,8 +51,6 @@ func TestWhatAPluginReads(t *testing.T) {
 		assert.Equal(t, want.owns, strings.Join(owned, " "), source)
 		assert.Equal(t, want.inTable, reader.InTable, source)
 	}
-	assert.Equal(t, []string{"AWS_*"}, OfProgram("aws-iam-authent"))
-	assert.Empty(t, OfProgram("awsx"))
 }
 
 func TestTheBaseHasOnlyExactNamesAndNoCredential(t *testing.T) {
@@ -111,7 +109,7 @@ func TestWhatADraftTakesForAPlainSetting(t *testing.T) {
 	}
 	for _, value := range []string{
 		"", "/K7MDENG/bPxRfiCYEXAMPLEKEY", "/K7MDENGbPxRfiCY", "https://a.test", "x9Fq2LmZ", "123456789012", "a b",
-		"correct-horse-battery-staple",
+		"correct-horse-battery-staple", "/usr/bin/curl -u me:made-up", "/usr/db?password=made-up", "/usr/db:me:made-up",
 	} {
 		assert.False(t, IsPlain("SETTING", value), value)
 	}
