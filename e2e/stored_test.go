@@ -33,29 +33,47 @@ func underEveryKey(b *harness.Box, tf string) (mode []string, check func(what st
 		}
 }
 
-func TestAPolicyFileOfTheLastReleaseMeansTheSame(t *testing.T) {
+func TestAPolicyFileOfEachReleaseMeansTheSame(t *testing.T) {
 	t.Parallel()
-	b, tf := harness.New(t, 150), harness.Terraform(t)
-	mode, check := underEveryKey(b, tf)
-	b.Write(mode[1], "ignore = ['withheld', 'planted']\n"+b.Read(mode[1]))
-	b.Must(slices.Concat([]string{harness.Released(t), "run"}, mode, []string{tf}, apply)...)
-	check("the last release")
+	edit := func(b *harness.Box, file, old, replacement string) {
+		b.Write(file, strings.Replace(b.Read(file), old, replacement, 1))
+	}
+	for release, c := range map[harness.Release]struct {
+		top     string                                // the keys that it has added to the top of the file
+		upgrade func(b *harness.Box, tf, file string) // the changelog's step
+	}{
+		harness.SecondRelease: {"", func(b *harness.Box, _, file string) {
+			edit(b, file, "version = 1", "version = 1\ndenials = 'off'")
+		}},
+		harness.LastRelease: {"denials = 'stop'\nignore = ['withheld', 'planted']\n", func(b *harness.Box, tf, file string) {
+			b.Must(applying(b, flags("--audit", file), tf)...)
+			b.Must("rm", "planted", "out/made", "terraform.tfstate")
+			edit(b, file, "# withhold", "withhold")
+		}},
+	} {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			b, tf := harness.New(t, 150), harness.Terraform(t)
+			mode, check := underEveryKey(b, tf)
+			b.Write(mode[1], c.top+b.Read(mode[1]))
+			b.Must(slices.Concat([]string{release.Shim(t), "run"}, mode, []string{tf}, apply)...)
+			check("that release")
 
-	// The file still opens, but a variable that it leaves undecided now stops the plugin.
-	stopped := b.Run(applying(b, mode, tf)...)
-	require.Equal(t, 1, stopped.Status)
-	require.Contains(t, stopped.Stderr, "was stopped, as its policy denied the variable SECRET")
-	b.Must(applying(b, flags("--audit", mode[1]), tf)...)
-	b.Must("rm", "planted", "out/made", "terraform.tfstate")
-	b.Write(mode[1], strings.Replace(b.Read(mode[1]), "# withhold", "withhold", 1))
-	require.Empty(t, b.Must(applying(b, mode, tf)...).Stderr)
-	check("after the upgrade step")
+			// The file still opens, but a variable that it leaves undecided now stops the plugin.
+			stopped := b.Run(applying(b, mode, tf)...)
+			require.Equal(t, 1, stopped.Status)
+			require.Contains(t, stopped.Stderr, "was stopped, as its policy denied the variable SECRET")
+			c.upgrade(b, tf, mode[1])
+			require.Empty(t, b.Must(applying(b, mode, tf)...).Stderr)
+			check("after the upgrade step")
 
-	b.InitWith(tf, strings.Replace(realWork, "hello.txt", "out/hello.txt", 1), "local", "random", "tls")
-	example := filepath.Join(harness.Root(), harness.LastRelease.Source(t), "packaging/policy.example.toml")
-	r := b.Must(applying(b, flags("--policy", b.Write(b.Root+"/example.toml", readFile(t, example))), tf)...)
-	require.Empty(t, r.Stderr)
-	require.Equal(t, "hello", b.Read("out/hello.txt"))
+			b.InitWith(tf, strings.Replace(realWork, "hello.txt", "out/hello.txt", 1), "local", "random", "tls")
+			example := filepath.Join(harness.Root(), release.Source(t), "packaging/policy.example.toml")
+			r := b.Must(applying(b, flags("--policy", b.Write(b.Root+"/example.toml", readFile(t, example))), tf)...)
+			require.Empty(t, r.Stderr)
+			require.Equal(t, "hello", b.Read("out/hello.txt"))
+		})
+	}
 }
 
 func TestAPlanThatAReleaseSavedStillApplies(t *testing.T) {
@@ -86,7 +104,7 @@ func TestAProvidersTmpdirHasTheNameThatTheLastReleaseGaveIt(t *testing.T) {
 	require.Equal(t, released, probed(b, "tmp"))
 }
 
-// everyKey is a rule with each key that the last release knows, but for confine.
+// everyKey is a rule with each key that the second release knows, but for confine.
 // Users have files like it, so this text must never need to change.
 const everyKey = `match = "hashicorp/external"
 from = %q

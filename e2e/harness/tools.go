@@ -164,11 +164,12 @@ type Release string
 
 // The releases.
 const (
-	FirstRelease Release = "first" // has no policies and no report
-	LastRelease  Release = "last"
+	FirstRelease  Release = "first"  // has no policies and no report
+	SecondRelease Release = "second" // the first with policies
+	LastRelease   Release = "last"
 )
 
-// Releases lists them, oldest first.
+// Releases has the oldest and the newest.
 var Releases = []Release{FirstRelease, LastRelease}
 
 // Released returns the last release's binary.
