@@ -15,6 +15,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/audit"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
@@ -57,7 +58,8 @@ func become(flags []options.Setting, path string, argv, env []string) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
-	if err := checkReattach(&c); err != nil {
+	// A provider that is running already would escape the isolation.
+	if err := policy.CheckReattached(os.Getenv(hosts.ReattachVar), c.Policies, c.Patterns()); err != nil {
 		return err
 	}
 	reportFile, err := prepareOutputs(&c)
@@ -116,7 +118,7 @@ func prepareOutputs(c *settings.Config) (reportFile *os.File, err error) {
 		}
 	}
 	if c.Audit != "" {
-		if err := checkDraft(c); err != nil {
+		if err := audit.Check(c.Audit); err != nil {
 			return nil, err
 		}
 	}
