@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -21,8 +20,6 @@ type loop struct {
 	pipes       pipes
 	buffer      []byte // for copying; made on first need
 	wide        int    // sockets with an enlarged send buffer
-	streak      int    // bytes since the last small message
-	batch       bool   // the goroutine holds a thread with the policy SCHED_BATCH
 	lastRequest time.Time
 	reported    map[string]bool
 	stats       Stats
@@ -84,22 +81,14 @@ func (l *loop) run(r *Relay) {
 // than a clock tick would reprogram the hardware timer for every message.
 const lull = 10 * time.Millisecond
 
-// wait sleeps until a socket is ready. While traffic flows, a dedicated relay
-// does so without telling the scheduler, which would otherwise wake its monitor
-// thread and hand the processor over and back for every message.
+// wait sleeps until a socket is ready.
 func (l *loop) wait(events []unix.EpollEvent, busy bool) (int, error) {
 	timeout := int(lull.Milliseconds())
 	if !busy {
-		l.rest()
+		l.pipes.shrink()
 		timeout = l.pending.timeout()
 		if l.Progress != nil {
 			l.Progress(l.stats)
-		}
-	} else if l.Dedicated {
-		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(l.epoll),
-			uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(timeout), 0, 0)
-		if errno == 0 {
-			return int(n), nil
 		}
 	}
 	n, err := unix.EpollWait(l.epoll, events, timeout)
@@ -133,7 +122,6 @@ func (l *loop) callHooks(e *end) {
 			l.Greeting(start[:n])
 			l.Greeting = nil
 		}
-	case e.wide && l.streak >= streakSize: // in the middle of a long message
 	case !e.server && l.BeforeRequest != nil && time.Since(l.lastRequest) >= time.Millisecond:
 		l.lastRequest = time.Now()
 		l.BeforeRequest()
@@ -203,7 +191,7 @@ func (l *loop) close() {
 		l.drop(e)
 	}
 	l.stopAccepting()
-	l.rest()
+	l.pipes.shrink()
 	l.pipes.closeIdle()
 	sock.Close(l.epoll, l.wake)
 }

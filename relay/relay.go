@@ -45,8 +45,7 @@ type Config struct {
 	// Trouble is told of what the relay works around or refuses, once for each
 	// kind of trouble.
 	Trouble func(error)
-	// Dedicated says that the process has little else to do. While traffic
-	// flows, the relay then keeps one of Go's processors even as it sleeps.
+	// Dedicated has no effect.
 	Dedicated bool
 }
 

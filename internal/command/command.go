@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
-	"github.com/plugin-shim/plugin-shim/internal/command/keep"
+	"github.com/plugin-shim/plugin-shim/internal/command/notice"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
-	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
+	"github.com/plugin-shim/plugin-shim/internal/launch/child"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 )
@@ -35,10 +35,10 @@ func ForPrograms(args []string) func() (status int, err error) {
 		return func() (int, error) { return 0, helper.Main(rest, func() { intercept.TakeOver() }) }
 	case name == watch.Command:
 		return func() (int, error) { return 0, watch.Main(rest) }
-	case name == keeper.Command:
-		return func() (int, error) { return 0, keep.Main(rest) }
+	case name == child.KeeperCommand:
+		return func() (int, error) { return 0, child.Keep(rest, notice.PostUsage) }
 	case name == supervisor.Command:
-		return func() (int, error) { return 0, supervisor.Main() }
+		return func() (int, error) { return 0, supervisor.Main(notice.SendNews) }
 	case name == doctor.ProbeCommand:
 		return func() (int, error) { doctor.Probe(); return 0, nil }
 	}

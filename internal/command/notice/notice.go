@@ -8,12 +8,13 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 )
 
-// Notice is one message. Any part may be missing. Supervisors and keepers send only their own part.
+// Notice is one message. Any part may be missing.
 type Notice struct {
 	supervisor.News
-	Usage *launch.Usage `json:",omitempty"` // as in keep.News
+	Usage *launch.Usage `json:",omitempty"`
 
 	Text string `json:",omitempty"` // for the user's screen, once in a run
 	// OutOfMemory is the cause to show for a plugin that the kernel killed for its memory.
@@ -31,4 +32,14 @@ type Notice struct {
 	// It is the name of a listening socket, or the real path of a locked directory.
 	Hold string `json:",omitempty"`
 	File int    `json:"-"`
+}
+
+// SendNews sends a supervisor's news to the watcher with this address.
+func SendNews(watcher string, news supervisor.News) error {
+	return uplink.Send(watcher, Notice{News: news})
+}
+
+// PostUsage posts what a plugin has used, on the line of its launch.
+func PostUsage(line int, used launch.Usage) {
+	uplink.Post(uplink.Line{FD: line}, Notice{Usage: &used})
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/keep"
 	"github.com/plugin-shim/plugin-shim/internal/explain/report"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
@@ -64,7 +63,7 @@ func TestAKeepersNewsIsAboutTheLaunchOfItsLine(t *testing.T) {
 	line := uplink.Open(s.Address)
 	defer line.Close()
 	uplink.Post(line, Notice{Launch: 7, Start: &report.Start{}})
-	uplink.Post(line, keep.News{Usage: &launch.Usage{PeakMemory: 1}})
+	PostUsage(line.FD, launch.Usage{PeakMemory: 1})
 	<-taken
 	require.Equal(t, Notice{Launch: 7, Usage: &launch.Usage{PeakMemory: 1}}, <-taken)
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -96,8 +95,6 @@ func Main(args []string) error {
 		return errors.New(Command + " is for shim's own use")
 	}
 	if len(args) == 2 { // the go-between
-		// Go's monitor thread would otherwise wake every 20 µs while the watcher works.
-		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(5*time.Millisecond), 0, 0, 0)
 		_ = sock.CloseOnExecFrom(stderrFD + 1) // the watcher must not hold a caller's pipes open
 		_, err := syscall.ForkExec(args[1], []string{"shim", Command, args[0]},
 			&syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})

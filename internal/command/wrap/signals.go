@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"os"
 	"os/signal"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -21,12 +20,16 @@ const hostSignal = unix.SIGCHLD
 // SIGINT is caught only to survive it: a terminal sends it to the plugin too.
 func catchSignals() (next func() unix.Signal, err error) {
 	signal.Ignore(unix.SIGPIPE)
-	wanted := []unix.Signal{
+	caught := make(chan os.Signal, 32)
+	for _, sig := range []unix.Signal{
 		unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGINT, hostSignal,
+	} {
+		if !signal.Ignored(sig) {
+			signal.Notify(caught, sig)
+		}
 	}
-	next, err = catch(slices.DeleteFunc(wanted, func(sig unix.Signal) bool { return signal.Ignored(sig) }))
 	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(hostSignal), 0, 0, 0)
-	return next, err
+	return func() unix.Signal { return (<-caught).(unix.Signal) }, nil
 }
 
 // forward passes signals on to the plugin, and stops it when the host has died. The

@@ -27,16 +27,16 @@ type Process struct {
 	Exited <-chan struct{}
 	Status syscall.WaitStatus // valid once Exited is closed
 
-	keeper *keeper // nil for a child of this process
+	keeper *keeperProcess // nil for a child of this process
 
 	mu    sync.Mutex // keeps the pid from being reused while a signal is sent
 	ended bool
 	usage launch.Usage
 }
 
-// UsageOf returns the kernel's figures for processes that have just ended, with the
+// usageOf returns the kernel's figures for processes that have just ended, with the
 // children that they waited for.
-func UsageOf(r *syscall.Rusage) launch.Usage {
+func usageOf(r *syscall.Rusage) launch.Usage {
 	return launch.Usage{
 		CPU: time.Duration(r.Utime.Nano() + r.Stime.Nano()), Ended: time.Now().UnixNano(),
 		PeakMemory: int64(r.Maxrss) << 10, //nolint:unconvert // 32 bits on some machines
@@ -78,7 +78,7 @@ func (p *Process) wait() {
 	defer p.mu.Unlock()
 	var usage syscall.Rusage
 	_, _ = syscall.Wait4(p.Pid, &p.Status, syscall.WNOHANG, &usage)
-	p.ended, p.usage = true, UsageOf(&usage)
+	p.ended, p.usage = true, usageOf(&usage)
 }
 
 // Signal sends sig, and reports whether the process was still there.

@@ -5,19 +5,32 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 )
+
+// The test binary is the keeper too.
+func TestMain(m *testing.M) {
+	if len(os.Args) < 2 || os.Args[1] != KeeperCommand {
+		initReaps = func() bool { return true }
+		os.Exit(m.Run())
+	}
+	_ = Keep(os.Args[2:], func(int, launch.Usage) {})
+}
+
+func init() { runtime.LockOSThread() }
 
 // shell is a plugin that runs a script.
 type shell struct {
 	*Process
 
+	stdin  io.Closer
 	stdout *bufio.Reader
 }
 
@@ -28,19 +41,21 @@ func pipe(t *testing.T) (read, write *os.File) {
 	return read, write
 }
 
-// start runs script where the refused system calls are missing.
-func start(t *testing.T, k *Keeper, script string, refused ...uint32) shell {
-	itsStdin, _ := pipe(t) // open until the test ends
+func start(t *testing.T, k *Keeper, script string) shell {
+	itsStdin, stdin := pipe(t)
 	stdout, itsStdout := pipe(t)
 	attr := &syscall.ProcAttr{
 		Env: os.Environ(), Files: []uintptr{itsStdin.Fd(), itsStdout.Fd(), 2}, Sys: &syscall.SysProcAttr{},
 	}
-	s := shell{stdout: bufio.NewReader(stdout)}
-	var err error
-	harness.Refusing(t, refused, func() { s.Process, err = Start("/bin/sh", []string{"sh", "-c", script}, attr, k) })
+	if k != nil {
+		var st unix.Stat_t
+		require.NoError(t, unix.Fstat(int(itsStdout.Fd()), &st))
+		k.Pipes = []uint64{st.Ino}
+	}
+	p, err := Start("/bin/sh", []string{"sh", "-c", script}, attr, k)
 	require.NoError(t, err)
 	require.NoError(t, itsStdout.Close())
-	return s
+	return shell{p, stdin, bufio.NewReader(stdout)}
 }
 
 func (s shell) number(t *testing.T) (n int) {
@@ -49,45 +64,63 @@ func (s shell) number(t *testing.T) (n int) {
 	return n
 }
 
-// testKeeper exits with 1 if it is told to stay, and with 2 if it is abandoned.
-func testKeeper() *Keeper {
-	return &Keeper{
-		Program: "/bin/sh", Stay: []string{"sh", "-c", "exit 1"}, Abandoned: []string{"sh", "-c", "exit 2"}, Landlock: -1,
-	}
+func testKeeper() *Keeper { return &Keeper{Host: os.Getpid(), Landlock: -1, Listener: -1, Watcher: -1} }
+
+func requireNoChild(t *testing.T) {
+	_, err := unix.Wait4(-1, nil, unix.WNOHANG, nil)
+	require.ErrorIs(t, err, unix.ECHILD)
 }
 
-func keeperStatus(t *testing.T, p *Process) int {
+func awaitKeeper(t *testing.T, p *Process) {
 	var status unix.WaitStatus
 	_, err := unix.Wait4(p.Ancestor(), &status, 0, nil)
 	require.NoError(t, err)
-	return status.ExitStatus()
+	require.Zero(t, status)
 }
 
 func TestAPluginIsSignalledAndItsEndIsKnown(t *testing.T) {
-	withReaper := testKeeper()
-	withReaper.NeedsReaper = true
-	for name, c := range map[string]struct {
-		keeper  *Keeper
-		refused []uint32
-	}{
-		"no keeper":   {},
-		"a keeper":    {keeper: testKeeper()},
-		"a reaper":    {keeper: withReaper},
-		"no signalfd": {testKeeper(), []uint32{unix.SYS_SIGNALFD4}},
-	} {
+	for name, k := range map[string]*Keeper{"no keeper": nil, "a keeper": testKeeper(), "a reaper": testKeeper()} {
 		t.Run(name, func(t *testing.T) {
-			s := start(t, c.keeper, `trap "exit 7" USR1; echo $$; echo $PPID; while :; do sleep 0.01; done`, c.refused...)
+			initReaps = func() bool { return name != "a reaper" }
+			defer func() { initReaps = func() bool { return true } }()
+			s := start(t, k, `trap "exit 7" USR1; echo $$; echo $PPID; while :; do sleep 0.01; done`)
 			require.Equal(t, s.Pid, s.number(t))
-			require.Equal(t, c.keeper == nil, s.number(t) == os.Getpid(), "whose child it is")
+			parent := s.number(t)
+			require.Equal(t, name == "no keeper", parent == os.Getpid())
+			require.Equal(t, name == "a keeper", parent == s.Ancestor())
 			require.True(t, s.Signal(unix.SIGUSR1))
 			<-s.Exited
 			require.Equal(t, 7, s.Status.ExitStatus())
 			require.Positive(t, s.Usage().PeakMemory)
 			require.False(t, s.Signal(unix.SIGKILL))
 			s.Release(false)
-			require.ErrorIs(t, unix.Kill(s.Ancestor(), 0), unix.ESRCH)
+			requireNoChild(t)
 		})
 	}
+}
+
+func TestAPreparedKeeperIsUsedOrDiscarded(t *testing.T) {
+	Prepare()()
+	requireNoChild(t)
+	discard := Prepare()
+	s := start(t, testKeeper(), "exec cat")
+	discard()
+	require.True(t, s.Signal(0))
+	s.Abort()
+	requireNoChild(t)
+}
+
+func TestAKeeperOutlastsTheSignalsOfItsProcessGroup(t *testing.T) {
+	s := start(t, testKeeper(), "read line; exit 7")
+	for _, sig := range []unix.Signal{
+		unix.SIGINT, unix.SIGHUP, unix.SIGTERM, unix.SIGQUIT, unix.SIGUSR1, unix.SIGPIPE, unix.SIGTSTP,
+	} {
+		require.NoError(t, unix.Kill(s.Ancestor(), sig))
+	}
+	require.NoError(t, s.stdin.Close())
+	<-s.Exited
+	require.Equal(t, 7, s.Status.ExitStatus())
+	s.Release(false)
 }
 
 func TestAFailedStartGivesItsErrnoAndLeavesNoChild(t *testing.T) {
@@ -101,43 +134,23 @@ func TestAFailedStartGivesItsErrnoAndLeavesNoChild(t *testing.T) {
 		} {
 			_, err := Start(c.path, []string{"plugin"}, &syscall.ProcAttr{Dir: c.dir, Sys: &syscall.SysProcAttr{}}, k)
 			require.ErrorIs(t, err, c.want)
-			_, err = unix.Wait4(-1, nil, unix.WNOHANG, nil)
-			require.ErrorIs(t, err, unix.ECHILD)
+			requireNoChild(t)
 		}
 	}
 }
 
-func TestAKeeperRefusesToSwapDescriptors(t *testing.T) {
-	_, err := Start("/bin/true", nil, &syscall.ProcAttr{Files: []uintptr{0, 2, 1}, Sys: &syscall.SysProcAttr{}},
-		testKeeper())
-	require.EqualError(t, err, "descriptor 2 can't be set without losing another")
-}
-
 func TestAKeeperHoldsNoneOfThePluginsPipes(t *testing.T) {
-	for _, refused := range [][]uint32{nil, {unix.SYS_CLOSE_RANGE}} {
-		s := start(t, testKeeper(), "echo bye", refused...)
-		all, err := io.ReadAll(s.stdout)
+	inherited, itsInherited := pipe(t)
+	_, err := unix.FcntlInt(itsInherited.Fd(), unix.F_SETFD, 0)
+	require.NoError(t, err)
+	s := start(t, testKeeper(), fmt.Sprintf("echo bye; echo bye >/proc/self/fd/%d", itsInherited.Fd()))
+	require.NoError(t, itsInherited.Close())
+	for _, output := range []io.Reader{s.stdout, inherited} {
+		all, err := io.ReadAll(output)
 		require.NoError(t, err)
 		require.Equal(t, "bye\n", string(all))
-		s.Abort()
 	}
-}
-
-func TestAKeeperStaysForADaemonOrWhenItIsTold(t *testing.T) {
-	for script, stay := range map[string]bool{"exec 3<&0; cat <&3 &": false, "true": true} {
-		s := start(t, testKeeper(), script)
-		<-s.Exited
-		s.Release(stay)
-		require.Equal(t, 1, keeperStatus(t, s.Process), script)
-	}
-}
-
-func TestAnAbandonedKeeperKillsThePlugin(t *testing.T) {
-	s := start(t, testKeeper(), "exec cat")
-	require.NoError(t, s.keeper.control.Close())
-	require.Equal(t, 2, keeperStatus(t, s.Process))
-	_, err := s.stdout.ReadByte()
-	require.ErrorIs(t, err, io.EOF)
+	s.Abort()
 }
 
 func TestAPluginDiesWithItsKeeper(t *testing.T) {

@@ -1,46 +1,72 @@
 package child
 
 import (
+	"bufio"
+	"cmp"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
+
+// This file is the wrapper's side of a keeper, and keep.go is the keeper's own. On the socket between them, the wrapper
+// sends one byte with descriptors, a commission, and then orders. The keeper sends reports.
 
 // Keeper describes the process between a wrapper and its plugin. It adopts the
 // plugin's orphans, and outlives the wrapper if there is a reason to:
 //
-//	waiting ── told to end ───────────────────▶ exits
-//	   ├────── told to stay ──────────────────▶ executes Stay
-//	   └────── the wrapper was killed ─▶ kills the plugin, executes Abandoned
+//	waiting ── told to end ───────────────────────────────▶ exits
+//	   ├────── told to stay ──────────────────────────────▶ stays until its children or the host have ended
+//	   └────── the wrapper was killed ─▶ kills the plugin ─┘
 //
-// Until it executes a program, it is a fork of the wrapper that makes only
-// system calls (see fork.go). That costs one thread and no start-up of Go.
+// A descriptor of -1 stands for none.
 type Keeper struct {
-	Program         string
-	Stay, Abandoned []string // arguments
-	Env             []string
-	Files           []int // descriptors that the program inherits
-	// Landlock is a ruleset for the keeper and the plugin to share, or -1. It lets a
+	Host  int      // its pid
+	Pipes []uint64 // the inodes of the plugin's stdout and stderr
+	// Landlock is a ruleset for the keeper and the plugin to share. It lets a
 	// confined plugin ask whether its parent lives.
 	Landlock int
-	// NeedsReaper puts one more fork above the keeper, only to collect it. An init
-	// that collects no orphans would leave it as a zombie, which the plugin's
-	// helpers would take for a host that is still running.
-	NeedsReaper bool
+	Listener int
+	HoldName bool           // no watcher holds the listener, and a host may dial it
+	Dir      *shortdir.Lock // may be nil
+	Watcher  int            // the connection to it
 }
 
-// keeper is the wrapper's side of a running Keeper.
-type keeper struct {
-	pid     int // its reaper's, if it has one
-	control *os.File
-	alone   chan struct{} // closed once it has no children
+// commission tells a keeper what to start.
+type commission struct {
+	Keeper
+	Path, WorkDir string
+	Args, Env     []string
+	Files         []int
+	Inherited     []int // those of Files that the keeper has by the same number
+	Cloneflags    uintptr
+	AmbientCaps   []uintptr
+}
+
+// travelling returns the descriptors that are sent with c, for the keeper to renumber.
+func (c *commission) travelling() (fds []*int) {
+	for i := range c.Files {
+		if !slices.Contains(c.Inherited, i) {
+			fds = append(fds, &c.Files[i])
+		}
+	}
+	fds = append(fds, &c.Landlock, &c.Listener, &c.Watcher)
+	if c.Dir != nil {
+		fds = append(fds, &c.Dir.FD)
+	}
+	return slices.DeleteFunc(fds, func(fd *int) bool { return *fd < 0 })
 }
 
 // Each order is one byte: a signal for the plugin, or one of these.
@@ -49,70 +75,139 @@ const (
 	orderStay = 255
 )
 
-// report is what the keeper, or the plugin before its execve, tells the wrapper.
+// report is what a keeper tells its wrapper. The first has Pid or Errno. The next comes when the plugin has ended, and
+// another whenever an orphan ends later.
 type report struct {
-	kind   int32
-	value  int32 // the errno, the pid or the wait status
-	alone  int32
-	_      int32
-	rusage syscall.Rusage
+	Pid    int
+	Errno  syscall.Errno
+	Status syscall.WaitStatus
+	Usage  launch.Usage
+	Alone  bool // the keeper has no children
 }
 
-const (
-	reportFailed = iota + 1
-	reportStarted
-	reportExited // sent again whenever an orphan ends later
-)
+// keeperProcess is a running keeper.
+type keeperProcess struct {
+	pid     int // its reaper's, if it has one
+	control *os.File
+	reports *bufio.Reader
+	alone   chan struct{} // closed once it has no children
+}
 
+// early is the keeper that Prepare has started, until Start takes it.
+var early = make(chan *keeperProcess, 1)
+
+// Prepare starts the keeper for the next Start, so that it gets ready while this process does other work. The function
+// that it returns ends that keeper, unless Start has taken it.
+func Prepare() (discard func()) {
+	if k, err := startKeeper(); err == nil { // if not, Start tries again and says why
+		early <- k
+	}
+	return func() {
+		if len(early) > 0 {
+			(<-early).end()
+		}
+	}
+}
+
+// initReaps is a variable for the tests.
+var initReaps = proc.InitReaps
+
+func startKeeper() (*keeperProcess, error) {
+	args := []string{"shim", KeeperCommand}
+	if !initReaps() {
+		args = append(args, withReaper)
+	}
+	ours, theirs, err := sock.Pair(0)
+	if err != nil {
+		return nil, err
+	}
+	defer sock.Close(theirs)
+	_ = unix.SetNonblock(ours, true)
+	k := &keeperProcess{control: os.NewFile(uintptr(ours), "keeper"), alone: make(chan struct{})}
+	k.reports = bufio.NewReader(k.control)
+	k.pid, err = syscall.ForkExec(proc.SelfExe(), args, &syscall.ProcAttr{
+		// Each processor would add threads, which count against ulimit -u. HOME shows, in ps e, whose run it belongs to.
+		Env: []string{"GOMAXPROCS=1", "HOME=" + os.Getenv("HOME")},
+		// The host waits until nobody holds the wrapper's own stdout and stderr.
+		Files: []uintptr{uintptr(theirs), uintptr(theirs), uintptr(theirs)},
+	})
+	if err != nil {
+		_ = k.control.Close()
+		return nil, err
+	}
+	return k, nil
+}
+
+// startBelow has a keeper start the plugin. Of attr.Sys, only Cloneflags and AmbientCaps count.
 func (p *Process) startBelow(k *Keeper, path string, argv []string, attr *syscall.ProcAttr,
-	exited chan struct{}) error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
+	exited chan struct{}) (err error) {
+	c := commission{
+		Keeper: *k, Path: path, WorkDir: attr.Dir, Args: argv, Env: attr.Env,
+		Cloneflags: attr.Sys.Cloneflags, AmbientCaps: attr.Sys.AmbientCaps,
+	}
+	for target, fd := range attr.Files {
+		c.Files = append(c.Files, int(fd))
+		if target > unix.Stderr && target == int(fd) && sock.IsInherited(target) { // a message takes only 253
+			c.Inherited = append(c.Inherited, target)
+		}
+	}
+	select {
+	case p.keeper = <-early:
+	default:
+		if p.keeper, err = startKeeper(); err != nil {
+			return err
+		}
+	}
+	if p.Pid, err = p.keeper.carryOut(c); err != nil {
+		p.keeper.end()
 		return err
 	}
-	p.keeper = &keeper{control: os.NewFile(uintptr(pair[0]), "keeper"), alone: make(chan struct{})}
-	p.keeper.pid, err = forkKeeper(k, pair[1], path, argv, attr)
-	_ = unix.Close(pair[1])
-	if err != nil {
-		_ = p.keeper.control.Close()
-		return err
-	}
-	r, ok := p.keeper.read()
-	if !ok {
-		err = errors.New("its keeper process was killed")
-	} else if r.kind == reportFailed {
-		err = syscall.Errno(r.value)
-	}
-	p.Pid = int(r.value)
 	go p.follow(exited)
-	if err != nil {
-		<-exited
-		p.Release(false)
+	return nil
+}
+
+// carryOut returns the plugin's pid.
+func (k *keeperProcess) carryOut(c commission) (pid int, err error) {
+	var fds []int
+	for _, fd := range c.travelling() {
+		fds = append(fds, *fd)
 	}
-	return err
+	conn, _ := k.control.SyscallConn()
+	_ = conn.Control(func(fd uintptr) {
+		err = unix.Sendmsg(int(fd), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL)
+	})
+	if err != nil && !errors.Is(err, unix.EPIPE) {
+		return 0, err
+	}
+	_ = wire.Write(k.control, c)
+	switch r, err := wire.Read[report](k.reports); {
+	case err != nil && limits.TaskLimit().Tight(): // Go crashes when it can't make a thread
+		return 0, unix.EAGAIN
+	case err != nil:
+		return 0, errors.New("its keeper process ended early")
+	case r.Errno != 0:
+		return 0, r.Errno
+	default:
+		return r.Pid, nil
+	}
 }
 
 // follow reads the keeper's reports until it hangs up.
 func (p *Process) follow(exited chan struct{}) {
 	alone := sync.OnceFunc(func() { close(p.keeper.alone) })
-	for ok := true; ok; {
-		var r report
-		r, ok = p.keeper.read()
-		if ok && r.kind != reportExited {
-			continue
+	for isGone := false; !isGone; {
+		r, err := wire.Read[report](p.keeper.reports)
+		if isGone = err != nil; isGone {
+			r = report{Status: syscall.WaitStatus(unix.SIGKILL), Alone: true} // the plugin's parent-death signal
 		}
 		p.mu.Lock()
-		if ok {
-			p.usage = UsageOf(&r.rusage)
-		} else {
-			r.value = int32(unix.SIGKILL) // the plugin's parent-death signal
-		}
+		p.usage = cmp.Or(r.Usage, p.usage)
 		if !p.ended {
-			p.ended, p.Status = true, syscall.WaitStatus(r.value)
+			p.ended, p.Status = true, r.Status
 			close(exited)
 		}
 		p.mu.Unlock()
-		if r.alone != 0 || !ok {
+		if r.Alone {
 			alone()
 		}
 	}
@@ -134,16 +229,18 @@ func (p *Process) Release(stay bool) {
 		}
 	}
 	p.keeper.order(orderEnd)
-	_, _ = unix.Wait4(p.keeper.pid, nil, 0, nil)
-	_ = p.keeper.control.Close()
+	p.keeper.end()
 }
 
-func (k *keeper) read() (r report, ok bool) {
-	n, _ := k.control.Read(unsafe.Slice((*byte)(unsafe.Pointer(&r)), unsafe.Sizeof(r)))
-	return r, n > 0
+// end hangs up, and collects the keeper.
+func (k *keeperProcess) end() {
+	_ = k.control.Close()
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(k.pid, nil, 0, nil)
+	}
 }
 
-func (k *keeper) order(b byte) bool {
+func (k *keeperProcess) order(b byte) bool {
 	_, err := k.control.Write([]byte{b})
 	return err == nil
 }

@@ -62,16 +62,11 @@ func Start(forkExec ForkExec, shim string, o Orders, attr syscall.ProcAttr) (tmp
 
 // pass gives fd to the helper, and returns its number there: the first that no inherited descriptor has.
 func pass(attr *syscall.ProcAttr, fd int) int {
-	for isInherited(len(attr.Files)) {
+	for sock.IsInherited(len(attr.Files)) {
 		attr.Files = append(attr.Files, uintptr(len(attr.Files)))
 	}
 	attr.Files = append(attr.Files, uintptr(fd))
 	return len(attr.Files) - 1
-}
-
-func isInherited(fd int) bool {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
 // drive sees the helper through to the program's start.

@@ -19,6 +19,7 @@ import (
 type denialLog struct {
 	*denial.Plugin
 	events  io.Writer
+	sendTo  func(watcher string, news News) error
 	stopper *stopper
 	unit    func() string // the plugin's Terragrunt unit, or ""
 
@@ -29,8 +30,9 @@ type denialLog struct {
 	lines []uplink.Line
 }
 
-func newDenialLog(w *denial.Plugin, events io.Writer) *denialLog {
-	b := &denialLog{Plugin: w, events: events, lines: []uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}}
+func newDenialLog(w *denial.Plugin, events io.Writer, sendTo func(watcher string, news News) error) *denialLog {
+	b := &denialLog{Plugin: w, events: events, sendTo: sendTo}
+	b.lines = []uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}
 	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
 	b.unit = sync.OnceValue(func() string {
 		if len(terragruntsAbove(os.Getppid())) == 0 {
@@ -110,7 +112,7 @@ func (b *denialLog) pluginEnded() {
 // flush sends what has been counted, along with what that has led to.
 func (b *denialLog) flush(stop *finding.Finding) {
 	for uses := range slices.Chunk(b.audited.Drain(), MaxDenials) {
-		_ = uplink.Send(b.Auditor, News{Audited: uses})
+		_ = b.sendTo(b.Auditor, News{Audited: uses})
 	}
 	for denials := range slices.Chunk(b.denied.Drain(), MaxDenials) {
 		b.send(News{Denials: denials, Stop: stop})
@@ -118,7 +120,7 @@ func (b *denialLog) flush(stop *finding.Finding) {
 }
 
 func (b *denialLog) send(news News) {
-	if err := uplink.Send(b.Watcher, news); err != nil {
+	if err := b.sendTo(b.Watcher, news); err != nil {
 		_ = wire.Write(b.events, event{News: &news})
 	}
 }

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,7 +15,8 @@ import (
 
 func TestANewDenialIsSentAtOnceAndItsCountAtTheEnd(t *testing.T) {
 	var sent bytes.Buffer
-	b := newDenialLog(&denial.Plugin{Layers: []denial.Layer{{Rule: policy.Rule{Denials: policy.List}}}}, &sent)
+	plugin := &denial.Plugin{Layers: []denial.Layer{{Rule: policy.Rule{Denials: policy.List}}}}
+	b := newDenialLog(plugin, &sent, func(string, News) error { return io.EOF })
 	deny := func(path string) {
 		b.record(0, denial.Use{Kind: denial.Read, What: path, Asked: path, Needs: path, Refused: true})
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -22,10 +21,11 @@ import (
 )
 
 // Main is the supervisor's main. It must be called on the first thread, which becomes the tracer.
-func Main() error {
+// send takes news to a watcher.
+func Main(send func(watcher string, news News) error) error {
 	// Without SIGCHLD ignored, each stop of the plugin would also cost a signal.
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGCHLD)
-	closeInherited()
+	sock.CloseInherited(stoppedFD + 1)
 	events := os.NewFile(eventsFD, "events")
 	setup, err := wire.Read[Setup](bufio.NewReader(events))
 	if err != nil {
@@ -33,7 +33,7 @@ func Main() error {
 	}
 	_ = os.Chdir("/")
 	w := setup.Plugin
-	log := newDenialLog(w, events)
+	log := newDenialLog(w, events, send)
 	defer log.pluginEnded()
 	log.stopper.host.Host, log.stopper.pipes = setup.Host, setup.Pipes
 	log.stopper.host.pidfd, _ = unix.PidfdOpen(setup.Host.Pid, 0)
@@ -69,17 +69,6 @@ func Main() error {
 		}
 	}()
 	return tracer.Run()
-}
-
-// closeInherited lets go of the caller's pipes, whose readers would wait for a daemon's end.
-func closeInherited() {
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags == 0 && fd > stoppedFD {
-			_ = unix.Close(fd)
-		}
-	}
 }
 
 // seize starts to trace the helper. If that fails, the plugin goes on only where no promise depends on it.

@@ -12,11 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -83,7 +81,6 @@ func Start(shim string, setup Setup, tell func(News)) (*Supervisor, error) {
 	defer sock.Close(theirEvents, theirHelper, null)
 	pid, err := 0, cmp.Or(eventsErr, helperErr, nullErr, stoppedErr)
 	if err == nil {
-		defer widenTimerSlack()()
 		// In a session of its own it gets no Ctrl-C or Ctrl-Z.
 		pid, err = syscall.ForkExec(shim, []string{"shim", Command}, &syscall.ProcAttr{
 			Env: []string{"GOMAXPROCS=2", "HOME=" + os.Getenv("HOME")}, Sys: &syscall.SysProcAttr{Setsid: true},
@@ -103,18 +100,6 @@ func Start(shim string, setup Setup, tell func(News)) (*Supervisor, error) {
 	}
 	go s.follow(setup, tell)
 	return s, nil
-}
-
-// widenTimerSlack sets this thread's timer slack, for the supervisor to inherit. Go's
-// monitor thread would otherwise wake there every 20 µs.
-func widenTimerSlack() (restore func()) {
-	runtime.LockOSThread()
-	own, _ := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0, 0, 0)
-	return func() {
-		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(own), 0, 0, 0)
-		runtime.UnlockOSThread()
-	}
 }
 
 func (s *Supervisor) follow(setup Setup, tell func(News)) {

@@ -56,9 +56,15 @@ func ExecutedAs() string {
 
 // KeepName gives the first thread shim's name, for ps, if the kernel has named it after /proc/PID/exe.
 func KeepName() {
-	if name := []byte("shim\x00"); filepath.Base(ExecutedAs()) == "exe" {
-		_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0)
+	if filepath.Base(ExecutedAs()) == "exe" {
+		SetName("shim")
 	}
+}
+
+// SetName names the calling thread. ps shows the name of a process's first.
+func SetName(name string) {
+	text := []byte(name + "\x00")
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&text[0])), 0)
 }
 
 // Origin is the file that a run began as. Any build can read its Line, so that must not change.

@@ -40,9 +40,9 @@ func Close(fds ...int) {
 	}
 }
 
-// Receive reads bytes, and the descriptor that may come with them.
+// Receive reads bytes, and the few descriptors that may come with them.
 func Receive(fd int, data []byte) (size int, files []int, err error) {
-	control := make([]byte, unix.CmsgSpace(4))
+	control := make([]byte, unix.CmsgSpace(16*4))
 	size, controlSize, _, _, err := unix.Recvmsg(fd, data, control, unix.MSG_CMSG_CLOEXEC)
 	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) > 0 {
 		files, _ = unix.ParseUnixRights(&messages[0])
@@ -135,14 +135,38 @@ func CloseOnExecFrom(first int) error {
 	if err := unix.CloseRange(uint(first), ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err == nil {
 		return nil
 	}
-	open, err := os.ReadDir("/proc/self/fd") // before Linux 5.11, or under an old seccomp profile
+	open, err := openFrom(first) // before Linux 5.11, or under an old seccomp profile
 	if err != nil {
 		return fmt.Errorf("inherited descriptors can't be closed without close_range or /proc: %w", err)
 	}
-	for _, entry := range open {
-		if fd, _ := strconv.Atoi(entry.Name()); fd >= first {
-			unix.CloseOnExec(fd)
-		}
+	for _, fd := range open {
+		unix.CloseOnExec(fd)
 	}
 	return nil
+}
+
+// CloseInherited closes the inherited descriptors from first on. The readers of a caller's pipes would wait for them.
+func CloseInherited(first int) {
+	open, _ := openFrom(first)
+	Close(slices.DeleteFunc(open, func(fd int) bool { return !IsInherited(fd) })...)
+}
+
+// IsInherited reports whether fd is open and not close-on-exec, as every descriptor that shim opens itself is.
+func IsInherited(fd int) bool {
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+	return err == nil && flags&unix.FD_CLOEXEC == 0
+}
+
+// openFrom lists the open descriptors from first on. After an error, it lists those that the usual limit allows.
+func openFrom(first int) (fds []int, err error) {
+	entries, err := os.ReadDir("/proc/self/fd")
+	for fd := first; err != nil && fd < 1024; fd++ {
+		fds = append(fds, fd)
+	}
+	for _, entry := range entries {
+		if fd, _ := strconv.Atoi(entry.Name()); fd >= first {
+			fds = append(fds, fd)
+		}
+	}
+	return fds, err
 }
