@@ -35,7 +35,7 @@ type Finding struct {
 	Cause  string
 	Remedy string // may be empty
 	Status int    // for the process to exit with; 0 stands for StatusFailed
-	Kind   error  // for errors.Is; may be nil
+	Kind   error  `json:"-"` // for errors.Is; may be nil. An error can't be decoded, so it stays in this process
 }
 
 func (f *Finding) Error() string {

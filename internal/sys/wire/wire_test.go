@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 type message struct {
@@ -64,4 +66,10 @@ func TestAMessageOfAnotherBuildIsNotRead(t *testing.T) {
 		_, err := Decode[message]([]byte(line))
 		require.ErrorIs(t, err, ErrOtherBuild, line)
 	}
+}
+
+func TestAFindingWithAKindArrives(t *testing.T) {
+	got, err := Decode[finding.Finding](Encode(finding.Finding{Cause: "why", Remedy: "how", Kind: finding.ErrDenied}))
+	require.NoError(t, err)
+	require.Equal(t, finding.Finding{Cause: "why", Remedy: "how"}, got)
 }
