@@ -70,10 +70,8 @@ func Main(args []string, leaveWatcher func()) error {
 // become returns only on failure.
 func (o Orders) become(leaveWatcher func()) (failure report) {
 	if o.Namespaces != nil {
-		var refused *os.SyscallError
-		if errors.As(o.Namespaces.Enter(), &refused) {
-			errors.As(refused, &failure.Errno)
-			return report{Call: refused.Syscall, Errno: failure.Errno}
+		if err := o.Namespaces.Enter(); err != nil {
+			return notEntered(err)
 		}
 	}
 	if o.Namespaces != nil && o.Namespaces.Tmpfs {
@@ -81,11 +79,25 @@ func (o Orders) become(leaveWatcher func()) (failure report) {
 		o.Env = environ.With(o.Env, "TMPDIR="+name, plugins.SocketDir+"="+name)
 	}
 	if err := o.limit(leaveWatcher); err != nil {
-		cause, remedy, _ := finding.Split(err)
-		return report{Problem: &finding.Finding{Cause: cause, Remedy: remedy}}
+		return problem(err)
 	}
 	errors.As(syscall.Exec(o.Path, o.Args, o.Env), &failure.Errno)
 	return report{Call: "exec", Errno: failure.Errno}
+}
+
+// notEntered reports why the namespaces could not be set up. Only the kernel's refusal lets Start's caller try
+// another way.
+func notEntered(err error) (failure report) {
+	var refused *os.SyscallError
+	if errors.As(err, &refused) && errors.As(refused, &failure.Errno) {
+		return report{Call: refused.Syscall, Errno: failure.Errno}
+	}
+	return problem(err)
+}
+
+func problem(err error) report {
+	cause, remedy, _ := finding.Split(err)
+	return report{Problem: &finding.Finding{Cause: cause, Remedy: remedy}}
 }
 
 func (o Orders) limit(leaveWatcher func()) error {

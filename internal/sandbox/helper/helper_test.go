@@ -71,3 +71,10 @@ func TestAFailureIsARefusalOnlyIfItIsOne(t *testing.T) {
 	var pathErr *os.PathError
 	require.ErrorAs(t, fails("", "", "/missing"), &pathErr)
 }
+
+func TestAnyErrorOfTheNamespacesIsAFailure(t *testing.T) {
+	require.Equal(t, report{Call: "mount", Errno: syscall.EPERM}, notEntered(os.NewSyscallError("mount", syscall.EPERM)))
+	for _, err := range []error{io.EOF, syscall.EPERM, os.NewSyscallError("mount", io.EOF)} {
+		require.EqualError(t, notEntered(err).Problem, err.Error())
+	}
+}
