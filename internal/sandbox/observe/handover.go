@@ -83,7 +83,7 @@ func (t *Tracer) continueHandover(th *thread) error {
 		return err
 	case h.fd >= 0:
 		result = h.fd
-	case result == restartIfAsked: // by SIGSTOP, which can't be blocked
+	case result == tracee.RestartIfAsked: // by SIGSTOP, which can't be blocked
 		return h.registers.Again(th.id, unix.SYS_DUP, confine.HandoverFD)
 	case result >= 0 && h.takesTerminal:
 		h.fd = result

@@ -8,6 +8,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // This file connects the supervisor to package gate.
@@ -55,5 +56,5 @@ var (
 
 // restartGatedCall is called by the tracer before a thread takes a signal.
 func restartGatedCall(tid int) {
-	observe.Restart(tid, func(number int, args [6]uint64) bool { return gateSignals.Restarts(tid, number, args) })
+	tracee.Restart(tid, func(number int, args [6]uint64) bool { return gateSignals.Restarts(tid, number, args) })
 }

@@ -93,6 +93,36 @@ func (r Registers) SetArguments(tid int, args ...uint64) error {
 	return err
 }
 
+// The kernel's own results for a call that a signal has interrupted.
+const (
+	RestartIfAsked = -512 // ERESTARTSYS: it fails with EINTR, unless the handler has SA_RESTART
+	restartAlways  = -513 // ERESTARTNOINTR
+)
+
+// Restart is for a thread that has stopped to take a signal. If the signal has interrupted a system call for which
+// wanted returns true, the call runs again after the handler, and does not fail with EINTR.
+func Restart(tid int, wanted func(number int, args [6]uint64) bool) {
+	r, err := ReadRegisters(tid)
+	if err != nil {
+		return
+	}
+	var args [6]uint64
+	for i := range args {
+		args[i] = r.Argument(i)
+	}
+	if runtime.GOARCH == "arm64" {
+		// The kernel has stepped back to the call's instruction. It undoes that for EINTR, unless the tracer changes
+		// the program counter. A tag in the top byte is such a change, and the processor ignores it.
+		const callInstruction, tag = 0xd4000001, 1 << 56
+		if uint32(MemoryOf(tid).Word(r.Instruction())) == callInstruction && wanted(int(r.Number()), args) {
+			r[arch.instruction] |= tag
+			_ = r.SetArguments(tid)
+		}
+	} else if r.Result() == RestartIfAsked && wanted(int(r.Number()), args) {
+		_ = r.Return(tid, restartAlways)
+	}
+}
+
 func registerSet(request, tid, set int, data unsafe.Pointer, size int) (int, error) {
 	iov := unix.Iovec{Base: (*byte)(data)}
 	iov.SetLen(size)
