@@ -4,6 +4,8 @@
 package command
 
 import (
+	"fmt"
+	"os"
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
@@ -16,7 +18,19 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/child"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
+
+// A keeper needs the first thread, where every init runs. To hold on to that until main would cost one more thread.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == child.KeeperCommand {
+		if err := child.Keep(os.Args[2:], notice.PostUsage); err != nil {
+			fmt.Fprint(os.Stderr, finding.Render(err))
+			os.Exit(finding.StatusFailed)
+		}
+		os.Exit(0)
+	}
+}
 
 // ForPrograms returns the main function for a command line that a program wrote and no person types, or nil.
 // That function must be called on the first thread, unless the command is wrap.
@@ -35,8 +49,6 @@ func ForPrograms(args []string) func() (status int, err error) {
 		return func() (int, error) { return 0, helper.Main(rest, func() { intercept.TakeOver() }) }
 	case name == watch.Command:
 		return func() (int, error) { return 0, watch.Main(rest) }
-	case name == child.KeeperCommand:
-		return func() (int, error) { return 0, child.Keep(rest, notice.PostUsage) }
 	case name == supervisor.Command:
 		return func() (int, error) { return 0, supervisor.Main(notice.SendNews) }
 	case name == doctor.ProbeCommand:
