@@ -155,7 +155,7 @@ data "external" "d%[1]d" {
 		return append([]string{"prlimit", fmt.Sprint("--nproc=", tasks)}, argv...)
 	}
 	for _, plan := range [][]string{{tf, "plan"}, b.Shim(nil, tf, "plan")} {
-		host := b.Start(limit(120, plan...)...)
+		host := b.Start(limit(160, plan...)...)
 		harness.Eventually(t, "not all six run at once", func() bool {
 			return b.Command("ls", "0", "1", "2", "3", "4", "5").Run() == nil
 		})
@@ -166,7 +166,7 @@ data "external" "d%[1]d" {
 	// At each lower limit, a launch works or the limit is named, by shim or by Go.
 	b = harness.NewAs(t, harness.SoleUser(t, 40006), 40)
 	var byShim int
-	for tasks := 1; tasks <= 16; tasks++ {
+	for tasks := 1; tasks <= 24; tasks++ {
 		r := b.Run(limit(tasks, harness.Shim(t), "wrap", b.Script("plugin", "exec "+harness.Fake(t)+" try nothing"))...)
 		require.Regexp(t, `ulimit -u|saying: <nil>`, r.Text(), tasks)
 		byShim += strings.Count(r.Stdout, fmt.Sprint("ulimit -u is ", tasks))

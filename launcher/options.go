@@ -46,8 +46,7 @@ type Options struct {
 	Helper string
 	// Wrapper is a path and arguments to put before the plugin.
 	Wrapper []string
-	// Dedicated says that the process exists for this one plugin, which lets
-	// its relay be quicker at the cost of other goroutines.
+	// Dedicated has no effect.
 	Dedicated bool
 
 	// Logger is told of each decision. It may be nil.

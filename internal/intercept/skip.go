@@ -15,6 +15,8 @@ import (
 // (amd64, from Linux 6.4). Syscall user dispatch lets calls from the loop's one
 // instruction pass, and turns the first from anywhere else into a SIGSYS. The
 // tracer takes that signal away, and steps on from the same call.
+//
+// An apply of 200 provisioners takes a fifth longer without this: see BenchmarkProvisioners.
 
 // dispatchConfig is struct ptrace_sud_config, with no selector.
 type dispatchConfig struct{ mode, _, offset, length uint64 }

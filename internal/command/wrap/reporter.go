@@ -90,7 +90,7 @@ func (r *reporter) Tell(news supervisor.News) {
 				Denial: &channel.Denial{Kind: string(d.Kind), What: d.What, Count: d.Count, Line: d.Line()},
 			})
 		}
-		_ = uplink.Send(r.Listener(), news) // a run around the host lists them too
+		_ = notice.SendNews(r.Listener(), news) // a run around the host lists them too
 		return
 	}
 	added := r.denied.Add(news.Denials...)

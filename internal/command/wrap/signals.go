@@ -15,10 +15,10 @@ import (
 // parent pid shows that the whole host has.
 const hostSignal = unix.SIGCHLD
 
-// catchSignals returns a function that waits for the next signal.
+// catchSignals returns the signals that the wrapper acts on.
 //
 // SIGINT is caught only to survive it: a terminal sends it to the plugin too.
-func catchSignals() (next func() unix.Signal, err error) {
+func catchSignals() <-chan os.Signal {
 	signal.Ignore(unix.SIGPIPE)
 	caught := make(chan os.Signal, 32)
 	for _, sig := range []unix.Signal{
@@ -29,13 +29,13 @@ func catchSignals() (next func() unix.Signal, err error) {
 		}
 	}
 	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(hostSignal), 0, 0, 0)
-	return func() unix.Signal { return (<-caught).(unix.Signal) }, nil
+	return caught
 }
 
 // forward passes signals on to the plugin, and stops it when the host has died. The
 // first round needs no signal, since the host may be gone already.
-func forward(next func() unix.Signal, plugin *launcher.Plugin, host int) {
-	for sig := hostSignal; ; sig = next() {
+func forward(signals <-chan os.Signal, plugin *launcher.Plugin, host int) {
+	for sig := hostSignal; ; sig = (<-signals).(unix.Signal) {
 		if os.Getppid() != host {
 			plugin.HostGone()
 		}

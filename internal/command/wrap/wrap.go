@@ -10,10 +10,9 @@ import (
 	"runtime"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/child"
 	"github.com/plugin-shim/plugin-shim/internal/launch/life"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
@@ -71,7 +70,6 @@ func ownCommand(argv0 string, argv []string) *exec.Cmd {
 
 // wrap sees one plugin through its life, and returns the status to exit with.
 func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
-	go proc.InitReaps() // the keeper's plan needs that, and it can be read meanwhile
 	path, err := programs.LookUp(cmd.Path, nil)
 	if err != nil {
 		return r.notStarted(err)
@@ -82,20 +80,20 @@ func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
 	if err != nil {
 		return r.notStarted(err)
 	}
-	var nextSignal func() unix.Signal
+	var signals <-chan os.Signal
 	if !spec.InPlace() {
-		if nextSignal, err = catchSignals(); err != nil {
-			return r.notStarted(err)
-		}
+		discard := child.Prepare()
+		defer discard()
+		signals = catchSignals()
 	}
 	plugin, err := life.Start(spec)
 	if err != nil {
 		return r.notStarted(err)
 	}
-	// While the plugin starts up, there is time to make this process smaller.
+	// Each processor may add a thread, which counts against ulimit -u.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	go endWithHost(launcher.Adopt(plugin))
-	go forward(nextSignal, launcher.Adopt(plugin), host.Pid)
+	go forward(signals, launcher.Adopt(plugin), host.Pid)
 	if r.goHost != nil {
 		r.goHost.follow(plugin)
 	}

@@ -159,7 +159,6 @@ func (p *Life) startRelay(e *endpoint, transport options.Transport) error {
 	}
 	e.relay, err = relay.Start(relay.Config{
 		Listener:      listener,
-		Dedicated:     p.spec.Host.Pid != 0 && e.carry == nil, // that needs a processor too
 		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:       e.connect,
 		BeforeRequest: func() { p.restoreTmp(); p.spec.Observer.Asked() },

@@ -12,13 +12,11 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/child"
-	"github.com/plugin-shim/plugin-shim/internal/launch/keeper"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 )
 
@@ -116,16 +114,19 @@ func (p *Life) planKeeper(ruleset int) *child.Keeper {
 	if p.spec.Host.Pid == 0 {
 		return nil
 	}
-	duties := keeper.Duties{Host: p.spec.Host.Pid, Pipes: pipesOf(p.stdout, p.stderr), Watcher: p.spec.Watcher.FD}
+	k := &child.Keeper{
+		Host: p.spec.Host.Pid, Pipes: pipesOf(p.stdout, p.stderr), Landlock: ruleset, Listener: -1, Watcher: -1,
+	}
+	if p.isWatched() {
+		k.Watcher = p.spec.Watcher.FD
+	}
 	if p.abstract.socket != nil {
-		duties.Listener, duties.HoldName = p.abstract.fd, p.keeperHoldsName()
+		k.Listener, k.HoldName = p.abstract.fd, p.keeperHoldsName()
 	}
 	if p.tmp.private != nil {
-		duties.Dir = p.tmp.private.Lock
+		k.Dir = &p.tmp.private.Lock
 	}
-	planned := duties.Plan(proc.SelfExe())
-	planned.Landlock = ruleset
-	return planned
+	return k
 }
 
 func (p *Life) isWatched() bool { return p.spec.Watcher != uplink.Line{} }

@@ -62,7 +62,7 @@ func ownTasks() (tasks int) {
 }
 
 // MoreTasks is the remedy for a limit on threads and processes.
-const MoreTasks = "raise that limit, or spare shim's own threads (about 8 for each running plugin) with --no-wrap, " +
+const MoreTasks = "raise that limit, or spare shim's own threads (about 10 for each running plugin) with --no-wrap, " +
 	"which can't isolate"
 
 // Describe gives the limits in brackets, after a space, or "" if there are none.
