@@ -29,7 +29,7 @@ denials = "stop"
 func Check(file string) error {
 	text, _, err := open(file)
 	if err == nil {
-		err = rehearse(file, len(text)+room)
+		err = rehearse(file, text)
 	}
 	if err != nil {
 		return &finding.Finding{
@@ -166,14 +166,15 @@ func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
 
 // settles reports whether a rule allows a use already, or denies it on purpose.
 func settles(rule policy.Rule, d denial.Denial) bool {
-	plugin, use := denial.Plugin{Dir: d.Dir}, denial.Use{Kind: d.Kind, What: d.What, Needs: d.What}
+	plugin, layer := denial.Plugin{Dir: d.Dir}, denial.Layer{Rule: rule}
+	use := denial.Use{Kind: d.Kind, What: d.What, Needs: d.What}
 	switch {
-	case d.Kind == "", rule.Unconfined, plugin.Matches(rule.Ignore, use):
+	case d.Kind == "", rule.Unconfined, plugin.Ignores(layer, use):
 		return true
 	case d.Kind == denial.Variable, d.Kind == denial.Choice:
 		return rule.Decides(d.What)
 	case d.Kind == denial.Connect && rule.Offline && !strings.HasPrefix(d.What, "/"):
 		return true
 	}
-	return plugin.Allows(denial.Layer{Rule: rule}, use)
+	return plugin.Allows(layer, use)
 }

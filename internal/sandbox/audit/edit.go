@@ -64,7 +64,8 @@ func (d *document) insert(at int, added ...string) {
 
 // start returns the line of a rule's key, or -1. The key "" stands for [[plugin]].
 func (d document) start(rule int, key string) int {
-	return policy.FindLines([]byte(strings.TrimPrefix(string(d), "\ufeff")))[policy.Place{Rule: rule, Key: key}] - 1
+	lines, _ := policy.FindLines([]byte(strings.TrimPrefix(string(d), "\ufeff")))
+	return lines[policy.RuleKey{Rule: rule, Key: key}] - 1
 }
 
 // complete returns the first end, from the given one on, that cuts no list or string in two.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +20,13 @@ import (
 // This file saves a draft. A whole copy is written beside the policy first, and then takes its name, so a crash
 // leaves the old policy or the new one. A policy that has to stay the same file is overwritten in one call instead:
 // one with a hard link or an ACL, a bind mount, and one whose owner this user can't give to the copy.
+
+const (
+	// lockTimeout is how long an audit waits for others that are adding to the same file, as under Terragrunt.
+	lockTimeout = time.Minute
+	// room is the space that has to be free for a draft to grow, before the host starts. A large draft has 4 KiB.
+	room = 16 << 10
+)
 
 // lock keeps other audits from adding to the file meanwhile.
 func lock(file string) (unlock func(), err error) {
@@ -37,9 +45,9 @@ func lock(file string) (unlock func(), err error) {
 	return func() { _ = dir.Close() }, nil
 }
 
-// rehearse does all that saving size bytes would, but change the file.
-func rehearse(file string, size int) error {
-	r, err := prepare(file, strings.Repeat("#", size))
+// rehearse does all that saving a longer text would, but change the file.
+func rehearse(file, text string) error {
+	r, err := prepare(file, text+strings.Repeat("#", room))
 	r.discard()
 	return err
 }

@@ -9,6 +9,17 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 )
 
+// How many entries in one directory make the directory the entry.
+const (
+	// severalReads is for the files directly in a directory, and for all below a directory of the project.
+	// The next run will read a third.
+	severalReads = 2
+	// many is for other directories, and for writes, where a wide entry costs more.
+	many = 4
+	// tooManyToReview is for reads in the subdirectories of the plugin's own directory.
+	tooManyToReview = 13
+)
+
 // pathSet has absolute paths that are free of links, each with the key of a rule that it needs.
 type pathSet map[string]string
 

@@ -16,7 +16,7 @@ import (
 func (p *Plugin) Audit(u Use) *Denial {
 	if p.Auditor == "" || p.Allows(Layer{Rule: policy.Rule{HasConnect: true}}, u) ||
 		u.Kind == Read && u.Key == "" && (p.inBaseNow(u) || confine.IsListable(u.What)) ||
-		p.isHarmless(u) || p.Has(func(l Layer) bool { return p.Matches(l.Ignore, u) }) {
+		isHarmless(u) || p.Has(func(l Layer) bool { return p.Ignores(l, u) }) {
 		return nil
 	}
 	u.ByName = u.ByName && !p.wasTemporary(u.What)

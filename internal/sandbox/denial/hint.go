@@ -64,8 +64,7 @@ func (p *Plugin) describe(l Layer, u Use) *Denial {
 	case Call:
 		d.Note = NeedsNoConfinement
 	case Connect:
-		p.explainConnect(u, d)
-		d.suggestDestination(place)
+		p.describeDestination(u, d, place)
 	case Read, Write:
 		p.describeFile(l, u, d, place)
 	}
@@ -110,26 +109,35 @@ func (l Layer) hasKey(key string) bool {
 	}[key]
 }
 
-func (d *Denial) suggestDestination(place suggest.Place) {
-	if path.IsAbs(d.What) {
-		var isListable bool
-		d.Entry, isListable = place.SpellSocket(d.What)
-		if !isListable {
-			d.Key, d.Entry, d.Note = "ignore", suggest.Glob(d.Entry), "connect can't list that"
+// describeDestination fills in the entry of connect, and says why that alone may not be enough.
+func (p *Plugin) describeDestination(u Use, d *Denial, place suggest.Place) {
+	d.Note = u.Note
+	isListable := !strings.HasPrefix(u.What, "@")
+	switch {
+	case path.IsAbs(u.What):
+		d.Entry, isListable = place.SpellSocket(u.What)
+	case isListable:
+		if p.Offline {
+			d.Note = "the plugin is offline, which has to be lifted too"
 		}
-		return
+		if choice := place.MetadataChoice(u.What); choice != "" {
+			d.Note = joinNotes(d.Note, "that is "+choice)
+		}
+		d.Entry = suggest.Destination(u.What)
+		d.Note = joinNotes(d.Note, costNote(d.Entry, suggest.DestinationCost(d.Entry)))
+	default: // an abstract socket
+		d.Entry = strings.ReplaceAll(u.What, "$", "$$")
 	}
-	if d.Key == "ignore" {
-		d.Entry = suggest.Glob(strings.ReplaceAll(d.What, "$", "$$"))
-		return
+	if !isListable {
+		d.Key, d.Entry, d.Note = "ignore", suggest.Glob(d.Entry), "connect can't list that"
 	}
-	if choice := place.MetadataChoice(d.What); choice != "" {
-		d.Note = joinNotes(d.Note, "that is "+choice)
+}
+
+func costNote(entry, cost string) string {
+	if cost == "" {
+		return ""
 	}
-	d.Entry = suggest.Destination(d.What)
-	if cost := suggest.DestinationCost(d.Entry); cost != "" {
-		d.Note = joinNotes(d.Note, fmt.Sprintf("with %s it can %s", suggest.Quote(d.Entry), cost))
-	}
+	return fmt.Sprintf("with %s it can %s", suggest.Quote(entry), cost)
 }
 
 // suggestPath fills in the entry for a path, and says what that costs.
@@ -141,14 +149,14 @@ func (d *Denial) suggestPath(place suggest.Place, key, covered string, isRelativ
 		advice = fmt.Sprintf("the safe way is to have it write in a subdirectory, as in %s/%s, with %s",
 			out, path.Base(d.What), suggest.Line(suggest.Create, out))
 	}
-	switch danger, cost := place.Danger(key, covered), place.Cost(key, covered); {
+	switch danger := place.Danger(key, covered); {
 	case d.Kind == Write && suggest.IsIndex(d.What):
 		d.Key, d.Entry, advice = "ignore", suggest.IndexLock, "git works without refreshing its index"
 	case danger != "":
 		warning = d.Line() + " " + danger
 		d.Key, d.Entry = "ignore", suggest.Glob(place.Spell(d.What, isRelative))
-	case cost != "":
-		warning = fmt.Sprintf("with %s it can %s", suggest.Quote(d.Entry), cost)
+	default:
+		warning = costNote(d.Entry, place.Cost(key, covered))
 	}
 	d.Note = joinNotes(d.Note, advice, warning)
 }

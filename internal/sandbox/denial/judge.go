@@ -83,6 +83,16 @@ func (p *Plugin) Has(quality func(Layer) bool) bool { return slices.ContainsFunc
 // SeesFiles reports whether the plugin's files and variables are looked at, and not only its connections.
 func (p *Plugin) SeesFiles() bool { return p.Auditor != "" || p.Has(Layer.SeesDenials) }
 
+// Lists returns the entries of connect, for each rule that has the key.
+func (p *Plugin) Lists() (lists destination.Lists) {
+	for _, l := range p.Layers {
+		if l.HasConnect {
+			lists = append(lists, l.Connect)
+		}
+	}
+	return lists
+}
+
 // Causes picks the uses that made a call fail, such as only the target of a rename. Those
 // are the ones that a rule does not allow. If the rules allow all of them, one of a rule's
 // paths has been replaced, so it picks the uses that depend on a rule.
@@ -101,7 +111,7 @@ func (p *Plugin) denying(u Use) []Layer {
 
 // Judge returns the denial to report for u, or nil, and whether the plugin has to be stopped.
 func (p *Plugin) Judge(u Use) (denied *Denial, stop bool) {
-	if !u.Refused || p.isHarmless(u) {
+	if !u.Refused || isHarmless(u) {
 		return nil, false
 	}
 	denying := p.denying(u)
@@ -109,7 +119,7 @@ func (p *Plugin) Judge(u Use) (denied *Denial, stop bool) {
 		denying = p.Layers // by its name it is allowed, so it may have been replaced
 	}
 	for _, l := range denying {
-		if l.SeesDenials() && !stop && !p.Matches(l.Ignore, u) {
+		if l.SeesDenials() && !stop && !p.Ignores(l, u) {
 			denied, stop = p.describe(l, u), l.Denials == policy.Stop
 		}
 	}
@@ -136,20 +146,28 @@ func (p *Plugin) Allows(l Layer, u Use) bool {
 		u.Kind == Read && (paths.Covers(readable, p.Dir, u.Needs) || slices.Contains(p.Programs, u.Needs))
 }
 
-// Matches reports whether a glob of ignore matches u. In these globs, * crosses a slash.
-func (p *Plugin) Matches(globs []string, u Use) bool {
-	match := func(glob, name string) bool {
-		pattern := strings.ReplaceAll(strings.ReplaceAll(glob, "/", "\x00"), "[!", "[^")
-		ok, _ := path.Match(pattern, strings.ReplaceAll(name, "/", "\x00"))
-		return ok || glob == name
-	}
-	return slices.ContainsFunc(globs, func(glob string) bool {
+// Ignores reports whether an entry of a layer's ignore matches u.
+func (p *Plugin) Ignores(l Layer, u Use) bool {
+	return slices.ContainsFunc(l.Ignore, func(glob string) bool {
 		if !path.IsAbs(u.What) {
 			entry, _ := destination.Parse(glob)
-			return match(strings.ToLower(glob), strings.ToLower(u.What)) ||
+			return policy.MatchGlob(strings.ToLower(glob), strings.ToLower(u.What)) ||
 				u.Kind == Connect && entry != "" && destination.List{entry}.Allows(u.What)
 		}
-		inDir := paths.InDir(suggest.Glob(p.Dir), glob)
-		return match(glob, u.What) || match(glob, u.Asked) || match(inDir, u.What) || match(inDir, u.Asked)
+		matches := func(glob string) bool { return policy.MatchGlob(glob, u.What) || policy.MatchGlob(glob, u.Asked) }
+		return matches(glob) || matches(paths.InDir(suggest.Glob(p.Dir), glob))
 	})
+}
+
+// harmless are the files that any program may try to write, and on which no result depends. Package observe knows the
+// probes of single programs.
+var harmless = []string{
+	"/proc/*/comm", "/proc/*/coredump_filter", // a thread's name, and what a core dump holds
+	"/run/nscd/*", "/run/systemd/resolve/*", // the C library then looks the name up itself
+}
+
+// isHarmless goes by where a path leads, since one that starts in /proc may lead anywhere.
+func isHarmless(u Use) bool {
+	return u.Kind != Read &&
+		slices.ContainsFunc(harmless, func(glob string) bool { return policy.MatchGlob(glob, u.What) })
 }

@@ -18,34 +18,24 @@ import (
 // resolveLinks resolves the rules' absolute paths. A path with a link that a plugin
 // could have made stays as it is, and stops the launch that would use it.
 func (p Policy) resolveLinks() {
+	resolve := func(list []string) (links []string) {
+		for i, written := range list {
+			list[i], _ = Follow(written, p)
+			if list[i] != written {
+				links = append(links, written)
+			}
+		}
+		return links
+	}
 	for i := range p.Rules {
 		rule := &p.Rules[i]
 		rule.From, _ = Follow(rule.From, p)
-		for _, list := range []struct {
-			paths []string
-			links *[]string
-		}{{rule.Read, &rule.Links}, {rule.Write, &rule.WriteLinks}, {rule.Create, nil}, {rule.Connect, nil}} {
-			for j, written := range list.paths {
-				list.paths[j], _ = Follow(written, p)
-				if list.paths[j] != written && list.links != nil {
-					*list.links = append(*list.links, written)
-				}
-			}
-		}
+		rule.Links = resolve(rule.Read)
+		rule.WriteLinks = resolve(rule.Write)
 		rule.Links = append(rule.Links, rule.WriteLinks...)
+		resolve(rule.Create)
+		resolve(rule.Connect)
 	}
-}
-
-// allWrites returns the value of Policy.Writes.
-func (p Policy) allWrites() (writes []string) {
-	for _, rule := range p.Rules {
-		writes = slices.Concat(writes, rule.Write, rule.WriteLinks)
-	}
-	writes = slices.Compact(slices.Sorted(slices.Values(writes)))
-	if len(strings.Join(writes, " ")) > maxWrites {
-		return []string{"/"}
-	}
-	return writes
 }
 
 // Follow resolves as much of an absolute path as exists. It returns the path

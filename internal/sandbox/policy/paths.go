@@ -10,43 +10,40 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
-// expandPath expands ~, the anchors and variables. If one of those has no value, it returns ""
-// and puts the name in unset.
-func expandPath(text, home string, unset *string) (path string, err error) {
+// expandPath expands ~, the anchors and variables. If one of those has no value, it returns only its name, as unset.
+func expandPath(text string) (path, unset string, err error) {
 	text = strings.TrimSpace(text)
 	first, _, _ := strings.Cut(text, "/")
+	var start string
 	switch {
 	case text == "" || strings.Contains(text, "\x00"):
-		return "", fmt.Errorf("%q is not a path", text)
-	case first == "~" && !filepath.IsAbs(home):
-		return "", fmt.Errorf("%q starts with ~, but HOME is not set to an absolute path", text)
-	case first != "~" && text[0] == '~':
-		return "", fmt.Errorf("%q is not expanded: ~ stands only for your own HOME", text)
-	case first != "~" && first != RepoRoot && first != TerragruntDir:
-		first = ""
-	}
-	path, missing, ok := expandVariables(text[len(first):])
-	start := home
-	if first == RepoRoot {
+		return "", "", fmt.Errorf("%q is not a path", text)
+	case first == "~":
+		start = os.Getenv("HOME")
+		if !filepath.IsAbs(start) {
+			return "", "", fmt.Errorf("%q starts with ~, but HOME is not set to an absolute path", text)
+		}
+	case text[0] == '~':
+		return "", "", fmt.Errorf("%q is not expanded: ~ stands only for your own HOME", text)
+	case first == RepoRoot:
 		here, _ := syscall.Getwd()
 		start = checkoutOf(here)
-		if start == "" {
-			missing = RepoRoot[1:]
-		}
+	case first != TerragruntDir:
+		first = ""
 	}
+	path, unset, ok := expandVariables(text[len(first):])
 	switch {
 	case !ok:
-		return "", fmt.Errorf("%q is not expanded: write a variable as $NAME or ${NAME}, and a dollar sign as $$. "+
+		return "", "", fmt.Errorf("%q is not expanded: write a variable as $NAME or ${NAME}, and a dollar sign as $$. "+
 			"A path may also start with %s/ or %s/", text, RepoRoot, TerragruntDir)
-	case missing != "":
-		*unset = missing
-		return "", nil
+	case first == RepoRoot && start == "":
+		return "", RepoRoot[1:], nil
+	case unset != "":
+		return "", unset, nil
 	case first == TerragruntDir:
-		return inUnit + filepath.Join(".", path), nil
-	case first != "":
-		return filepath.Join(start, path), nil
+		return inUnit + filepath.Join(".", path), "", nil
 	}
-	return filepath.Clean(path), nil
+	return filepath.Join(start, path), "", nil
 }
 
 // expandVariables also returns the name of a variable that has no value, and whether text is well formed.

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -76,17 +75,3 @@ func (p Pattern) Covers(other Pattern) bool {
 		return !p.Matches(plugins.Plugin{File: file, Registry: registry, Namespace: parts[0], Type: parts[1]})
 	})
 }
-
-// matchGlob matches *, ? and [...] as a shell does, but in any letter case.
-func matchGlob(glob, name string) bool {
-	ok, _ := path.Match(translate(glob), strings.ToLower(name))
-	return ok
-}
-
-func validGlob(glob string) bool {
-	_, err := path.Match(translate(glob), "")
-	return err == nil
-}
-
-// translate gives path.Match the shell's [!...] in its own spelling.
-func translate(glob string) string { return strings.ReplaceAll(strings.ToLower(glob), "[!", "[^") }

@@ -4,8 +4,8 @@ package policy
 
 import (
 	"fmt"
-	"os"
 	"slices"
+	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
@@ -22,6 +22,12 @@ type Policy struct {
 	// Writes are the paths in which any of its rules lets a plugin make links. A launch is given only its own rule.
 	Writes []string `json:",omitempty"`
 }
+
+// Outputs and Writes travel to each launch in a variable, so they are bounded.
+const (
+	maxOutputs = 16      // entries; a real policy has two or three
+	maxWrites  = 8 << 10 // bytes; past that, a plugin counts as able to make any link that changes in mid-run
+)
 
 // Rule is one [[plugin]] table. Its absolute paths are free of links.
 type Rule struct {
@@ -106,17 +112,23 @@ func Parse(file string, text []byte) (Policy, error) {
 	if len(text) > MaxSize {
 		return Policy{}, fmt.Errorf("%s is larger than 1 MiB, the limit for a policy", file)
 	}
-	policy, err := parsePolicy(file, text, os.Getenv("HOME"))
+	policy, err := parsePolicy(file, text)
+	if err != nil {
+		return Policy{}, err
+	}
 	policy.Anchors = FindAnchors()
 	policy.resolveLinks()
-	policy.Writes = policy.allWrites()
+	var outputs, writes []string
 	for _, rule := range policy.Rules {
-		policy.Outputs = append(policy.Outputs, rule.Create...)
+		outputs, writes = append(outputs, rule.Create...), append(append(writes, rule.Write...), rule.WriteLinks...)
 	}
-	slices.Sort(policy.Outputs)
-	policy.Outputs = slices.Compact(policy.Outputs)
-	policy.Outputs = policy.Outputs[:min(len(policy.Outputs), maxOutputs)]
-	return policy, err
+	outputs = slices.Compact(slices.Sorted(slices.Values(outputs)))
+	policy.Outputs = outputs[:min(len(outputs), maxOutputs)]
+	policy.Writes = slices.Compact(slices.Sorted(slices.Values(writes)))
+	if len(strings.Join(policy.Writes, " ")) > maxWrites {
+		policy.Writes = []string{"/"}
+	}
+	return policy, nil
 }
 
 // AnyRule reports whether has is true of any rule in the policies.

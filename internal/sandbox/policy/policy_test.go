@@ -47,6 +47,7 @@ var version1Rules = []Rule{
 
 // Users store policies. The text of this one must never need to change.
 func TestPolicyFormatVersion1(t *testing.T) {
+	t.Setenv("HOME", "/home/u")
 	loosely := strings.NewReplacer(`.aws"`, `.aws/"`, `"hashicorp/aws"`, `" hashicorp/aws "`, `"."`, `"./"`)
 	for name, text := range map[string]string{
 		"as it is":          version1,
@@ -56,7 +57,7 @@ func TestPolicyFormatVersion1(t *testing.T) {
 		"no last newline":   strings.TrimSpace(version1),
 		"slashes and space": loosely.Replace(version1),
 	} {
-		policy, err := parsePolicy("p.toml", []byte(text), "/home/u")
+		policy, err := parsePolicy("p.toml", []byte(text))
 		require.NoError(t, err, name)
 		require.Equal(t, version1Rules, policy.Rules, name)
 	}
@@ -106,7 +107,7 @@ func TestABadPolicyGivesItsLineAndCause(t *testing.T) {
 		version1 + "read.a = 'b'":                              "p.toml:18: read: must be a list",
 		version1 + "[plugin.set.A]":                            "p.toml:18: set: the value of A must be text",
 	} {
-		_, err := parsePolicy("p.toml", []byte(text), "/home/u")
+		_, err := parsePolicy("p.toml", []byte(text))
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -145,7 +146,7 @@ func crowded(n int) map[string]string {
 
 func TestTooManyKeysAreRefusedBeforeTheyAreCompared(t *testing.T) {
 	for name, text := range crowded(100_000) {
-		_, err := parsePolicy("p.toml", []byte(text), "/home/u")
+		_, err := parsePolicy("p.toml", []byte(text))
 		require.Regexp(t, `^p.toml:\d+: there are too many keys`, err, name)
 	}
 	for _, text := range []string{
@@ -153,7 +154,7 @@ func TestTooManyKeysAreRefusedBeforeTheyAreCompared(t *testing.T) {
 		"plugin = [" + strings.Repeat("{ match = 'a' },", 5*maxKeys) + "]",
 		"[[plugin]]\nmatch = 'a'\nread = [" + strings.Repeat("'a',", 5*maxKeys) + "]",
 	} {
-		_, err := parsePolicy("p.toml", []byte("version = 1\n"+text), "/home/u")
+		_, err := parsePolicy("p.toml", []byte("version = 1\n"+text))
 		require.NoError(t, err, "many rules, and long lists, are no fault")
 	}
 }
@@ -164,7 +165,7 @@ func BenchmarkRefusingTooManyKeys(b *testing.B) {
 	for name, text := range texts {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				_, err := parsePolicy("p.toml", []byte(text), "/home/u")
+				_, err := parsePolicy("p.toml", []byte(text))
 				require.Error(b, err)
 			}
 		})
@@ -186,7 +187,7 @@ func FuzzPolicy(f *testing.F) {
 	f.Add([]byte(version1))
 	f.Add([]byte("version = 1\n'plugin' = [{match = 'a', set.b = ''}]\n[x.y]\n\"\" = 1"))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		policy, err := parsePolicy("p.toml", text, "/home/u")
+		policy, err := parsePolicy("p.toml", text)
 		if err != nil {
 			require.True(t, strings.HasPrefix(err.Error(), "p.toml:"), err)
 			return

@@ -18,6 +18,10 @@ import (
 // version means must never change.
 const policyVersion = 1
 
+// maxKeys is the most keys that a rule and the top of the file may have together. A real rule has a dozen,
+// and those of its set. The TOML library compares each key with all before it, which takes minutes for 100,000.
+const maxKeys = 1000
+
 // A table's values are TOML's, whose types are known only once they are read. They are
 // not decoded into structs, as the library would then ignore the letter case of
 // keys, and a [[Plugin]] could silently replace the rules before it.
@@ -26,40 +30,40 @@ type (
 	table = map[string]value
 )
 
-// Place is a key of the nth rule, counted from 1. Rule 0 is the top of the
+// RuleKey is a key of the nth rule, counted from 1. Rule 0 is the top of the
 // file, and the key "" is a rule's [[plugin]] line.
-type Place struct {
+type RuleKey struct {
 	Rule int
 	Key  string
 }
 
-func parsePolicy(file string, text []byte, home string) (Policy, error) {
+func parsePolicy(file string, text []byte) (Policy, error) {
 	policy, top := Policy{File: file}, table{}
 	text = bytes.TrimPrefix(text, []byte("\ufeff")) // Windows editors add it
 	if !utf8.Valid(text) {
 		return Policy{}, fmt.Errorf("%s: it is not UTF-8 text, as TOML must be: save it in that encoding", file)
 	}
-	if line := lineWithTooManyKeys(text); line > 0 {
+	lines, crowded := FindLines(text)
+	if crowded > 0 {
 		return Policy{}, fmt.Errorf("%s: there are too many keys: a rule and the top of the file may have %d together",
-			policy.Where(line), maxKeys)
+			policy.Where(crowded), maxKeys)
 	}
 	if err := toml.Unmarshal(text, &top); err != nil {
 		line, cause := syntaxError(text, err)
 		return Policy{}, fmt.Errorf("%s: not valid TOML: %s", policy.Where(line), cause)
 	}
-	lines := FindLines(text)
-	fail := func(at Place, err error) (Policy, error) {
-		return Policy{}, fmt.Errorf("%s: %w", policy.Where(cmp.Or(lines[at], lines[Place{Rule: at.Rule}])), err)
+	fail := func(at RuleKey, err error) (Policy, error) {
+		return Policy{}, fmt.Errorf("%s: %w", policy.Where(cmp.Or(lines[at], lines[RuleKey{Rule: at.Rule}])), err)
 	}
 
 	switch version, isNumber := top["version"].(int64); {
 	case top["version"] == nil:
-		return fail(Place{}, errors.New("the version is missing: start the file with version = 1"))
+		return fail(RuleKey{}, errors.New("the version is missing: start the file with version = 1"))
 	case !isNumber || version < 1:
-		return fail(Place{0, "version"}, errors.New("version must be the number 1, without quotes"))
+		return fail(RuleKey{0, "version"}, errors.New("version must be the number 1, without quotes"))
 	case version > policyVersion:
 		const later = "version %d needs a later shim; this one reads version %d"
-		return fail(Place{0, "version"}, fmt.Errorf(later, version, policyVersion))
+		return fail(RuleKey{0, "version"}, fmt.Errorf(later, version, policyVersion))
 	}
 	common := Rule{Denials: Stop}
 	for _, key := range slices.Sorted(maps.Keys(top)) {
@@ -67,43 +71,31 @@ func parsePolicy(file string, text []byte, home string) (Policy, error) {
 		switch key {
 		case "version", "plugin":
 		case "denials", "env", "ignore", "withhold":
-			err = common.set(key, top[key], home)
+			err = common.set(key, top[key])
 		default:
 			err = fmt.Errorf("unknown key %q: a policy has a version, denials, env, withhold, ignore and [[plugin]] tables",
 				key)
 		}
 		if err != nil {
-			return fail(Place{0, key}, err)
+			return fail(RuleKey{0, key}, err)
 		}
-	}
-	if top["plugin"] == nil {
-		return policy, nil
 	}
 	common.Top = Inherited{Env: common.Env, Withhold: common.Withhold, Ignores: len(common.Ignore)}
 	common.Env, common.Withhold = nil, nil
-	rules, at, err := parseRules(top["plugin"], common, lines, home)
-	if err != nil {
-		return fail(at, err)
-	}
-	policy.Rules = rules
-	return policy, nil
-}
 
-// parseRules also returns the place that an error concerns.
-func parseRules(v value, common Rule, lines map[Place]int, home string) (rules []Rule, at Place, err error) {
-	tables, ok := listOf[table](v)
-	if !ok {
-		return nil, Place{0, "plugin"}, errors.New("plugin must be a list of tables: start each rule with [[plugin]]")
+	tables, ok := listOf[table](top["plugin"])
+	if !ok && top["plugin"] != nil {
+		return fail(RuleKey{0, "plugin"}, errors.New("plugin must be a list of tables: start each rule with [[plugin]]"))
 	}
 	for i, keys := range tables {
-		rule, badKey, err := parseRule(keys, common, home)
+		rule, badKey, err := parseRule(keys, common)
 		if err != nil {
-			return nil, Place{i + 1, badKey}, err
+			return fail(RuleKey{i + 1, badKey}, err)
 		}
-		rule.Line = lines[Place{Rule: i + 1}]
-		rules = append(rules, rule)
+		rule.Line = lines[RuleKey{Rule: i + 1}]
+		policy.Rules = append(policy.Rules, rule)
 	}
-	return rules, Place{}, nil
+	return policy, nil
 }
 
 // syntaxError explains the library's error, which would name only the first byte
@@ -123,39 +115,49 @@ func syntaxError(text []byte, err error) (line int, cause string) {
 	return line, cause
 }
 
-// lineWithTooManyKeys returns the line at which a document passes maxKeys, or 0.
-func lineWithTooManyKeys(text []byte) int {
-	var atTop, inRule int
-	count := &atTop
+// FindLines returns the line of each key, since the library gives positions only with its own errors. It stops at the
+// line at which the document passes maxKeys, and returns that as crowded.
+func FindLines(text []byte) (lines map[RuleKey]int, crowded int) {
+	lines = map[RuleKey]int{}
+	var rule, atTop, inRule int
+	count, inSubtable := &atTop, false
+	line, counted := 1, 0
 	var parser unstable.Parser
 	for parser.Reset(text); parser.NextExpression(); {
 		expression := parser.Expression()
 		keys := expression.Key()
 		keys.Next()
 		first := keys.Node()
-		isPlugin, isDotted := string(first.Data) == "plugin", keys.Next()
+		line += bytes.Count(text[counted:first.Raw.Offset], []byte("\n"))
+		counted = int(first.Raw.Offset)
+
+		at, added := RuleKey{0, string(first.Data)}, countKeys(expression)
+		isValue, isPlugin, isDotted := expression.Kind == unstable.KeyValue, at.Key == "plugin", keys.Next()
 		switch {
-		case expression.Kind == unstable.KeyValue && isPlugin && !isDotted && count == &atTop:
+		case isValue && isPlugin && !isDotted && count == &atTop && expression.Value().Kind == unstable.Array:
+			added = 0
 			for rules := expression.Value().Children(); rules.Next(); { // as in plugin = [{ match = "a" }]
 				inRule = max(inRule, countKeys(rules.Node()))
 			}
-			if expression.Value().Kind != unstable.Array {
-				atTop += countKeys(expression)
-			}
-		case expression.Kind == unstable.KeyValue:
-			*count += countKeys(expression)
-		case expression.Kind == unstable.ArrayTable && isPlugin && !isDotted:
-			count, inRule = &inRule, 0
-		case isPlugin:
-			count, inRule = &inRule, inRule+countKeys(expression)
+		case isValue:
+			at.Rule = rule
+		case isPlugin && isDotted: // as in [plugin.set]
+			at, count, inSubtable = RuleKey{rule, string(keys.Node().Data)}, &inRule, true
+		case isPlugin && expression.Kind == unstable.ArrayTable:
+			rule++
+			at, count, inSubtable = RuleKey{Rule: rule}, &inRule, false
+			inRule, added = 0, 0
 		default:
-			count, atTop = &atTop, atTop+countKeys(expression)
+			count, inSubtable = &atTop, true
 		}
-		if atTop+inRule > maxKeys {
-			return 1 + bytes.Count(text[:first.Raw.Offset], []byte("\n"))
+		if *count += added; atTop+inRule > maxKeys {
+			return lines, line
+		}
+		if !isValue || !inSubtable {
+			lines[at] = cmp.Or(lines[at], line)
 		}
 	}
-	return 0
+	return lines, 0
 }
 
 // countKeys counts the keys in a node. The library keeps a nameless key for each table or list within a list.
@@ -169,37 +171,4 @@ func countKeys(node *unstable.Node) (count int) {
 		count += countKeys(child)
 	}
 	return count
-}
-
-// FindLines returns the line of each key in a valid document. The library gives
-// positions only with its own errors.
-func FindLines(text []byte) map[Place]int {
-	lines, rule, inSubtable := map[Place]int{}, 0, false
-	line, counted := 1, 0
-	var parser unstable.Parser
-	for parser.Reset(text); parser.NextExpression(); {
-		expression := parser.Expression()
-		keys := expression.Key()
-		keys.Next()
-		first := keys.Node()
-		line += bytes.Count(text[counted:first.Raw.Offset], []byte("\n"))
-		counted = int(first.Raw.Offset)
-		at := Place{0, string(first.Data)}
-		isDotted := keys.Next()
-		switch {
-		case expression.Kind == unstable.KeyValue && inSubtable:
-			continue // a key of [plugin.set], or of an unknown table
-		case expression.Kind == unstable.KeyValue:
-			at.Rule = rule
-		case at.Key == "plugin" && isDotted:
-			at, inSubtable = Place{rule, string(keys.Node().Data)}, true
-		case at.Key == "plugin" && expression.Kind == unstable.ArrayTable:
-			rule, inSubtable = rule+1, false
-			at = Place{Rule: rule}
-		default:
-			inSubtable = true
-		}
-		lines[at] = cmp.Or(lines[at], line)
-	}
-	return lines
 }

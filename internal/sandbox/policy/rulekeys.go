@@ -14,9 +14,9 @@ import (
 
 // parseRule adds a table's keys to those from the top of the file. It also returns
 // the key that an error concerns.
-func parseRule(keys table, rule Rule, home string) (_ Rule, key string, err error) {
+func parseRule(keys table, rule Rule) (_ Rule, key string, err error) {
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if err := rule.set(key, keys[key], home); err != nil {
+		if err := rule.set(key, keys[key]); err != nil {
 			return rule, key, err
 		}
 	}
@@ -36,15 +36,7 @@ func parseRule(keys table, rule Rule, home string) (_ Rule, key string, err erro
 	return rule, "", nil
 }
 
-func (r *Rule) set(key string, v value, home string) (err error) {
-	var unset string
-	path := func(text string) (string, error) {
-		if strings.Contains(text, "*") {
-			return "", fmt.Errorf(
-				"%q is not expanded: a path has no wildcards, and a directory includes all that is in it", text)
-		}
-		return expandPath(text, home, &unset)
-	}
+func (r *Rule) set(key string, v value) (err error) {
 	switch key {
 	case "match":
 		if _, isOne := v.(string); isOne {
@@ -58,14 +50,16 @@ func (r *Rule) set(key string, v value, home string) (err error) {
 	case "set":
 		r.Set, err = parseSet(v)
 	case "read":
-		r.Read, err = parseList(v, path)
+		r.Read, err = parseList(v, parsePath)
 	case "write":
-		r.Write, err = parseList(v, path)
+		r.Write, err = parseList(v, parsePath)
 	case "create":
-		r.Create, err = parseList(v, path)
+		r.Create, err = parseList(v, parsePath)
 	case "from":
-		r.From, err = parseString(v, path)
-		r.UnsetInFrom = unset
+		r.From, err = parseString(v, parsePath)
+		if err == nil && r.From == "" {
+			_, r.UnsetInFrom, _ = expandPath(v.(string))
+		}
 	case "offline":
 		r.Offline, err = parseBool(v)
 	case "confine":
@@ -76,11 +70,11 @@ func (r *Rule) set(key string, v value, home string) (err error) {
 		r.Denials, err = parseString(v, parseDenials)
 	case "ignore":
 		var globs []string
-		globs, err = parseList(v, func(text string) (string, error) { return parseIgnored(text, home) })
+		globs, err = parseList(v, parseIgnored)
 		r.Ignore = slices.Concat(r.Ignore, globs)
 	case "connect":
 		r.HasConnect = true
-		r.Connect, err = parseList(v, func(text string) (string, error) { return parseDestination(text, path) })
+		r.Connect, err = parseList(v, parseDestination)
 	default:
 		return fmt.Errorf("unknown key %q: a rule has match, env, withhold, set, read, write, create, connect, "+
 			"offline, from, confine, denials and ignore", key)
@@ -184,7 +178,7 @@ func parseDenials(text string) (Denials, error) {
 }
 
 // parseIgnored takes $NAME for NAME, as env does. With more of a path, as in $NAME/cache, it takes the value.
-func parseIgnored(text, home string) (string, error) {
+func parseIgnored(text string) (string, error) {
 	glob, err := parseVariableGlob(text)
 	if err == nil && strings.HasPrefix(strings.TrimSpace(text), "$") && !strings.ContainsAny(glob, "/.") {
 		return glob, nil
@@ -192,13 +186,23 @@ func parseIgnored(text, home string) (string, error) {
 	if !validGlob(text) {
 		return "", fmt.Errorf("the glob %q is malformed", text)
 	}
-	return expandPath(text, home, new(string))
+	glob, _, err = expandPath(text)
+	return glob, err
+}
+
+// parsePath returns "" for a path with a variable that has no value.
+func parsePath(text string) (string, error) {
+	if strings.Contains(text, "*") {
+		return "", fmt.Errorf("%q is not expanded: a path has no wildcards, and a directory includes all that is in it", text)
+	}
+	path, _, err := expandPath(text)
+	return path, err
 }
 
 // parseDestination reads an entry of connect. A socket file is written like any other path.
-func parseDestination(text string, path func(string) (string, error)) (_ string, err error) {
+func parseDestination(text string) (_ string, err error) {
 	if strings.IndexAny(strings.TrimSpace(text), "/~$") == 0 {
-		text, err = path(text)
+		text, err = parsePath(text)
 		if text == "" || strings.HasPrefix(text, inUnit) {
 			return text, err
 		}

@@ -50,6 +50,9 @@ func isTracked(repo, file string) bool {
 	return bytes.Contains(indexOf(repo), ending)
 }
 
+// maxGitFile bounds how much of git's index is kept in memory. That is enough for about 300,000 files.
+const maxGitFile = 32 << 20
+
 // indexes has the content of each index that was read, by its work tree.
 var indexes sync.Map
 

@@ -10,6 +10,11 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
+const (
+	maxCertificateFile  = 4 << 20 // the usual bundle of all public authorities has 200 KiB
+	maxCertificateFiles = 2000    // a directory of them has about 300 entries
+)
+
 // certificateVariables name the authorities that a client trusts. Each has a file or a directory, or a list of them.
 var certificateVariables = []string{
 	"SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",

@@ -85,6 +85,9 @@ var (
 	})
 )
 
+// maxPlainWord is the longest word that a draft takes for a setting. Generated secrets are longer.
+const maxPlainWord = 16
+
 // IsPlain reports whether a draft may give a variable unasked: its name does not look secret and is in no group, and
 // its value is a path, a number, a boolean or a short word.
 func IsPlain(name, value string) bool {

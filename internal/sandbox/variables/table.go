@@ -5,11 +5,11 @@ package variables
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -97,10 +97,8 @@ func matches(globs []string, name string) bool { return firstMatch(globs, name) 
 
 func firstMatch(globs []string, name string) string {
 	for _, glob := range globs {
-		if name == "" || name[0] != glob[0] { // Kubernetes may set thousands of names, and path.Match is slow
-			continue
-		}
-		if ok, _ := path.Match(glob, name); ok {
+		// Kubernetes may set thousands of names, and a glob is slow. None of these starts with a wildcard.
+		if name != "" && name[0] == glob[0] && policy.MatchGlob(glob, name) {
 			return glob
 		}
 	}

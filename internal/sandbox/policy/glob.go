@@ -1,0 +1,28 @@
+package policy
+
+import (
+	"path"
+	"strings"
+)
+
+// MatchGlob matches *, ? and [...] as a shell does, except that a slash is a character like any other. A glob also
+// matches its own text: a path from a variable may have a [ in it, and an audit asks whether a rule has PG[A-Z]* yet.
+func MatchGlob(glob, name string) bool {
+	ok, _ := path.Match(translate(glob), hideSlashes(name))
+	return ok || glob == name
+}
+
+func matchGlob(glob, name string) bool {
+	return MatchGlob(strings.ToLower(glob), strings.ToLower(name))
+}
+
+func validGlob(glob string) bool {
+	_, err := path.Match(translate(glob), "")
+	return err == nil
+}
+
+// translate gives path.Match the shell's [!...] in its own spelling.
+func translate(glob string) string { return strings.ReplaceAll(hideSlashes(glob), "[!", "[^") }
+
+// hideSlashes keeps path.Match from stopping a wildcard at a slash. No path or name has a zero.
+func hideSlashes(text string) string { return strings.ReplaceAll(text, "/", "\x00") }
