@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -144,5 +145,17 @@ func TestWhoGetsTheCertificateSettings(t *testing.T) {
 		assert.Equal(t, c.want, environ.Get(d.Env, "SSL_CERT_FILE"), name)
 		given := slices.DeleteFunc(d.Confine[0].Read, func(path string) bool { return !strings.HasPrefix(path, dir) })
 		assert.Equal(t, c.want, strings.Join(given, " "), name)
+	}
+}
+
+func BenchmarkDecideInAPod(b *testing.B) {
+	var env []string
+	for i := range 700 {
+		for link := range strings.FieldsSeq("SERVICE_HOST SERVICE_PORT PORT PORT_80_TCP PORT_80_TCP_ADDR") {
+			env = append(env, fmt.Sprintf("SOME_APP_%d_%s=1", i, link))
+		}
+	}
+	for b.Loop() {
+		resolveUnder(policy.Rule{Denials: policy.Stop, Env: []string{"AWS_*"}}, env...)
 	}
 }

@@ -21,11 +21,8 @@ func (n *needs) addVariables(rule policy.Rule, uses []denial.Denial) {
 	}
 	isName := func(entry string) bool { return !strings.HasSuffix(entry, "*") }
 	globs := policy.Rule{Env: slices.DeleteFunc(slices.Clone(given), isName)}
-	for _, entry := range given {
-		if !isName(entry) || !globs.Keeps(entry) {
-			n.add("env", entry)
-		}
-	}
+	given = slices.DeleteFunc(given, func(entry string) bool { return isName(entry) && globs.Keeps(entry) })
+	n.add("env", given...)
 	for _, use := range uses {
 		if use.Kind == denial.Choice && !(policy.Rule{Env: given}).Keeps(use.What) {
 			choices = append(choices, variables.Entry(rule, use.What))

@@ -57,5 +57,8 @@ func (r Rule) WithholdsSomeOf(glob string) bool {
 // matchesName also takes an audit's glob for key, which a glob with a class such as [A-Z] does not match by itself.
 func matchesName(globs []string, key string) bool {
 	key = strings.ReplaceAll(key, "/", "?") // a wildcard would stop at a slash
-	return slices.ContainsFunc(globs, func(glob string) bool { return glob == key || matchGlob(glob, key) })
+	return slices.ContainsFunc(globs, func(glob string) bool {
+		// matchGlob is slow, and a draft may list thousands of names.
+		return strings.EqualFold(glob, key) || strings.ContainsAny(glob, `*?[\`) && matchGlob(glob, key)
+	})
 }

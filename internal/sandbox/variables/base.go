@@ -13,12 +13,15 @@ func IsEssential(name string) bool {
 }
 
 // InBase reports whether every plugin gets a variable, unless its policy withholds it.
-func InBase(name string) bool { return IsEssential(name) || slices.Contains(base(), name) }
+func InBase(name string) bool {
+	_, isListed := slices.BinarySearch(base(), name)
+	return isListed || IsEssential(name)
+}
 
 // base has the variables that programs do read, and that hold no secret. It takes exact names only, since a glob
 // would also give the next credential that a CI system adds.
 var base = sync.OnceValue(func() []string {
-	return strings.Fields(strings.Join([]string{
+	return slices.Sorted(strings.FieldsSeq(strings.Join([]string{
 		// The user and the desktop.
 		`USER LOGNAME USERNAME SUDO_USER HOSTNAME SHELL TERM NO_COLOR DBUS_SESSION_BUS_ADDRESS XDG_CACHE_HOME
 		XDG_CONFIG_DIRS XDG_CONFIG_HOME XDG_DATA_DIRS XDG_DATA_HOME XDG_RUNTIME_DIR XDG_STATE_HOME`,
@@ -46,5 +49,5 @@ var base = sync.OnceValue(func() []string {
 		`BASE_BRANCH_NAME BASE_REPO_NAME BASE_REPO_OWNER DIR HEAD_BRANCH_NAME HEAD_COMMIT HEAD_REPO_NAME HEAD_REPO_OWNER
 		PLANFILE POLICYCHECKFILE PROJECT_NAME PULL_AUTHOR PULL_NUM PULL_URL REPO_REL_DIR SHOWFILE USER_NAME WORKSPACE
 		GIT_VERSION BRANCH_NAME BUILD_ID BUILD_NUMBER BUILD_TAG BUILD_URL GIT_BRANCH GIT_COMMIT JOB_NAME`,
-	}, " "))
+	}, " ")))
 })
