@@ -9,7 +9,7 @@ KERNEL  ?= .
 RUN     ?= .
 PKG     ?= ./...
 
-.PHONY: build install demo demo-terraform test test-kernels test-packaging stress bench fuzz lint packages source clean
+.PHONY: build install demo demo-terraform test test-quick test-kernels test-packaging stress bench fuzz lint packages source clean
 
 # VERSION=1.2.3 takes the place of the source's own version, here and in the packages.
 define compile
@@ -40,6 +40,11 @@ demo-terraform: build
 
 test:
 	scripts/test $(PKG)
+
+# The unit tests, without the race detector, and one real launch.
+test-quick:
+	go test -count=1 $$(go list ./... | grep -v /e2e)
+	go test -count=1 -run '^TestAPluginStartsWithALongTMPDIR$$' ./e2e/portable
 
 # Runs e2e/portable on Debian's kernels under qemu, and in a container.
 test-kernels:

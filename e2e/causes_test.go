@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-plugin"
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
@@ -129,11 +130,16 @@ func TestASilentProviderIsNamedBeforeTheHostGivesUp(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	tf, _ := withProvider(b, "#!/bin/sh\necho waiting for a token >&2; exec sleep 170")
-	host := b.Start(b.Shim(nil, tf, "plan", "-no-color")...)
-	require.Contains(t, doctor(b, 1).Plugins[0].Detail, "no handshake after 10 s")
-	require.Equal(t, 1, host.Status())
-	require.Regexp(t, `(?s)^shim: \S+ has printed no handshake after 55 s .*: it is waiting, having run for .* `+
-		`last said: waiting for a token\nshim: hint: .*timeout\s+while`, host.Errors.String())
+	shim, realWait := impatientShim(b, "handshakeTimeout")
+	var hostDefaults plugin.ClientConfig
+	plugin.NewClient(&hostDefaults) // fills them in
+	require.Less(t, realWait, hostDefaults.StartTimeout)
+
+	host := b.Start(shim, "run", "--", tf, "plan", "-no-color")
+	require.Regexp(t, `^shim: \S+ has printed no handshake after 5 s .*: it is .*, having run for .* `+
+		`last said: waiting for a token\nshim: hint: .*\n$`, awaitHint(t, host))
+	require.Never(t, func() bool { return !harness.Alive(host.Process.Pid) }, time.Second, 100*time.Millisecond,
+		"the plugin is left running, so its host still waits")
 }
 
 // doomed initialises a provider that runs prelude first, and then waits in
@@ -229,18 +235,20 @@ func TestAProviderThatNeverAnswersIsNamedOnce(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 150)
 	mute := b.Script("mute", "echo waiting for a lock >&2; exec "+harness.Fake(t)+" -mute")
-	healthy, _, _ := holdHost(b, nil, harness.Fake(t)) // it has answered, and is silent from then on
-	host := b.Start(fakeHost(b, nil, mute)...)
-	for deadline := time.Now().Add(2 * time.Minute); !strings.Contains(host.Errors.String(), "hint") &&
-		time.Now().Before(deadline); {
-		time.Sleep(100 * time.Millisecond)
-	}
+	shim, _ := impatientShim(b, "answerTimeout")
+	host := []string{shim, "run", "--host", "fake", "--", harness.Fake(t), "host"}
+	healthy := b.Start(append(host, "-hold", harness.Fake(t))...)
+	healthy.Line() // the wrapper's pid
+	healthy.Plugin()
+	require.Equal(t, "ok", healthy.Line(), "it has answered, and is silent from then on")
 	require.Regexp(t, `^waiting for a lock\nshim: mute printed its handshake, but has not answered its host `+
-		`after 15 s: it is waiting, .* last said: waiting for a lock\nshim: hint: .*\n$`, host.Errors.String())
+		`after 5 s: it is .* last said: waiting for a lock\nshim: hint: .*\n$`,
+		awaitHint(t, b.Start(append(host, mute)...)))
 	require.Empty(t, healthy.Errors.String())
 }
 
-// The hosts give up after 20 s, and then say only that the plugin did not respond.
+// The hosts give up after 20 s, and then say only that the plugin did not respond. Only a real wait shows that shim
+// speaks first.
 func TestAProviderThatNeverAnswersIsNamedBeforeARealHostGivesUp(t *testing.T) {
 	t.Parallel()
 	harness.EachHost(t, func(t *testing.T, host string) {
@@ -250,7 +258,7 @@ func TestAProviderThatNeverAnswersIsNamedBeforeARealHostGivesUp(t *testing.T) {
 		r := b.Run(b.Shim(nil, host, "validate", "-no-color")...)
 		require.Equal(t, 1, r.Status)
 		require.Regexp(t, `^shim: terraform-provider-local_v2.3.0 printed its handshake, but has not answered its host `+
-			`.* last said: waiting for a lock\nshim: hint: `, r.Stderr)
+			`after 15 s: .* last said: waiting for a lock\nshim: hint: `, r.Stderr)
 		require.Equal(t, 1, strings.Count(r.Stderr, "has not answered"), r.Stderr)
 	})
 }

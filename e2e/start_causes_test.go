@@ -57,7 +57,7 @@ func TestASlowStartSaysWhatThePluginWasDoing(t *testing.T) {
 	for i, want := range []string{
 		"is waiting, having run for 0.0 s", "is stopped", "is (running|starved of CPU), having run for", "is starved of CPU",
 	} {
-		require.Regexp(t, want, plugins[i].Detail)
+		require.Regexp(t, "no handshake after 10 s .*"+want, plugins[i].Detail)
 		require.Equal(t, exists("/proc/pressure/cpu")(), strings.Contains(plugins[i].Detail, "% for memory"))
 	}
 	b.RequireNoSurvivors()
