@@ -1,10 +1,6 @@
 package cloud
 
 import (
-	"io"
-	"net"
-	"net/http"
-	"os"
 	"strings"
 	"testing"
 
@@ -94,60 +90,4 @@ connect = []
 	confined, stderr := lifeCycle(checkout(), "--policy", policy)
 	require.Equal(t, bare, confined)
 	require.Empty(t, stderr)
-}
-
-func TestADraftListsTheDestinationsThatWereUsed(t *testing.T) {
-	t.Parallel()
-	if harness.InOwnNetwork(t) {
-		return
-	}
-	b, curl := harness.NewAs(t, harness.Unprivileged(), 40), harness.Need(t, "curl")
-	for network, address := range map[string]string{"tcp": ":8001", "unix": b.Mkdir("run") + "/socket"} {
-		listener, err := net.Listen(network, address)
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = listener.Close() })
-		answer := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "answer") }
-		go func() { _ = http.Serve(listener, http.HandlerFunc(answer)) }()
-	}
-	require.NoError(t, os.Chmod(b.Path("run/socket"), 0o777))
-	draft := b.Root + "/policy.toml"
-	run := func(flag, args string) (r harness.Result, answers int) {
-		log := b.Write(b.Root+"/plugin.log", "")
-		r = b.Run(b.Shim([]string{"--host", "fake", flag, draft},
-			harness.Fake(t), "host", "-log", log, harness.Fake(t), "script", curl+" -sS "+args)...)
-		return r, strings.Count(b.Read(log), "answer")
-	}
-	for args, entries := range map[string]string{
-		"api.example.test:8001":                 `"api.example.test:8001"`,
-		"loopback.example.test:8001":            `"127.0.0.1:8001"`,
-		"--noproxy '*' 192.0.2.2:8001":          `"192.0.2.2:8001"`,
-		"--unix-socket run/socket http://mock/": `"$PWD/run/socket"`,
-	} {
-		b.Write(draft, "")
-		for _, flag := range []string{"--audit", "--policy"} {
-			r, answers := run(flag, args)
-			require.Zero(t, r.Status, r.Text())
-			require.Equal(t, 1, answers, "%s %s", flag, args)
-			require.Contains(t, b.Read(draft), "\nconnect = ["+entries+"]\n")
-		}
-		r, answers := run("--policy", "v6.example.test:8001") // the other names share the listed one's address
-		require.Zero(t, answers)
-		require.Contains(t, r.Stderr, "denied connecting to v6.example.test:8001")
-	}
-}
-
-func TestADraftPinsNoPortOfAHelperThatCallsItself(t *testing.T) {
-	t.Parallel()
-	if harness.InOwnNetwork(t) {
-		return
-	}
-	b, fake := harness.NewAs(t, harness.Unprivileged(), 40), harness.Fake(t)
-	draft := b.Root + "/policy.toml"
-	for _, flag := range []string{"--audit", "--policy"} {
-		log := b.Write(b.Root+"/plugin.log", "")
-		b.Must(b.Shim([]string{"--host", "fake", flag, draft},
-			fake, "host", "-log", log, fake, "script", "try dial-self tcp 127.0.0.1:0")...)
-		require.Contains(t, b.Read(log), "<nil>", flag)
-		require.Contains(t, b.Read(draft), "\nconnect = []\n")
-	}
 }

@@ -55,14 +55,6 @@ func TestOrdinaryPrograms(t *testing.T) {
 			needs: "/usr/bin/python3", files: map[string]string{"lib/main.py": "import x; print(x.y)", "lib/x.py": "y = 1"},
 			script: `python3 lib/main.py`, want: "1\n",
 		},
-		"curl to a name from DNS": {
-			needs: "curl",
-			servers: func(t *testing.T) {
-				harness.StartDNS(t, harness.Zone{"web.corp.test": harness.ServerIP})
-				serveHTTP(t, ":80", sayHost)
-			},
-			script: `curl -sS http://web.corp.test`, want: "web.corp.test\n", drafted: `connect = \["web.corp.test:80"\]`,
-		},
 		"a program's settings in etc": {
 			etc: map[string]string{"tool/settings": "a\n"}, script: `cat /etc/tool/settings`, want: "a\n",
 		},

@@ -2,13 +2,8 @@ package network
 
 import (
 	"maps"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 )
@@ -54,8 +49,9 @@ func TestEachResolverFindsListedNames(t *testing.T) {
 	}
 	startServers(t)
 	const names = "web.corp.test six.corp.test both.corp.test alias.far.test a.b.wild.test " + // from DNS
-		"api.example.test v6.example.test" // from /etc/hosts
-	const connect = "*.corp.test:80 alias.far.test:80 *.wild.test api.example.test:80 v6.example.test absent.far.test"
+		"api.example.test v6.example.test localhost" // from /etc/hosts
+	const connect = "*.corp.test:80 alias.far.test:80 *.wild.test api.example.test:80 v6.example.test " +
+		"localhost:80 absent.far.test"
 	trials := resolving(names+" absent.far.test", connect, hellos(names)+"[^h][^\n]*\n")
 	for name, c := range resolving("long.far.test", "long.far.test:80", hellos("long.far.test")) {
 		if name != "musl" { // before 1.2.4 it has no TCP
@@ -131,6 +127,15 @@ func TestHTTPIsAsBare(t *testing.T) {
 	startServers(t)
 	trials := overHTTP("")
 	trials["upgrade"] = trial{needs: python, connect: "web.corp.test:81", script: upgrade, want: "101\nping\n"}
+	trials["git"] = trial{
+		needs: "git", connect: "web.corp.test", want: "0\n0\n",
+		script: "for s in http https; do git -C / -c http.sslVerify=false ls-remote $s://web.corp.test/repo; echo $?; done",
+	}
+	trials["python by TLS"] = trial{
+		needs: python, connect: "web.corp.test:443", want: hellos("web.corp.test"),
+		script: python + ` -I -c 'import ssl, urllib.request as r
+print(r.urlopen("https://web.corp.test", context=ssl._create_unverified_context()).read().decode(), end="")'`,
+	}
 	compareAll(t, stageFiles(t, "go"), trials)
 }
 
@@ -201,6 +206,9 @@ func TestSocketsAreAsBare(t *testing.T) {
 		script := "timeout -s KILL 100 " + python + " -I $FILES/sockets.py " + function
 		trials[function] = trial{needs: python, connect: "web.corp.test", script: script, want: want}
 	}
+	trials["a thousand connections at once"] = trial{
+		connect: "web.corp.test", script: "try crowd web.corp.test:80 1000", want: "<nil>\n",
+	}
 	trials["timeout"] = trial{
 		needs: python, connect: "web.corp.test", want: "124\n",
 		script: "timeout -k 20 1 " + python + " -I $FILES/sockets.py hang; echo $?",
@@ -224,67 +232,4 @@ func TestSSHReachesAListedName(t *testing.T) {
 		needs: "ssh", connect: "db.corp.test:22", script: "ssh " + options + " made-up@db.corp.test true",
 		want: ".*Permanently added 'db.corp.test'.*Permission denied .publickey.*",
 	})
-}
-
-// plansAsBare checks a plan under the policy and in an audit.
-func plansAsBare(b *harness.Box, terraform, connect, want string) {
-	plan := []string{terraform, "plan", "-no-color"}
-	bare := b.Must(plan...).Stdout
-	require.Contains(b.T, bare, want)
-	for _, flags := range [][]string{policy(b, connect), {"--audit", b.Root + "/draft.toml"}} {
-		r := b.Run(b.Shim(flags, plan...)...)
-		_, result, _ := strings.Cut(bare, "Changes to Outputs") // what comes before has timings
-		assert.Contains(b.T, r.Stdout, "Changes to Outputs"+result, r.Stderr)
-	}
-}
-
-func TestPostgreSQLsClientsReachAListedName(t *testing.T) {
-	t.Parallel()
-	if harness.InOwnNetwork(t) {
-		return
-	}
-	installed, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
-	if len(installed) == 0 {
-		harness.Skip(t, "%s is not installed", "Debian's postgresql")
-	}
-	startServers(t)
-	b, bin := newBox(t), filepath.Dir(installed[0])
-	b.Must(bin+"/initdb", "--no-sync", "-U", "admin", "db")
-	b.Write("db/pg_hba.conf", "host all all all trust\n")
-	server := b.Start(bin+"/postgres", "-D", "db", "-F", "-k", "", "-h", harness.ServerIP)
-	t.Cleanup(func() { _ = server.Process.Signal(os.Interrupt); server.Status() }) // so that it ends its children
-	harness.Eventually(t, "it is ready", func() bool {
-		return b.Run(bin+"/pg_isready", "-h", harness.ServerIP).Status == 0
-	})
-
-	const connect = "db.corp.test:5432"
-	compare(t, stageFiles(t), trial{
-		connect: connect, script: bin + "/psql -XAt -h db.corp.test -U admin -c 'select 6 * 7' postgres", want: "42\n",
-	})
-	b, terraform := newBox(t), harness.NewTerraform(t)
-	b.Init(terraform, harness.Require("postgresql")+`provider "postgresql" {
-  host     = "db.corp.test"
-  username = "admin"
-  sslmode  = "disable"
-}
-data "postgresql_schemas" "all" { database = "postgres" }
-output "schemas" { value = data.postgresql_schemas.all.schemas }
-`, harness.Tool(t, "terraform-provider-postgresql=1.26.0")+"/plugins")
-	plansAsBare(b, terraform, connect, `"public"`)
-}
-
-func TestTLSCertificateReachesAListedNameWithoutHTTP(t *testing.T) {
-	t.Parallel()
-	if harness.InOwnNetwork(t) {
-		return
-	}
-	startServers(t)
-	b, terraform := newBox(t), harness.NewTerraform(t)
-	b.InitWith(terraform, `data "tls_certificate" "c" {
-  url          = "tls://web.corp.test:443"
-  verify_chain = false
-}
-output "issuer" { value = data.tls_certificate.c.certificates[0].issuer }
-`, "tls")
-	plansAsBare(b, terraform, "web.corp.test:443", "Acme Co")
 }

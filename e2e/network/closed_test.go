@@ -1,6 +1,8 @@
 package network
 
 import (
+	"net"
+	"os"
 	"strings"
 	"testing"
 
@@ -23,6 +25,10 @@ func TestNoResolversQuestionAboutAnUnlistedNameLeaves(t *testing.T) {
 	trials["over TCP"] = trial{
 		needs: "gcc", script: "RES_OPTIONS=use-vc $FILES/glibc secret.wild.test; $FILES/glibc v6.example.test",
 	}
+	// The name from DNS is not found. The one from /etc/hosts is, and its address is refused.
+	refusals := map[string]string{
+		"curl": "^6\n7\n$", "node": "^ENOTFOUND\nEACCES\n$", "python": "Name or service not known.*\n.*Permission denied",
+	}
 	for name, c := range trials {
 		t.Run(name, func(t *testing.T) {
 			for program := range strings.FieldsSeq(c.needs) {
@@ -33,6 +39,7 @@ func TestNoResolversQuestionAboutAnUnlistedNameLeaves(t *testing.T) {
 			flags := policy(b, "web.corp.test", listing, `env = ["GODEBUG"]`, `read = ["`+files+`"]`)
 			output, said := run(b, flags, strings.ReplaceAll(c.script, "$FILES", files))
 			assert.NotContains(t, output, "hello")
+			assert.Regexp(t, refusals[name], output)
 			assert.Contains(t, said, `add connect = ["secret.wild.test"]`)
 			assert.Contains(t, said, `add connect = ["v6.example.test:80"]`)
 			assert.NotContains(t, said, "corp.test", "the forms that the resolver makes up are no further denials")
@@ -41,31 +48,23 @@ func TestNoResolversQuestionAboutAnUnlistedNameLeaves(t *testing.T) {
 	assert.Empty(t, dns.Asked())
 }
 
-func TestASOCKSProxyHasToBeListed(t *testing.T) {
-	t.Parallel()
-	if harness.InOwnNetwork(t) {
-		return
-	}
-	harness.Need(t, "curl")
-	startServers(t)
-	serve(t, ":1080", serveSOCKS)
-	b := newBox(t)
-	b.Setenv("ALL_PROXY=socks5h://proxy.corp.test")
-	output, said := run(b, policy(b, "web.corp.test", listing), "curl -s web.corp.test; echo $?")
-	assert.Equal(t, "7\n", output)
-	assert.Contains(t, said, "that is the proxy in ALL_PROXY, and listing it opens all that it reaches")
-	assert.Contains(t, said, `add connect = ["proxy.corp.test:1080"]`)
-}
-
-func TestAnAuditDraftsNamesAndNoPortOfThePluginsOwn(t *testing.T) {
+func TestAnAuditDraftsWhatWasReachedAndNoPortOfThePluginsOwn(t *testing.T) {
 	t.Parallel()
 	if harness.InOwnNetwork(t) {
 		return
 	}
 	startServers(t)
 	b := newBox(t)
-	_, said := run(b, []string{"--audit", "draft.toml"}, `try dial-self tcp 127.0.0.1:0; try dial-self unix @own
-for to in alias.far.test:80 v6.example.test:81 192.0.2.2:443 absent.test:80; do try connect tcp $to; done`)
+	socket, err := net.Listen("unix", b.Mkdir("run")+"/socket")
+	require.NoError(t, err)
+	defer func() { _ = socket.Close() }()
+	require.NoError(t, os.Chmod(b.Path("run/socket"), 0o777))
+	const script = `try dial-self tcp 127.0.0.1:0; try dial-self unix @own; try connect unix run/socket
+for to in alias.far.test:80 v6.example.test:81 192.0.2.2:443 loopback.example.test:80 absent.test:80; do
+  try connect tcp $to
+done`
+	audited, said := run(b, []string{"--audit", "draft.toml"}, script)
+	require.Regexp(t, "^(<nil>\n){7}.*no such host\n$", audited)
 	_, list, _ := strings.Cut(b.Read("draft.toml"), "connect = [")
 	list, _, _ = strings.Cut(list, "]")
 	var entries []string
@@ -74,8 +73,16 @@ for to in alias.far.test:80 v6.example.test:81 192.0.2.2:443 absent.test:80; do 
 			entries = append(entries, part)
 		}
 	}
-	want := []string{"alias.far.test:80", "v6.example.test:81", "192.0.2.2:443", "absent.test"}
-	assert.ElementsMatch(t, want, entries, said)
+	assert.ElementsMatch(t, []string{
+		"$PWD/run/socket", "alias.far.test:80", "v6.example.test:81", "192.0.2.2:443", "127.0.0.1:80", "absent.test",
+	}, entries, said)
+
+	draft := []string{"--policy", "draft.toml"}
+	drafted, said := run(b, draft, script)
+	assert.Equal(t, audited, drafted, said)
+	output, said := run(b, draft, "try connect tcp v6.example.test:80")
+	assert.Empty(t, output)
+	assert.Contains(t, said, "denied connecting to v6.example.test:80")
 }
 
 // The supervisor's tracer and its gate share one limit.

@@ -1,5 +1,8 @@
-// Package network runs real clients bare, under a policy and in an audit, and compares what they print. Start with
-// compare.
+// Package network is the home of the tests of connect, and of the network of a rule without it. Most run a real client
+// bare, under a policy and in an audit, and compare what it prints: start with compare.
+//
+// Two kinds stand elsewhere. What depends on the kernel is in e2e/portable, which also runs on other kernels. A
+// situation that needs root's set-up, or whose hints have to be followed, is a row in e2e/differential.
 package network
 
 import (

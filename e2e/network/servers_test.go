@@ -34,7 +34,8 @@ func serve(t *testing.T, address string, handle func(*net.TCPConn)) {
 
 // startServers starts a name server, and on each address these ports:
 //
-//	80, 443  say hello to the host that is asked for; /slow takes its time, and /cut fails in mid-answer
+//	80, 443  say hello to the host that is asked for; /slow takes its time, /cut fails in mid-answer, and /repo is an
+//	         empty git repository
 //	81       sends a request's head back as it came; after Upgrade, it also sends back the next line
 //	82       is closed
 //	83       drops packets, on IPv4
@@ -61,6 +62,9 @@ func startServers(t *testing.T) *harness.DNS {
 }
 
 func sayHello(w http.ResponseWriter, r *http.Request) {
+	if strings.HasPrefix(r.URL.Path, "/repo/") {
+		return
+	}
 	_, _ = io.WriteString(w, "hello ")
 	switch controller := http.NewResponseController(w); r.URL.Path {
 	case "/slow":
