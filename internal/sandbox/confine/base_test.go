@@ -1,0 +1,18 @@
+package confine
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheManualListsEveryPathOfTheBase(t *testing.T) {
+	page, err := exec.Command("sh", "-c", `cat "$(dirname "$(go env GOMOD)")/docs/built-in.md"`).Output()
+	require.NoError(t, err)
+	for _, path := range Base() {
+		assert.True(t, strings.Contains(string(page), "`"+path+"`"), "docs/built-in.md should list %s", path)
+	}
+}
