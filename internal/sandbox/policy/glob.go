@@ -12,7 +12,7 @@ func MatchGlob(glob, name string) bool {
 	return ok || glob == name
 }
 
-func matchGlob(glob, name string) bool {
+func matchAnyCase(glob, name string) bool {
 	return MatchGlob(strings.ToLower(glob), strings.ToLower(name))
 }
 

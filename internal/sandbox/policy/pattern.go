@@ -45,11 +45,11 @@ func isAddress(parts []string) bool {
 func (p Pattern) Matches(plugin plugins.Plugin) bool {
 	switch glob := string(p); strings.Count(glob, "/") {
 	case 0:
-		return matchGlob(glob, plugin.File) || matchGlob(glob, plugin.Unversioned())
+		return matchAnyCase(glob, plugin.File) || matchAnyCase(glob, plugin.Unversioned())
 	case 1:
-		return plugin.Public() && matchGlob(glob, plugin.Source())
+		return plugin.Public() && matchAnyCase(glob, plugin.Source())
 	default:
-		return plugin.Registry != "" && matchGlob(glob, plugin.Registry+"/"+plugin.Namespace+"/"+plugin.Type)
+		return plugin.Registry != "" && matchAnyCase(glob, plugin.Registry+"/"+plugin.Namespace+"/"+plugin.Type)
 	}
 }
 

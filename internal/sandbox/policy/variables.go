@@ -47,18 +47,13 @@ func (r Rule) WithholdsSomeOf(glob string) bool {
 	start := func(glob string) string { return strings.ToLower(glob[:strings.IndexAny(glob+"*", "*?[")]) }
 	return slices.ContainsFunc(slices.Concat(r.Withhold, r.Top.Withhold, r.Ignore), func(entry string) bool {
 		if !strings.ContainsAny(entry, "*?[") || !strings.ContainsAny(glob, "*?[") {
-			return matchGlob(glob, entry) || matchGlob(entry, glob)
+			return matchAnyCase(glob, entry) || matchAnyCase(entry, glob)
 		}
 		isPathOrServer, a, b := strings.ContainsAny(entry, "/.:"), start(entry), start(glob)
 		return !isPathOrServer && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a))
 	})
 }
 
-// matchesName also takes an audit's glob for key, which a glob with a class such as [A-Z] does not match by itself.
 func matchesName(globs []string, key string) bool {
-	key = strings.ReplaceAll(key, "/", "?") // a wildcard would stop at a slash
-	return slices.ContainsFunc(globs, func(glob string) bool {
-		// matchGlob is slow, and a draft may list thousands of names.
-		return strings.EqualFold(glob, key) || strings.ContainsAny(glob, `*?[\`) && matchGlob(glob, key)
-	})
+	return slices.ContainsFunc(globs, func(glob string) bool { return matchAnyCase(glob, key) })
 }
