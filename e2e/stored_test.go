@@ -23,7 +23,8 @@ func underEveryKey(b *harness.Box, tf string) (mode []string, check func(what st
 	b.Mkdir("out")
 	b.Setenv("SECRET=made-up")
 	b.InitWith(tf, probe("seen",
-		`echo "[$(printenv SECRET)] $PROXY, $(cat given withheld 2>/dev/null)"; touch out/made planted 2>/dev/null; `+reachOut(b)),
+		`echo "[$(printenv SECRET)] $PROXY, $(cat given withheld 2>/dev/null)"
+		touch out/made planted 2>/dev/null; `+reachOut(b)),
 		"external")
 	return withPolicy(b, fmt.Sprintf(everyKey, harness.Provider(b.T, "external")),
 			"match = \"hashicorp/local\"\nconfine = false"), func(what string) {

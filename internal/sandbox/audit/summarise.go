@@ -200,12 +200,12 @@ func looksSecret(key, entry string) bool {
 		"token", "secret", "key", "credential", "pass", "id_", ".ssh", ".aws", ".azure", "kube", "gcloud", ".netrc",
 		".env", ".pem", ".postgresql", ".tfstate", ".tfvars",
 	}
-	switch key {
-	case "env":
+	switch {
+	case key == "env" && strings.HasSuffix(entry, "*"):
 		for _, variable := range environ.Keep(os.Environ(), policy.Rule{Env: []string{entry}}.Keeps) {
 			entry += " " + environ.Key(variable)
 		}
-	case "connect":
+	case key == "connect":
 		words = []string{"docker.sock", "agent", "auth_sock"} // a socket that acts for the user
 	}
 	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(strings.ToLower(entry), word) })

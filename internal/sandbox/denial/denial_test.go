@@ -26,13 +26,13 @@ func TestAListCountsRepeatsAndIsCutForEachPlugin(t *testing.T) {
 
 func TestTextGroupsByPlugin(t *testing.T) {
 	require.Equal(t, `shim: the policy denied a:
-shim:   the variable X; a note; to allow it, add env = ["X"] to the rule at p:2; if it can do without, add withhold = ["X"]
+shim:   the variable X; so; to allow it, add env = ["X"] to the rule at p:2; if it can do without, add withhold = ["X"]
 shim: the policy denied b:
 shim:   reading /f (2 times); to allow it, add read = ["/f"] to the rule at p:5
 shim:   the list was cut here, and 7 more denials are left out
 `, Text([]Denial{
 		{Plugin: "b", Kind: Read, What: "/f", Count: 2, Key: "read", Entry: "/f", Rule: "p:5"},
-		{Plugin: "a", Kind: Variable, What: "X", Count: 1, Key: "env", Entry: "X", Rule: "p:2", Note: "a note"},
+		{Plugin: "a", Kind: Variable, What: "X", Count: 1, Key: "env", Entry: "X", Rule: "p:2", Note: "so"},
 		{Plugin: "b", Kind: Cut, Count: 7},
 	}))
 	require.Empty(t, Denial{Kind: Cut}.Line())

@@ -29,6 +29,7 @@ func TestWhatCantBeWithheld(t *testing.T) {
 		_, err := Parse("p.toml", []byte("version = 1\n"+text))
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := Parse("p.toml", []byte("version = 1\nenv = ['A']\nwithhold = ['B']\n[[plugin]]\nmatch = '*'\nconfine = false"))
+	const unconfined = "[[plugin]]\nmatch = '*'\nconfine = false"
+	_, err := Parse("p.toml", []byte("version = 1\nenv = ['A']\nwithhold = ['B']\n"+unconfined))
 	assert.NoError(t, err, "the top of the file is for the rules that confine")
 }

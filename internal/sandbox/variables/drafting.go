@@ -16,7 +16,10 @@ import (
 
 // This file serves drafts and hints. Nothing in it decides what a plugin gets.
 
-const gcloud = "CLOUDSDK_* GOOGLE_APPLICATION_CREDENTIALS"
+const (
+	gcloud = "CLOUDSDK_* GOOGLE_APPLICATION_CREDENTIALS"
+	gh     = "GH_CONFIG_DIR GH_ENTERPRISE_TOKEN GH_HOST GH_REPO GH_TOKEN GITHUB_ENTERPRISE_TOKEN GITHUB_TOKEN"
+)
 
 // programs has those that choose an identity or a target by their variables.
 var programs = map[string]string{
@@ -27,7 +30,7 @@ var programs = map[string]string{
 	"docker":                 "DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY",
 	"doctl":                  "DIGITALOCEAN_*",
 	"gcloud":                 gcloud,
-	"gh":                     "GH_CONFIG_DIR GH_ENTERPRISE_TOKEN GH_HOST GH_REPO GH_TOKEN GITHUB_ENTERPRISE_TOKEN GITHUB_TOKEN",
+	"gh":                     gh,
 	"git":                    "GIT_DIR GIT_WORK_TREE GIT_SSH_COMMAND",
 	"gke-gcloud-auth-plugin": gcloud,
 	"gsutil":                 gcloud,
