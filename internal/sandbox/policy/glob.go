@@ -13,6 +13,9 @@ func MatchGlob(glob, name string) bool {
 }
 
 func matchAnyCase(glob, name string) bool {
+	if !strings.ContainsAny(glob, `*?[\`) { // path.Match is slow, and a draft may list thousands of names
+		return strings.EqualFold(glob, name)
+	}
 	return MatchGlob(strings.ToLower(glob), strings.ToLower(name))
 }
 
