@@ -54,18 +54,19 @@ type gate struct {
 	budget budget
 
 	// Serve's thread holds turn unless it waits for work. It guards the rest.
-	turn       sync.Mutex
-	copies     map[inode]*socket
-	epoll      int // tells when a connection is made or has failed
-	changes    int // another epoll: see changes.go
-	ownPorts   map[uint16]bool
-	ownServers map[netip.AddrPort]ownServer
-	idleUntil  map[netip.AddrPort]time.Time // see isIdleLocalhost
-	canBorrow  bool
-	network    string // the name of its own namespace
-	afterSweep int    // how many copies the last sweep has left
-	nextSweep  time.Time
-	nextRetry  time.Time // the earliest of any waiting connect; zero if there is none
+	turn          sync.Mutex
+	copies        map[inode]*socket
+	epoll         int // tells when a connection is made or has failed
+	changes       int // another epoll: see changes.go
+	ownPorts      map[uint16]bool
+	ownServers    map[netip.AddrPort]ownServer
+	idleUntil     map[netip.AddrPort]time.Time // see isIdleLocalhost
+	canBorrow     bool
+	network       string // the name of its own namespace
+	networkCookie uint64 // of the same
+	afterSweep    int    // how many copies the last sweep has left
+	nextSweep     time.Time
+	nextRetry     time.Time // the earliest of any waiting connect; zero if there is none
 }
 
 // Serve answers calls until no process has the filter any more, and closes listener. It takes over its thread.
@@ -95,6 +96,12 @@ func Serve(listener int, cfg Config) error {
 	}
 	g.budget.limit = descriptorLimit()
 	g.network, _ = os.Readlink("/proc/thread-self/ns/net") // a kernel may have no such namespaces
+	probe, err := sock.New(0)
+	if err != nil {
+		return err
+	}
+	g.networkCookie = networkOf(probe)
+	sock.Close(probe)
 	g.turn.Lock()
 	defer g.turn.Unlock()
 	defer func() {

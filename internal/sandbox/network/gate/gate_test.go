@@ -244,7 +244,7 @@ func TestSocketFilesAreJudgedByTheirRealPaths(t *testing.T) {
 	p.expect("dial unix ../plugin1", "hello")
 	p.expect("dial unix "+dir+"/listed", "hello", allowed(dir+"/listed"))
 	p.expect("dial unix absent", "ENOENT")
-	p.expect("dial unix /", "ECONNREFUSED")
+	p.expect("dial unix .", "ECONNREFUSED")
 	p.expect("dial unix link", "EACCES", refused(dir+"/docker"))
 	p.expect("dial unix ../own-not", "EACCES", refused(dir+"/own-not"))
 	p.expect("dial unix ../vetoed", "EACCES", "write "+dir+"/vetoed true")
@@ -257,6 +257,15 @@ func TestSocketFilesAreJudgedByTheirRealPaths(t *testing.T) {
 	p.expect("dial unix ../vetoed", "EACCES", "write "+dir+"/vetoed true")
 	p.expect("dial unix @abstract", "EACCES", refused("@abstract"))
 	p.expect("ring", "ENOSYS")
+}
+
+func TestAnAbstractNameIsLookedUpInTheSocketsOwnNetwork(t *testing.T) {
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	greet(t, "unix", "@abstract")
+	p := start(t, Config{Lists: destination.Lists{{}}})
+	p.expect("move @abstract", "EACCES ok", refused("@abstract"))
 }
 
 func TestAHeldDenialDelaysNoOtherCall(t *testing.T) {

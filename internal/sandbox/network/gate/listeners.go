@@ -118,7 +118,7 @@ func (g *gate) ownAbstract(r *request, name string) (own *ownServer, isUnused bo
 		return nil, false, nil // the table could not show it
 	}
 	table := "/proc/self/net/unix" // of the namespace in which the socket was made
-	if g.proceeds(r) || r.socket != nil && r.socket.borrowed && !r.socket.isUnixDatagram() {
+	if g.proceeds(r) || r.socket != nil && networkOf(r.socket.fd) != g.networkCookie && !r.socket.isUnixDatagram() {
 		table = tracee.Dir(int(r.tid)) + "/net/unix"
 	}
 	const flags, kind, number, listening, datagram = 3, 4, 6, "00010000", "0002" // the columns, a flag and a kind
@@ -136,6 +136,13 @@ func (g *gate) ownAbstract(r *request, name string) (own *ownServer, isUnused bo
 	}
 	own, err = g.holdsAll(listeners)
 	return own, false, err
+}
+
+// networkOf returns the number of a socket's network namespace, or 0 on Linux 5.13. A socket stays in the namespace
+// where it was made, wherever its thread goes.
+func networkOf(fd int) uint64 {
+	cookie, _ := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	return cookie
 }
 
 // holdsAll returns nil unless the plugin has each of the listeners.

@@ -204,6 +204,26 @@ var tries = map[string]func(a, b string) string{
 		return fmt.Sprint(err)
 	},
 	"swap": swap,
+	"move": func(name, _ string) string {
+		result := make(chan string)
+		go func() { result <- move(&unix.SockaddrUnix{Name: name}) }()
+		return <-result
+	},
+}
+
+// move takes its thread to a new network and listens there. It connects a socket from the old network, of which the
+// gate has no copy any more, and then one from the new network.
+func move(to unix.Sockaddr) string {
+	runtime.LockOSThread()
+	older, _ := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	_ = unix.Listen(older, 1) // it has no name, so this fails
+	err := errors.Join(unix.Fchmod(older, 0o777), unix.Unshare(unix.CLONE_NEWNET))
+	listener, _ := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	newer, _ := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err := errors.Join(err, unix.Bind(listener, to), unix.Listen(listener, 1)); err != nil {
+		return err.Error()
+	}
+	return outcome(unix.Connect(older, to)) + " " + outcome(unix.Connect(newer, to))
 }
 
 // swap connects while another thread changes the port, and the kind of socket in the descriptor.
