@@ -15,6 +15,14 @@ func TestRefusedFilesAndProbes(t *testing.T) {
 			files: map[string]string{"in/a": "a"}, script: `mkdir -p out; ln in/a out/a 2>/dev/null; stat -c %h in/a`,
 			want: "2\n",
 		},
+		"a hard link to a descriptor's file": {
+			files: map[string]string{"in/a": "a"}, want: "2\n",
+			script: `mkdir -p out; ln -L /proc/self/fd/3 out/a 3<in/a 2>/dev/null; stat -c %h in/a`,
+		},
+		"a hard link to a link's target": {
+			files: map[string]string{"in/a": "a"}, setup: `mkdir links; ln -s ../in/a links/a`, want: "2\n",
+			script: `mkdir -p out; ln -L links/a out/a 2>/dev/null; stat -c %h in/a`,
+		},
 		"a Python package without __init__.py": {
 			needs: python, want: "prod\n", files: map[string]string{
 				"lib/main.py":       "try:\n  from conf.stage import name\nexcept ImportError:\n  name = 'dev'\nprint(name)",

@@ -77,12 +77,18 @@ func (a *attempt) describe(tid int) error {
 		path, err := a.path(tid, i)
 		if err != nil {
 			return err
-		} else if path == "" && a.action != executes { // that may be given a descriptor alone
+		}
+		isLinkSource := a.action == links && i == a.paths[0]
+		if path == "" && a.action != executes && !isLinkSource { // those may be given a descriptor alone
 			continue
 		}
 		f, err := locate(tid, a.dir(i), path)
 		if err != nil {
 			return err
+		}
+		follows := path == "" || a.at && a.args[4]&unix.AT_SYMLINK_FOLLOW != 0
+		if isLinkSource && follows && paths.SameFile(f.view, f.real) {
+			f.view = f.real // what counts is the file's own directory
 		}
 		if err := a.describeFile(tid, f); err != nil {
 			return err
