@@ -38,6 +38,7 @@ var (
 	priority  = &privilege{"setpriority", unix.CAP_SYS_NICE, isUrgent}
 	makeNode  = &privilege{"mknod", unix.CAP_MKNOD, always}
 	signal    = &privilege{name: "kill"}
+	signalFD  = &privilege{name: "kill"} // which is given a process's descriptor
 )
 
 // privilegedCalls extends calls.
@@ -67,6 +68,8 @@ var privilegedCalls = []struct {
 	{[4]uint32{302, 340, 261, 369}, setLimit}, // prlimit64
 	{[4]uint32{141, 97, 140, 97}, priority},
 	{[4]uint32{62, 37, 129, 37}, signal},
+	{[4]uint32{129, 178, 138, 178}, signal},   // rt_sigqueueinfo
+	{[4]uint32{424, 424, 424, 424}, signalFD}, // pidfd_send_signal
 }
 
 // privilege returns what the call needs, or nil if a rule can allow it.
@@ -81,8 +84,13 @@ func (a *attempt) privilege() *privilege {
 
 // isHeldBare reports whether a call that was not permitted would have been without a policy.
 func (p *privilege) isHeldBare(th *thread) bool {
-	if p == signal {
-		return unix.Kill(int(int32(th.attempt.args[0])), 0) == nil
+	switch target := int(int32(th.attempt.args[0])); p {
+	case signal:
+		return unix.Kill(target, 0) == nil
+	case signalFD:
+		info, _ := th.read("fdinfo/" + strconv.Itoa(target))
+		pid, _ := strconv.Atoi(proc.WordAfter(info, "\nPid:"))
+		return unix.Kill(pid, 0) == nil
 	}
 	return capability.Permitted()&(1<<p.capability) != 0 && (p != setLimit || !asksForTooManyFiles(th))
 }
