@@ -78,6 +78,14 @@ func TestTheSupervisorHandsOverNothingUnlisted(t *testing.T) {
 	require.Equal(t, "secret", b.Read(secret))
 }
 
+func TestTheSupervisorHelpsNoThreadRoundItsOwnLandlockRules(t *testing.T) {
+	t.Parallel()
+	const script = `pause; try confined-thread late
+		try confined /bin/sh -c 'for i in $(seq 30); do (read x <late && echo OPEN); done' 2>/dev/null; cat late`
+	o := meanwhile(newBox(t), "echo text >late", launch{Policy: rule(`read = ["late"]`), Script: script})
+	require.Equal(t, "open late: permission denied\ntext\n", o.Output, o.Stderr)
+}
+
 func TestALinkThatAnotherRuleLetsAPluginMakeIsNotFollowedInMidRun(t *testing.T) {
 	t.Parallel()
 	for other, want := range map[string]string{"shared": "denied\n", "elsewhere": "secret\n"} {
@@ -118,6 +126,7 @@ func TestWhatNoRuleCanAllowIsADenialToo(t *testing.T) {
 	cases := map[string]string{fmt.Sprintf("cat /proc/%d/environ", other): "/proc/*/environ"}
 	if landlockVersion(t) >= 6 {
 		cases[fmt.Sprint("kill -0 ", other)] = "kill"
+		cases[fmt.Sprint("try signal ", other)] = "kill"
 	}
 	for script, entry := range cases {
 		line := fmt.Sprintf("ignore = [%q]", entry)

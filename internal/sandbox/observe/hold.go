@@ -10,21 +10,18 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
-// heldThread is a thread that stays stopped at a denied call, or at the start of a program.
-type heldThread struct{ release <-chan struct{} }
-
 // report passes on the uses of one call, and holds the thread if that is asked for.
 func (t *Tracer) report(tid int, call ...denial.Use) {
 	if release := t.Used(tid, call...); release != nil {
-		t.held[tid] = heldThread{release}
+		t.held[tid] = release
 	}
 }
 
 // wait returns the next event. Nothing wakes wait4 when a thread is released, so it polls while any is held.
 func (t *Tracer) wait(status *unix.WaitStatus) (tid int, err error) {
 	for len(t.held) > 0 {
-		for tid, thread := range t.held {
-			if await.Closed(thread.release) {
+		for tid, release := range t.held {
+			if await.Closed(release) {
 				delete(t.held, tid)
 				_ = tracee.Do(unix.PTRACE_CONT, tid, 0)
 			}

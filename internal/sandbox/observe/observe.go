@@ -47,13 +47,16 @@ type Tracer struct {
 	root    int
 	memory  tracee.Memory
 	threads map[int]*thread
-	held    map[int]heldThread
-	proved  map[string]proof // by path
+	held    map[int]<-chan struct{} // the threads that stay stopped until their channel is closed
+	proved  map[string]proof        // by path
+
+	sawOwnRules bool // in any thread
 }
 
 // Seize starts tracing the first thread of a process.
 func (t *Tracer) Seize(pid int) unix.Errno {
-	t.root, t.threads, t.held, t.proved = pid, map[int]*thread{}, map[int]heldThread{}, map[string]proof{}
+	t.root, t.threads, t.held, t.proved = pid, map[int]*thread{}, map[int]<-chan struct{}{}, map[string]proof{}
+	t.thread(pid).isAnnounced = true
 	return tracee.Do(unix.PTRACE_SEIZE, pid, tracee.Follow|unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESECCOMP)
 }
 
@@ -96,9 +99,11 @@ func (t *Tracer) atStop(tid int, status unix.WaitStatus) {
 	case event == unix.PTRACE_EVENT_EXEC:
 		err = t.executed(tid)
 	case event == unix.PTRACE_EVENT_FORK, event == unix.PTRACE_EVENT_VFORK, event == unix.PTRACE_EVENT_CLONE:
-		t.forked(tid)
+		t.forked(t.thread(tid))
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:
 		resume = unix.PTRACE_LISTEN // job control: it stays stopped until SIGCONT
+	case event == unix.PTRACE_EVENT_STOP && t.sawOwnRules && !t.thread(tid).isAnnounced:
+		t.awaitCreator(t.thread(tid))
 	case event == 0:
 		deliver = sig
 		if t.Signalled != nil {
@@ -161,7 +166,9 @@ func (t *Tracer) left(th *thread) error {
 		t.leftPrivileged(th, a.privilege(), errno)
 		return nil
 	case a.action == confinesSelf:
-		th.confinesItself = th.confinesItself || errno == 0
+		if errno == 0 {
+			t.confinedItself(th)
+		}
 		return nil
 	case errno == unix.EACCES, errno == unix.EXDEV:
 		return t.refused(th, errno)
@@ -176,14 +183,6 @@ func (t *Tracer) left(th *thread) error {
 	return nil
 }
 
-func (t *Tracer) forked(tid int) {
-	if !t.thread(tid).confinesItself {
-		return
-	} else if child, err := unix.PtraceGetEventMsg(tid); err == nil {
-		t.thread(int(child)).confinesItself = true
-	}
-}
-
 func (t *Tracer) executed(tid int) error {
 	former, err := unix.PtraceGetEventMsg(tid) // a thread that executes takes its process's id
 	if err != nil {
@@ -191,7 +190,7 @@ func (t *Tracer) executed(tid int) error {
 	}
 	t.endHandover(t.threads[tid]) // the kernel has ended that thread without a word
 	was := t.thread(int(former))
-	th := &thread{id: tid, attempt: was.attempt, confinesItself: was.confinesItself}
+	th := &thread{id: tid, attempt: was.attempt, ancestry: was.ancestry}
 	delete(t.threads, int(former))
 	t.threads[tid] = th
 	t.succeeded(th)

@@ -23,7 +23,7 @@ func (t *Tracer) refused(th *thread, errno unix.Errno) error {
 	} else if failsBare, err := a.failsBare(errno); failsBare || err != nil {
 		return err
 	}
-	if th.confinesItself && t.Lists != nil && !slices.ContainsFunc(a.uses, func(u use) bool { return !t.Lists(u.Use) }) {
+	if t.mayHaveOwnRules(th) && t.listsAll(a.uses) {
 		return nil
 	}
 	switch err := t.answer(th); {
@@ -40,7 +40,7 @@ func (t *Tracer) refused(th *thread, errno unix.Errno) error {
 func (t *Tracer) answer(th *thread) error {
 	a := &th.attempt
 	r, err := tracee.ReadRegisters(th.id)
-	if err != nil || !a.isNative || th.confinesItself || t.Handovers == nil {
+	if err != nil || !a.isNative || t.mayHaveOwnRules(th) || t.Handovers == nil {
 		return errDeclined
 	}
 	fd, err := th.openTerminal()

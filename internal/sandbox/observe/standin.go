@@ -34,8 +34,7 @@ var errDeclined = errors.New("the tracer does not make this call")
 // standIn makes a thread's call. fd is -1 unless that opens a file. An errno is the call's own result.
 func (t *Tracer) standIn(th *thread) (fd int, err error) {
 	a := &th.attempt
-	isUnlisted := func(u use) bool { return !t.Lists(u.Use) }
-	if t.Lists == nil || len(a.uses) == 0 || len(a.uses) != len(a.paths) || slices.ContainsFunc(a.uses, isUnlisted) {
+	if len(a.uses) == 0 || len(a.uses) != len(a.paths) || !t.listsAll(a.uses) {
 		return -1, errDeclined
 	}
 	status, err := th.read("status")
@@ -64,6 +63,10 @@ func (t *Tracer) standIn(th *thread) (fd int, err error) {
 		return entries[0].open(a)
 	}
 	return -1, change(a, entries)
+}
+
+func (t *Tracer) listsAll(uses []use) bool {
+	return t.Lists != nil && !slices.ContainsFunc(uses, func(u use) bool { return !t.Lists(u.Use) })
 }
 
 // entry is a name in a directory that the tracer holds.

@@ -19,8 +19,7 @@ type thread struct {
 	hasSearched bool      // see looksForModules
 	tries       int       // for its next attempt
 	handover    *handover // nil unless it is fetching a file
-	// confinesItself says that it has Landlock rules of its own, which the tracer must not help it round.
-	confinesItself bool
+	ancestry
 }
 
 // interpreters are those whose probes are known.
