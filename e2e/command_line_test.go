@@ -114,7 +114,7 @@ func TestEachCommandHasItsOwnHelp(t *testing.T) {
 func TestTheBinaryIsSmallStaticAndSelfSufficient(t *testing.T) {
 	t.Parallel()
 	shim, fake := harness.Shim(t), harness.Fake(t)
-	require.LessOrEqual(t, len(readFile(t, shim)), 13<<19, "6.5 MiB")
+	require.LessOrEqual(t, len(readFile(t, shim)), 37<<18, "9.25 MiB, of which TLS takes a quarter")
 	file, err := elf.Open(shim)
 	require.NoError(t, err)
 	require.Nil(t, file.Section(".interp"))

@@ -195,13 +195,15 @@ func TestEachWayToEndAPluginReachesItBehindAScript(t *testing.T) {
 }
 
 func TestAScriptThatFailsTakesItsPluginAlong(t *testing.T) {
-	cmd := shell(t.Context(), harness.New(t, 150), `"$0" & read go; exit 3`)
-	stdin, _ := cmd.StdinPipe()
-	plugin, server, _ := serve(t, cmd, launcher.Options{})
-	require.NoError(t, stdin.Close())
-	status, _ := wait(t, plugin)
-	require.Equal(t, 3, status)
-	requireEnds(t, server)
+	bothWays(t, func(t *testing.T, b *harness.Box, opts launcher.Options) {
+		cmd := shell(t.Context(), b, `"$0" & read go; exit 3`)
+		stdin, _ := cmd.StdinPipe()
+		plugin, server, _ := serve(t, cmd, opts)
+		require.NoError(t, stdin.Close())
+		status, _ := wait(t, plugin)
+		require.Equal(t, 3, status)
+		requireEnds(t, server)
+	})
 }
 
 func TestCancelAndWaitDelayAreTheCallers(t *testing.T) {

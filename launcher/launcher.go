@@ -74,7 +74,7 @@ func start(cmd *exec.Cmd, opts Options, inPlace bool) (running, error) {
 	}
 	complete := *cmd
 	complete.Env = cmd.Environ()
-	spec := launch.NewSpec(&complete, flags, launch.Host{Sockets: opts.HostSockets})
+	spec := launch.NewSpec(&complete, flags, launch.Host{UsesLauncher: true, Sockets: opts.HostSockets})
 	reporter := opts.reporter()
 	spec.Observer, spec.Reporter, spec.Logger = &explain.Observer{}, reporter, reporter.logger
 	plugin, err := life.Start(spec)

@@ -50,6 +50,8 @@ type Host struct {
 	Env []string // with which the host itself was started; nil if that is not known
 	// Nested says that a wrapper or a Go host already stands before the plugin.
 	Nested bool
+	// UsesLauncher says that it has called package launcher, which promises that Wait leaves no plugin running.
+	UsesLauncher bool
 	// Sockets is the directory that a Go host has made for its own sockets, or "".
 	Sockets string
 }

@@ -54,7 +54,7 @@ func ForGoHost(args []string, redirected bool) int {
 	cmd.Dir = request.Dir
 	r.KeepLogs = true // it may keep every level
 	asker := parent(r.Config)
-	asker.Nested, asker.Sockets = false, request.HostSockets
+	asker.Nested, asker.UsesLauncher, asker.Sockets = false, true, request.HostSockets
 	if request.Env != nil { // this process has the host's own
 		cmd.Env, asker.Env = request.Env, os.Environ()
 	}

@@ -141,7 +141,7 @@ func (p *Life) awaitExit() {
 		p.awaitOutput(p.stderr.eof)
 	}
 	p.awaitOutput(await.Background(func() { p.stdout.flush(); p.stderr.flush() }))
-	if p.process.Status != 0 && p.spec.Host.Pid == 0 { // nobody else would end a plugin that a failed script has left
+	if p.process.Status != 0 && p.spec.Host.UsesLauncher { // a failed script may have left its plugin behind
 		p.signalAll(unix.SIGKILL)
 	}
 }
