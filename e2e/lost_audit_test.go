@@ -43,3 +43,22 @@ func TestAnAuditWhoseWatcherIsKilledFails(t *testing.T) {
 		require.FileExists(t, audit[1])
 	})
 }
+
+// Terraform is not stopped at its system calls while a provider runs, so this needs the guard to come back in time.
+func TestATerraformRunFailsIfItsDraftCantBeWrittenAtTheEnd(t *testing.T) {
+	t.Parallel()
+	b, tf := harness.New(t, 40), harness.NewTerraform(t)
+	b.InitWith(tf, `resource "local_file" "f" {
+  filename = "hello.txt"
+  content  = "hello"
+}
+resource "terraform_data" "d" {
+  depends_on = [local_file.f]
+  provisioner "local-exec" { command = "rm -r ../drafts" }
+}`, "local")
+	draft := b.Mkdir(b.Path("../drafts")) + "/policy.toml"
+	r := b.Run(b.Shim(flags("--audit", draft), tf, "apply", "-auto-approve")...)
+	require.Contains(t, r.Stdout, "2 added")
+	require.Contains(t, r.Stderr, "the audit was not written")
+	require.Equal(t, 125, r.Status)
+}

@@ -33,16 +33,21 @@ func (tr *tracer) mustFail(t *task) {
 	}
 	t.image.mustFail = true
 	t.image.Failing()
-	for _, other := range tr.tasks {
-		if other.image == t.image && other != t {
-			_ = tracee.Do(unix.PTRACE_INTERRUPT, other.tid, 0)
+	tr.interruptThreads(t.pid, t)
+}
+
+// interruptThreads makes the threads of a process stop, so that they can be resumed in another way.
+func (tr *tracer) interruptThreads(pid int, except *task) {
+	for _, t := range tr.tasks {
+		if t.pid == pid && t != except {
+			_ = tracee.Do(unix.PTRACE_INTERRUPT, t.tid, 0)
 		}
 	}
 }
 
 // watchesExit reports whether t has to stop at each system call, only so that its exit is seen in time.
 func (tr *tracer) watchesExit(t *task) bool {
-	return t.image.mustFail || t.pid == tr.root && tr.RootExiting != nil
+	return t.image.mustFail || t.pid == tr.root && tr.Exit != nil && tr.Exit.isArmed.Load()
 }
 
 // beforeExit is the stop of such a task at a system call.
@@ -57,8 +62,9 @@ func (tr *tracer) beforeExit(t *task) {
 	if t.image.mustFail && (status == 0 || status == planHasChanges) {
 		status = 1
 	}
-	if t.pid == tr.root && tr.RootExiting != nil {
-		status = tr.RootExiting(status)
+	if t.pid == tr.root && tr.Exit != nil {
+		tr.Exit.end()
+		status = tr.Exit.exiting(status)
 	}
 	_ = r.SetArguments(t.tid, uint64(status))
 }

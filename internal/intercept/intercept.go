@@ -96,9 +96,8 @@ type Config struct {
 	HoldAll bool
 	// HandOver returns the answer for a process that calls TakeOver. One of another build is not let go.
 	HandOver func(asker Program, isRoot, isLetGo bool) string
-	// RootExiting, if it is set, may change the status as the first process exits. That process then stops at
-	// each system call, which slows it down.
-	RootExiting func(status int) int
+	// Exit may be nil.
+	Exit *ExitGuard
 	// RootEnded is called once: as the first process exits and before its parent
 	// hears of that, or when it is let go. status is -1 if it is not known.
 	RootEnded func(status int)

@@ -78,6 +78,7 @@ func peek(flags uintptr) (info siginfo, errno syscall.Errno) {
 
 func (tr *tracer) run() error {
 	for !tr.rootGone || tr.HoldAll || tr.launching() {
+		tr.arm()
 		info, errno := peek(0)
 		tid, code := int(info.pid), int(int32(info.value))
 		switch t := tr.tasks[tid]; {
@@ -107,6 +108,9 @@ func (tr *tracer) run() error {
 func (tr *tracer) end(status int) {
 	if !tr.ended {
 		tr.ended = true
+		if tr.Exit != nil {
+			tr.Exit.end()
+		}
 		tr.RootEnded(status)
 	}
 }

@@ -40,6 +40,7 @@ type watcher struct {
 	ledger     *report.Ledger
 	reportFile *os.File
 	holdings   holdings
+	exit       auditExit
 	shown      sync.Map // texts that are shown only once
 
 	listsMu          sync.Mutex
@@ -72,6 +73,10 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	if c.ReportFile != "" {
 		w.reportFile = os.NewFile(reportFD, c.ReportFile)
 	}
+	if c.Audit != "" || w.endsOuterAudit() {
+		w.exit.isSudden.Store(w.endsOuterAudit()) // only the outer watcher hears of the plugins
+		w.exit.guard = intercept.NewExitGuard(root, w.endsOuterAudit(), w.rootExiting)
+	}
 	w.notices = notice.Server{Address: c.Run.Watcher, Take: w.take, Ended: w.ledger.End}
 	if err := w.notices.Start(); err != nil {
 		w.log.Debug("notices will go to the host's log", "reason", err)
@@ -80,10 +85,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	tracing := intercept.Config{
 		Root:      &program{w: w, process: process{belowFrontEnd: true}, units: inheritedUnits(c)},
 		Variables: append([]string{hosts.ReattachVar}, plugins.MarkNames...),
-		HoldAll:   c.Strict(), HandOver: w.handOver, RootEnded: w.rootEnded,
-	}
-	if c.Audit != "" || w.endsOuterAudit() {
-		tracing.RootExiting = w.rootExiting
+		HoldAll:   c.Strict(), HandOver: w.handOver, RootEnded: w.rootEnded, Exit: w.exit.guard,
 	}
 	err := intercept.Trace(root, tracing, func(r intercept.Refusal) {
 		attached(r)
@@ -173,6 +175,7 @@ func (w *watcher) handOver(asker intercept.Program, isRoot, isLetGo bool) string
 // take deals with a notice.
 func (w *watcher) take(n notice.Notice) {
 	w.takeNews(n.News, n.InnerDenials)
+	w.exit.count(n.Running)
 	if n.OutOfMemory != "" {
 		w.explainMemory(n)
 	} else if n.Text != "" {

@@ -48,7 +48,8 @@ func TestAFailureTakesThePlaceOfTheHandshake(t *testing.T) {
 		"SHIM_TRANSPORT":           {[]string{"SHIM_TRANSPORT=post"}, []string{"wrap", "true"}, 125},
 		"SHIM_POLICY: it is empty": {[]string{"SHIM_POLICY= "}, []string{"wrap", "true"}, 125},
 		"another build": {
-			[]string{ofAnotherBuild(settings.Config{Options: options.Options{Tmpfs: true}})}, []string{"redirected", "true"}, 125,
+			[]string{ofAnotherBuild(settings.Config{Options: options.Options{Tmpfs: true}})},
+			[]string{"redirected", "true"}, 125,
 		},
 	} {
 		cmd := wrapper(t, c.env, c.args...)

@@ -43,6 +43,7 @@ func newDenialLog(w *denial.Plugin, events io.Writer, sendTo func(watcher string
 	b.stopper = &stopper{kill: b.kill, stage: func() stage { return notStarted }}
 	if w.Auditor != "" {
 		b.audited.Add(denial.Denial{Plugin: w.Path, Count: 1}) // it needs a rule, even if it uses nothing
+		_ = sendTo(w.Auditor, News{Running: 1})
 	}
 	return b
 }
@@ -92,6 +93,7 @@ func (b *denialLog) count(call []denial.Use) (stop *denial.Denial, isLate bool) 
 func (b *denialLog) kill(why *finding.Finding) {
 	b.mu.Lock()
 	b.flush(nil)
+	b.leaveAudit()
 	_ = wire.Write(b.events, event{Killed: why})
 	// An exit would kill them only after it has closed the gate's sockets, and they could act on those errors.
 	killTogether(proc.Tracees)
@@ -102,11 +104,19 @@ func (b *denialLog) pluginEnded() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.flush(nil)
+	b.leaveAudit()
 	_ = wire.Write(b.events, event{Ended: true})
 	for _, line := range b.lines {
 		line.Close()
 	}
 	b.ended, b.lines = true, nil
+}
+
+// leaveAudit tells the audit's watcher that the host may exit soon.
+func (b *denialLog) leaveAudit() {
+	if b.Auditor != "" && !b.ended {
+		_ = b.sendTo(b.Auditor, News{Running: -1})
+	}
 }
 
 // flush sends what has been counted, along with what that has led to.

@@ -51,6 +51,7 @@ type News struct {
 	Audited []denial.Denial  `json:",omitempty"` // by the paths of their plugins
 	Stop    *finding.Finding `json:",omitempty"` // what these denials have led to
 	Warning *finding.Finding `json:",omitempty"`
+	Running int              `json:",omitempty"` // 1 as an audited plugin starts, and -1 once it has ended
 }
 
 // event is a line that the supervisor sends to the wrapper.
