@@ -3,7 +3,6 @@ package observe
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -22,14 +21,10 @@ type thread struct {
 	ancestry
 }
 
-// interpreters are those whose probes are known.
-var interpreters = []string{"python", "perl"}
-
 // program is what a thread runs.
 type program struct {
-	name        string // of its file, without the version
-	interpreter string // its name without the version, if it is one of interpreters
-	args        []string
+	name string   // of its file, without the version
+	args []string // only Python's
 }
 
 func (t *Tracer) thread(tid int) *thread {
@@ -48,14 +43,13 @@ func (th *thread) program() (*program, error) {
 	if err != nil && !isOneOf(err, unix.EACCES) { // one that hides its memory hides this too
 		return nil, err
 	}
-	name := strings.TrimRight(filepath.Base(strings.TrimSuffix(file, " (deleted)")), "0123456789.")
-	p.name = name
-	if slices.Contains(interpreters, name) {
+	p.name = strings.TrimRight(filepath.Base(strings.TrimSuffix(file, " (deleted)")), "0123456789.")
+	if p.name == "python" {
 		line, err := th.read("cmdline")
 		if err != nil {
 			return nil, err
 		}
-		p.interpreter, p.args = name, strings.Split(line, "\x00")[1:]
+		p.args = strings.Split(line, "\x00")[1:]
 	}
 	th.running = p
 	return p, nil

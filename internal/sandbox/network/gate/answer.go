@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -92,38 +91,4 @@ func (g *gate) reportAndWait(tid uint32, use denial.Use) {
 	} else if release := g.Report(int(tid), use); release != nil {
 		<-release
 	}
-}
-
-// budget counts the descriptors that the gate holds.
-type budget struct {
-	limit int64
-	held  atomic.Int64
-}
-
-func descriptorLimit() int64 {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	return int64(min(limit.Cur-min(reservedDescriptors, limit.Cur*3/4), maxDescriptors))
-}
-
-func (b *budget) take(n int64) error {
-	if b.held.Add(n) <= b.limit {
-		return nil
-	}
-	b.give(n)
-	if b.limit < maxDescriptors {
-		return fmt.Errorf("the plugin has more than %d sockets waiting, and `ulimit -Hn` lets shim hold no more", b.limit)
-	}
-	return fmt.Errorf("the plugin has more than %d sockets waiting, which is shim's limit", b.limit)
-}
-
-func (b *budget) give(n int64) { b.held.Add(-n) }
-
-// reserve takes from the budget. If that is used up, it first lets go of the sockets that the plugin has closed.
-func (g *gate) reserve(n int64) error {
-	if g.budget.take(n) == nil {
-		return nil
-	}
-	g.sweep()
-	return g.budget.take(n)
 }

@@ -68,6 +68,18 @@ func (c *call) give(fd int, how uint32, flags int) (int32, error) {
 	return int32(number), err
 }
 
+// answerWith answers the call with a copy of fd, and returns where the caller has that.
+func (c *call) answerWith(fd, flags int) (place, error) {
+	number, err := c.give(fd, unix.SECCOMP_ADDFD_FLAG_SEND, flags)
+	if errors.Is(err, unix.EINVAL) { // Linux 5.13 takes two steps
+		if number, err = c.give(fd, 0, flags); err == nil {
+			c.value = int64(number)
+			_ = c.answer(0)
+		}
+	}
+	return place{int(c.tid), number}, err
+}
+
 // place is a descriptor of one of the plugin's threads.
 type place struct {
 	tid int

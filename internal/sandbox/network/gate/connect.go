@@ -23,6 +23,16 @@ type request struct {
 	retryAt  time.Time    // zero if only an event is awaited
 }
 
+// setDeadline starts the timeout that a socket's option gives, when the call first has to wait.
+func (r *request) setDeadline(fd, option int) {
+	timeout, err := unix.GetsockoptTimeval(fd, unix.SOL_SOCKET, option)
+	if err == nil && timeout.Nano() > 0 && r.deadline.IsZero() {
+		r.deadline = time.Now().Add(time.Duration(timeout.Nano()))
+	}
+}
+
+func (r *request) isLate() bool { return !r.deadline.IsZero() && time.Now().After(r.deadline) }
+
 func (g *gate) connect(c *call, at uint64, size int32) error {
 	g.Signals.setBlocked(c, false)
 	id, mode, err := c.place().stat()
@@ -46,27 +56,21 @@ func (g *gate) connect(c *call, at uint64, size int32) error {
 		if r.socket, err = g.borrow(c.place()); err != nil {
 			return err
 		}
+	case g.Mode.Enforces && g.Offline && r.to.family() != unix.AF_UNIX:
+		return unix.ENETUNREACH
 	case g.Mode.Enforces:
-		return g.connectForeign(r)
+		return fmt.Errorf("the plugin has tried to connect a socket that shim did not make (family %d)", r.to.family())
 	case r.to.family() == unix.AF_UNIX:
 		return g.connectUnix(r)
 	default:
 		return errProceed
 	}
-	g.abandon(r.socket)
+	r.socket.abandon()
 	r.socket.place, r.socket.aimed = c.place(), true
 	if r.socket.family == unix.AF_UNIX {
 		return g.connectUnix(r)
 	}
 	return g.connectInternet(r)
-}
-
-// connectForeign refuses a socket of which the gate has no copy.
-func (g *gate) connectForeign(r *request) error {
-	if g.Offline && r.to.family() != unix.AF_UNIX {
-		return unix.ENETUNREACH
-	}
-	return fmt.Errorf("the plugin has tried to connect a socket that shim did not make (family %d)", r.to.family())
 }
 
 // proceeds reports whether an allowed call is left to the kernel, as the gate only observes such a socket.
@@ -126,13 +130,10 @@ func (g *gate) settle(r *request, to address, blocks bool, result error) error {
 	if !blocks {
 		return result
 	}
-	if timeout, err := unix.GetsockoptTimeval(s.fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO); r.deadline.IsZero() {
-		if err == nil && timeout.Nano() > 0 {
-			r.deadline = time.Now().Add(time.Duration(timeout.Nano()))
-		}
-	} else if time.Now().After(r.deadline) && inProgress {
+	r.setDeadline(s.fd, unix.SO_SNDTIMEO)
+	if r.isLate() && inProgress {
 		return unix.EINPROGRESS
-	} else if time.Now().After(r.deadline) {
+	} else if r.isLate() {
 		return result
 	}
 	g.Signals.setBlocked(r.call, true)
@@ -165,7 +166,7 @@ func (g *gate) wait(r *request, until time.Time, retry func() error) error {
 }
 
 // abandon ends the wait of an earlier connect on a socket. Its caller has most often left already, for a signal.
-func (g *gate) abandon(s *socket) {
+func (s *socket) abandon() {
 	if s.waiting != nil {
 		_ = s.waiting.answer(unix.EALREADY)
 		s.waiting = nil

@@ -3,7 +3,6 @@ package gate
 import (
 	"encoding/binary"
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -63,55 +62,59 @@ func (g *gate) carry(r *request, to address) error {
 	if isBound || r.sends != nil && r.sends.hasControl {
 		return errors.New("a unix datagram can't be passed on with its sender's name, or with descriptors or credentials")
 	}
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	server, err := g.budget.socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return blame(err)
-	}
-	server := os.NewFile(uintptr(fd), "server")
-	var work func()
-	if err = to.use(unix.SYS_CONNECT, fd); err == nil {
-		work, err = g.carrier(r, server)
-	}
-	if err != nil {
-		_ = server.Close()
 		return err
 	}
-	g.budget.held.Add(1)
-	go func() {
-		work()
-		_ = server.Close()
-		g.budget.give(1)
-	}()
+	server.toFile()
+	start := g.carryAll
 	if r.sends != nil {
+		start = g.carryOne
+	}
+	if err = to.use(unix.SYS_CONNECT, server.fd); err == nil {
+		err = start(r, server)
+	}
+	if err != nil {
+		server.close()
+	} else if r.sends != nil {
 		return errNoReply
 	}
+	return err
+}
+
+// carryOne answers the call once the server has room. It takes over server, unless it fails.
+func (g *gate) carryOne(r *request, server *held) error {
+	data, err := r.sends.read(maxMessage)
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer server.close()
+		var errno unix.Errno
+		if _, err := server.file.Write(data); errors.As(err, &errno) {
+			g.finish(r.call, errno)
+		} else {
+			g.finish(r.call, r.sends.sent(len(data)))
+		}
+	}()
 	return nil
 }
 
-// carrier returns the part of carry's work that may have to wait for the server.
-func (g *gate) carrier(r *request, server *os.File) (work func(), err error) {
-	if r.sends != nil {
-		data, err := r.sends.read(maxMessage)
-		return func() {
-			var errno unix.Errno
-			if _, err := server.Write(data); errors.As(err, &errno) {
-				g.finish(r.call, errno)
-			} else {
-				g.finish(r.call, r.sends.sent(len(data)))
-			}
-		}, err
-	}
+// carryAll takes over server, unless it fails.
+func (g *gate) carryAll(r *request, server *held) error {
 	in, err := g.replace(r.call, r.socket)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	_ = in.theirs.Close()
+	in.theirs.close()
 	g.drop(r.socket)
-	return func() {
-		g.pump(in, maxMessage, func(datagram []byte) {
-			if _, err := server.Write(datagram); err != nil {
+	go func() {
+		defer server.close()
+		in.pump(maxMessage, func(datagram []byte) {
+			if _, err := server.file.Write(datagram); err != nil {
 				in.fail(unix.ECONNREFUSED)
 			}
 		})
-	}, nil
+	}()
+	return nil
 }

@@ -147,6 +147,7 @@ func (g *gate) run(listener int) error {
 		c := &call{listener: listener}
 		_, err = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, c)
 		if err == nil {
+			g.makeRoom()
 			g.finish(c, g.serve(c))
 		} else if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) { // ENOENT: the caller has left
 			return os.NewSyscallError("ioctl", err)

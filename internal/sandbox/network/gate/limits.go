@@ -6,6 +6,8 @@ const (
 	// maxDescriptors bounds the sockets that the gate holds for one plugin: one for each socket that is not yet
 	// connected, and each open question, and two more for each stand-in and each connection to a proxy.
 	maxDescriptors = 8192
+	// maxPerCall is how many of those one call can add.
+	maxPerCall = 3
 	// reservedDescriptors are left to the tracer, which shares the process, and to the gate's short reads in /proc.
 	reservedDescriptors = 64
 

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -53,14 +51,12 @@ func (g *gate) sendUDP(c *call, s *socket, m message, to address) error {
 	if err == nil {
 		err = g.aimStandIn(c, s, to)
 	}
+	if err == nil {
+		err = g.startQuestion(s.standIn, query, to, false)
+	}
 	if err != nil {
 		return err
 	}
-	in := s.standIn
-	if err := g.reserve(1); err != nil {
-		return err
-	}
-	go g.answerDatagram(in, query, to, false)
 	return m.sent(len(query))
 }
 
@@ -71,31 +67,43 @@ func (g *gate) ask(in *standIn, query []byte) {
 	switch {
 	case err != nil:
 	case isServer:
-		err = g.budget.take(1)
+		err = g.startQuestion(in, query, server, true)
 	case g.Lists.Allows(destination.Anywhere):
 		err = errMixedUse
 	default:
 		g.reportAndWait(in.tid, sentUDP)
 		return
 	}
-	if err == nil {
-		go g.answerDatagram(in, query, server, true)
-		return
+	if err != nil {
+		g.reportAndWait(in.tid, unknown(err))
+		put(in.ours, names.Failure(query))
 	}
-	g.reportAndWait(in.tid, unknown(err))
-	put(in.ours, names.Failure(query))
 }
 
-// answerDatagram gives a descriptor back to the budget. Only a connected socket learns that a server is down.
-func (g *gate) answerDatagram(in *standIn, query []byte, server address, isConnected bool) {
-	defer g.budget.give(1)
-	answer, err := g.answerQuestion(in.tid, query, func(query []byte) ([]byte, error) { return exchange(server, query) })
-	var errno unix.Errno
-	if isServers := errors.As(err, new(*net.OpError)); !isServers {
-		put(in.ours, answer)
-	} else if isConnected && !os.IsTimeout(err) && errors.As(err, &errno) {
-		in.fail(errno)
+// startQuestion has a goroutine answer a question. Only a connected socket learns that a server is down.
+func (g *gate) startQuestion(in *standIn, query []byte, server address, isConnected bool) error {
+	if to, _ := server.internet(); to.Addr().Is4() {
+		server = internetAddress(unix.AF_INET, to) // it may be written as an IPv6 address
 	}
+	conn, err := g.budget.socket(server.family(), unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer conn.close()
+		var serversErr error
+		answer, _ := g.answerQuestion(in.tid, query, func(query []byte) (answer []byte, _ error) {
+			answer, serversErr = exchange(conn, server, query)
+			return answer, serversErr
+		})
+		var errno unix.Errno
+		if serversErr == nil {
+			put(in.ours, answer)
+		} else if isConnected && errors.As(serversErr, &errno) { // a timeout is no errno
+			in.fail(errno)
+		}
+	}()
+	return nil
 }
 
 // answerQuestion reports a denial, and a failure that is not the name server's.
@@ -117,21 +125,15 @@ func (g *gate) answerQuestion(tid uint32, query []byte, exchange names.Exchange)
 	return answer, err
 }
 
-func exchange(server address, query []byte) ([]byte, error) {
-	to, _ := server.internet()
-	remote := net.UDPAddrFromAddrPort(to)
-	if to.Addr().IsLinkLocalUnicast() && to.Addr().Is6() && len(server) >= unix.SizeofSockaddrInet6 {
-		remote.Zone = strconv.Itoa(int(binary.NativeEndian.Uint32(server[24:])))
-	}
-	conn, err := net.DialUDP("udp", nil, remote)
-	if err != nil {
+func exchange(conn *held, server address, query []byte) ([]byte, error) {
+	if err := server.use(unix.SYS_CONNECT, conn.fd); err != nil {
 		return nil, err
 	}
-	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(questionTimeout))
-	_, err = conn.Write(query)
-	for answer, n := make([]byte, names.MaxDatagram), 0; err == nil; {
-		n, err = conn.Read(answer)
+	conn.toFile()
+	_ = conn.file.SetDeadline(time.Now().Add(questionTimeout))
+	_, err := conn.file.Write(query)
+	for answer, n := make([]byte, names.MaxDatagram), 0; err == nil || errors.Is(err, io.EOF); { // EOF: it was empty
+		n, err = conn.file.Read(answer)
 		if n >= 2 && bytes.HasPrefix(query, answer[:2]) { // it has the question's id
 			return answer[:n], nil
 		}
@@ -141,7 +143,6 @@ func exchange(server address, query []byte) ([]byte, error) {
 
 // serveQuestions serves DNS over TCP, where each message follows its length.
 func (g *gate) serveQuestions(tid uint32, client, server *net.TCPConn) {
-	defer func() { _, _ = client.Close(), server.Close() }()
 	for query, err := readMessage(client); err == nil; query, err = readMessage(client) {
 		answer, err := g.answerQuestion(tid, query, func(query []byte) ([]byte, error) {
 			_ = server.SetDeadline(time.Now().Add(questionTimeout))

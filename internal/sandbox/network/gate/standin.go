@@ -1,9 +1,9 @@
 package gate
 
 import (
+	"cmp"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/names"
-	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // This file replaces a UDP socket by one end of a socket pair, since the gate could not see what is written to it. That
@@ -20,14 +19,13 @@ import (
 
 // standIn is such a pair.
 type standIn struct {
-	ours, theirs     *os.File
-	oursFD, theirsFD int                     // each only for the goroutine that closes that end
-	tid              uint32                  // of the thread that has aimed the socket first
-	peer             atomic.Pointer[address] // at which it was last aimed
-	failure          atomic.Uint32           // an errno
+	ours, theirs *held                   // as files. pump closes ours, and the gate's thread closes theirs
+	tid          uint32                  // of the thread that has aimed the socket first
+	peer         atomic.Pointer[address] // at which it was last aimed
+	failure      atomic.Uint32           // an errno
 }
 
-// replace puts one end of a new pair in the place of a call's socket, and reserves both ends.
+// replace puts one end of a new pair in the place of a call's socket.
 func (g *gate) replace(c *call, s *socket) (*standIn, error) {
 	flags, err := descriptorFlags(int(c.tid), c.place().fd)
 	if err != nil {
@@ -37,50 +35,44 @@ func (g *gate) replace(c *call, s *socket) (*standIn, error) {
 	if err != nil {
 		return nil, blame(err)
 	}
-	ours, theirs := pair[0], pair[1]
-	if timeout, err := unix.GetsockoptTimeval(s.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO); err == nil {
-		_ = unix.SetsockoptTimeval(theirs, unix.SOL_SOCKET, unix.SO_RCVTIMEO, timeout)
+	ours, oursErr := g.budget.hold(pair[0])
+	theirs, theirsErr := g.budget.hold(pair[1])
+	if timeout, err := unix.GetsockoptTimeval(s.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO); err == nil && theirs != nil {
+		_ = unix.SetsockoptTimeval(theirs.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, timeout)
 	}
-	s.place = c.place()
-	if err = g.reserve(2); err == nil {
-		if _, err = c.give(theirs, unix.SECCOMP_ADDFD_FLAG_SETFD, flags); err == nil && s.fd < 0 {
-			err = unix.EBADF // another thread has closed the socket, and reserve has seen that
-		}
-		if err != nil {
-			g.budget.give(2)
-		}
+	if err = cmp.Or(oursErr, theirsErr); err == nil {
+		_, err = c.give(theirs.fd, unix.SECCOMP_ADDFD_FLAG_SETFD, flags)
 	}
 	if err != nil {
-		sock.Close(ours, theirs)
+		ours.close()
+		theirs.close()
 		return nil, err
 	}
-	_ = unix.SetNonblock(ours, true)
-	in := &standIn{
-		ours: os.NewFile(uintptr(ours), "ours"), theirs: os.NewFile(uintptr(theirs), "theirs"),
-		oursFD: ours, theirsFD: theirs, tid: c.tid,
-	}
-	_ = unix.SetNonblock(theirs, flags&unix.O_NONBLOCK != 0)
-	return in, nil
+	s.place = c.place()
+	_ = unix.SetNonblock(ours.fd, true)
+	ours.toFile()
+	theirs.toFile()
+	_ = unix.SetNonblock(theirs.fd, flags&unix.O_NONBLOCK != 0)
+	return &standIn{ours: ours, theirs: theirs, tid: c.tid}, nil
 }
 
 // pump passes on what the plugin writes to a stand-in, until it is closed or has failed.
-func (g *gate) pump(in *standIn, limit int, take func(datagram []byte)) {
+func (in *standIn) pump(limit int, take func(datagram []byte)) {
 	buffer := make([]byte, limit)
 	for {
-		n, err := in.ours.Read(buffer)
+		n, err := in.ours.file.Read(buffer)
 		if isEmpty := errors.Is(err, io.EOF) && !in.isClosed(); err != nil && !isEmpty {
 			break
 		}
 		take(slices.Clone(buffer[:n]))
 	}
 	put(in.theirs, []byte{0}) // if an end is closed with something to read, the other end gets ECONNRESET
-	_ = in.ours.Close()
-	g.budget.give(2)
+	in.ours.close()
 }
 
 // isClosed tells the end of the pair from an empty datagram. It is for the goroutine that closes ours.
 func (in *standIn) isClosed() bool {
-	state := []unix.PollFd{{Fd: int32(in.oursFD), Events: unix.POLLRDHUP}}
+	state := []unix.PollFd{{Fd: int32(in.ours.fd), Events: unix.POLLRDHUP}}
 	_, _ = unix.Poll(state, 0)
 	return state[0].Revents != 0
 }
@@ -97,15 +89,15 @@ func (g *gate) aimStandIn(c *call, s *socket, peer address) error {
 	}
 	in.peer.Store(&peer)
 	delete(g.copies, s.inode)
-	s.standIn, s.inode, s.aimed = in, inodeOf(in.theirsFD), true
+	s.standIn, s.inode, s.aimed = in, inodeOf(in.theirs.fd), true
 	g.copies[s.inode] = s
-	go g.pump(in, names.MaxDatagram, func(query []byte) { g.ask(in, query) })
+	go in.pump(names.MaxDatagram, func(query []byte) { g.ask(in, query) })
 	return nil
 }
 
 // put drops a datagram for which the other end has no room, as UDP does.
-func put(end *os.File, datagram []byte) {
-	if conn, err := end.SyscallConn(); err == nil && datagram != nil {
+func put(end *held, datagram []byte) {
+	if conn, err := end.file.SyscallConn(); err == nil && datagram != nil {
 		_ = conn.Control(func(fd uintptr) { _ = unix.Send(int(fd), datagram, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT) })
 	}
 }
@@ -113,7 +105,7 @@ func put(end *os.File, datagram []byte) {
 // fail makes the plugin's reads fail: with this errno if the gate answers them, and otherwise with ECONNRESET.
 func (in *standIn) fail(errno unix.Errno) {
 	in.failure.Store(uint32(errno))
-	_ = in.ours.SetReadDeadline(time.Now())
+	_ = in.ours.file.SetReadDeadline(time.Now())
 }
 
 // replaced returns the socket of a call if the plugin has a stand-in for it.
@@ -143,14 +135,14 @@ func (g *gate) receive(c *call) error {
 	if s == nil {
 		return errProceed
 	}
-	g.abandon(s)
+	s.abandon()
 	return g.takeDatagram(&request{call: c, socket: s})
 }
 
 func (g *gate) takeDatagram(r *request) error {
 	in, data := r.socket.standIn, make([]byte, names.MaxDatagram)
 	peek := messageFlags(int(r.number), r.args) & unix.MSG_PEEK
-	n, _, err := unix.Recvfrom(in.theirsFD, data, peek|unix.MSG_DONTWAIT)
+	n, _, err := unix.Recvfrom(in.theirs.fd, data, peek|unix.MSG_DONTWAIT)
 	switch failure := unix.Errno(in.failure.Load()); {
 	case n <= 0 && failure != 0:
 		return failure
@@ -169,12 +161,9 @@ func (g *gate) takeDatagram(r *request) error {
 }
 
 func (g *gate) awaitDatagram(r *request) error {
-	fd := r.socket.standIn.theirsFD
-	if timeout, err := unix.GetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO); r.deadline.IsZero() {
-		if err == nil && timeout.Nano() > 0 {
-			r.deadline = time.Now().Add(time.Duration(timeout.Nano()))
-		}
-	} else if time.Now().After(r.deadline) {
+	fd := r.socket.standIn.theirs.fd
+	r.setDeadline(fd, unix.SO_RCVTIMEO)
+	if r.isLate() {
 		return unix.EAGAIN
 	}
 	if err := g.watch(r.socket, fd, unix.EPOLLIN); err != nil {
