@@ -82,8 +82,19 @@ func TestTheSupervisorHelpsNoThreadRoundItsOwnLandlockRules(t *testing.T) {
 	t.Parallel()
 	const script = `pause; try confined-thread late
 		try confined /bin/sh -c 'for i in $(seq 30); do (read x <late && echo OPEN); done' 2>/dev/null; cat late`
-	o := meanwhile(newBox(t), "echo text >late", launch{Policy: rule(`read = ["late"]`), Script: script})
+	o := meanwhile(newBox(t), "echo text >late", launch{Policy: rule(quiet, `read = ["late"]`), Script: script})
 	require.Equal(t, "open late: permission denied\ntext\n", o.Output, o.Stderr)
+}
+
+func TestALatePathIsADenialForAProgramWithLandlockRulesOfItsOwn(t *testing.T) {
+	t.Parallel()
+	b := newBox(t)
+	b.Write("old/a", "text")
+	o := meanwhile(b, "mkdir late; echo text | tee late/b >old/c", launch{
+		Policy: rule(`read = ["old", "late"]`), Script: "pause; try confined /bin/cat old/a old/c late/b 2>/dev/null",
+	})
+	assert.Contains(t, o.Stderr, b.Path("late")+" appeared or was replaced")
+	assert.NotContains(t, o.Stderr, b.Path("old"), "its own rules have refused that")
 }
 
 func TestALinkThatAnotherRuleLetsAPluginMakeIsNotFollowedInMidRun(t *testing.T) {

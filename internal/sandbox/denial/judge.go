@@ -29,6 +29,7 @@ type Use struct {
 	Key      string // the key that would cover it, if that is not named like the kind
 	ByName   bool   // it makes or removes What, which write may list in the place of the directory
 	Executes bool   // only Landlock can allow that, so the rule has to cover it from the launch
+	OwnRules bool   // the path is listed, but Landlock rules that the program has added itself may have refused it
 }
 
 // Plugin is what a supervisor needs to know of its plugin.
@@ -119,6 +120,9 @@ func (p *Plugin) Judge(u Use) (denied *Denial, stop bool) {
 		denying = p.Layers // by its name it is allowed, so it may have been replaced
 	}
 	for _, l := range denying {
+		if u.OwnRules && !p.isLate(l, u.What) {
+			continue
+		}
 		if l.SeesDenials() && !stop && !p.Ignores(l, u) {
 			denied, stop = p.describe(l, u), l.Denials == policy.Stop
 		}

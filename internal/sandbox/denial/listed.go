@@ -65,6 +65,19 @@ func (p *Plugin) writers() (policies []policy.Policy) {
 	return policies
 }
 
+// isLate reports whether a layer lists a path, but only by entries that were not there at the launch.
+func (p *Plugin) isLate(l Layer, path string) (isListed bool) {
+	for _, entry := range slices.Concat(l.Read, l.Write) {
+		if entry = paths.InDir(p.Dir, entry); !paths.Contains(entry, path) {
+			continue
+		} else if unix.Access(entry, unix.F_OK) == nil && !isNew(entry) {
+			return false
+		}
+		isListed = true
+	}
+	return isListed
+}
+
 // started is close to the launch, in a supervisor.
 var started = time.Now()
 

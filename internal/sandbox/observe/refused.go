@@ -24,7 +24,9 @@ func (t *Tracer) refused(th *thread, errno unix.Errno) error {
 		return err
 	}
 	if t.mayHaveOwnRules(th) && t.listsAll(a.uses) {
-		return nil
+		for i := range a.uses {
+			a.uses[i].OwnRules = true
+		}
 	}
 	switch err := t.answer(th); {
 	case !errors.Is(err, errDeclined):
