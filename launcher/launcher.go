@@ -158,6 +158,3 @@ func (c callbacks) Notify(err error)  { c.notify(public(err)) }
 func (c callbacks) Warn(err error)    { c.logger.Warn(finding.Printable(err.Error())) }
 func (callbacks) Record(launch.Usage) {}
 func (callbacks) Hold(string, int)    {}
-
-// Adopt is for `shim wrap`, until its signals.go takes a life.Life.
-func Adopt(plugin *life.Life) *Plugin { return &Plugin{&command{running: plugin}} }

@@ -25,9 +25,9 @@ type Spec struct {
 	Host Host
 
 	// The run around the launch, if there is one:
-	RunTmpDir  string      // the real path of its TMPDIR
-	MayKeepTmp bool        // a usable TMPDIR is left as it is, as `shim run` does without isolation
-	Watcher    uplink.Line // the launch's line to its watcher
+	RunTmpDir  string       // the real path of its TMPDIR
+	MayKeepTmp bool         // a usable TMPDIR is left as it is, as `shim run` does without isolation
+	Watcher    *uplink.Line // the launch's line to its watcher
 
 	// What the plugin gets. A sandbox may change these, and Tmpfs.
 	Path        string   // the file to execute

@@ -41,5 +41,5 @@ func SendNews(watcher string, news supervisor.News) error {
 
 // PostUsage posts what a plugin has used, on the line of its launch.
 func PostUsage(line int, used launch.Usage) {
-	uplink.Post(uplink.Line{FD: line}, Notice{Usage: &used})
+	uplink.Post(&uplink.Line{FD: line}, Notice{Usage: &used})
 }

@@ -28,7 +28,7 @@ type reporter struct {
 	goHost *goHost // nil for any other host
 
 	log        hclog.Logger
-	line       uplink.Line
+	line       *uplink.Line
 	describing bool        // the plugin only answers Packer's describe
 	denied     denial.List // belongs to Tell
 }

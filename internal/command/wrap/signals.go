@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/life"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
-	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // hostSignal arrives when the thread that started us exits. Only a changed
@@ -34,10 +34,10 @@ func catchSignals() <-chan os.Signal {
 
 // forward passes signals on to the plugin, and stops it when the host has died. The
 // first round needs no signal, since the host may be gone already.
-func forward(signals <-chan os.Signal, plugin *launcher.Plugin, host int) {
+func forward(signals <-chan os.Signal, plugin *life.Life, host int) {
 	for sig := hostSignal; ; sig = (<-signals).(unix.Signal) {
 		if os.Getppid() != host {
-			plugin.HostGone()
+			plugin.Stop(true)
 		}
 		if sig != unix.SIGINT && sig != hostSignal {
 			plugin.Signal(sig)
@@ -47,7 +47,7 @@ func forward(signals <-chan os.Signal, plugin *launcher.Plugin, host int) {
 
 // endWithHost stops the plugin once both stdout and stderr have lost their reader.
 // That shows a host's death when it is not our parent, or died before we looked.
-func endWithHost(plugin *launcher.Plugin) {
+func endWithHost(plugin *life.Life) {
 	if !isPipe(1) || !isPipe(2) {
 		return // no other kind of file has a reader to lose
 	}
@@ -56,7 +56,7 @@ func endWithHost(plugin *launcher.Plugin) {
 		return
 	}
 	if err := cmp.Or(waiter.Wait(1, 0), waiter.Wait(2, 0)); err == nil {
-		plugin.HostGone()
+		plugin.Stop(true)
 	}
 }
 

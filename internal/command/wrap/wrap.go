@@ -19,7 +19,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
-	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
 // Main wraps the plugin that argv names, and returns the status to exit with.
@@ -92,8 +91,8 @@ func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
 	}
 	// Each processor may add a thread, which counts against ulimit -u.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-	go endWithHost(launcher.Adopt(plugin))
-	go forward(signals, launcher.Adopt(plugin), host.Pid)
+	go endWithHost(plugin)
+	go forward(signals, plugin, host.Pid)
 	if r.goHost != nil {
 		r.goHost.follow(plugin)
 	}

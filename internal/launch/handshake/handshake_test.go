@@ -96,6 +96,6 @@ func FuzzScanner(f *testing.F) {
 		} else {
 			require.True(t, strings.HasPrefix(strings.TrimSpace(taken), r.Line.String()), "a field changed")
 		}
-		require.True(t, Carries(strings.TrimSuffix(Failure(errors.New(string(stdout))), "\n")))
+		require.Regexp(t, `^[^|\p{Cc}]*\n$`, Failure(errors.New(string(stdout))))
 	})
 }

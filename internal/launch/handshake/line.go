@@ -5,8 +5,6 @@ package handshake
 import (
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
@@ -57,13 +55,6 @@ func (l Line) String() string {
 
 // IsSocketFile reports whether the address is neither TCP nor an abstract name.
 func (l Line) IsSocketFile() bool { return l.Network == "unix" && !strings.HasPrefix(l.Address, "@") }
-
-// Carries reports whether path can be part of an address. A '|' or a line break
-// would end the field, and the gRPC broker sends addresses as protobuf strings,
-// which must be UTF-8.
-func Carries(path string) bool {
-	return utf8.ValidString(path) && !strings.Contains(path, "|") && !strings.ContainsFunc(path, unicode.IsControl)
-}
 
 // Failure is the line to print in place of a handshake. No host takes it for
 // one, so the host quotes it in its own error.

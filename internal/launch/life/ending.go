@@ -35,7 +35,7 @@ func (p *Life) settleStatus() {
 		failed = false
 	case served:
 		// An exit with a status is worth a word only if it fails a request, and was not asked for.
-		wasInUse := p.endpoint.server.Load() != 0 || p.isWatched()
+		wasInUse := p.endpoint.server.Load() != 0 || p.spec.Watcher != nil
 		if status.Signaled() || wasInUse && p.signalled.Load() == 0 {
 			ending = launch.Crashed
 		}

@@ -17,7 +17,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 )
 
 // spawn starts the process and connects its output.
@@ -117,7 +116,7 @@ func (p *Life) planKeeper(ruleset int) *child.Keeper {
 	k := &child.Keeper{
 		Host: p.spec.Host.Pid, Pipes: pipesOf(p.stdout, p.stderr), Landlock: ruleset, Listener: -1, Watcher: -1,
 	}
-	if p.isWatched() {
+	if p.spec.Watcher != nil {
 		k.Watcher = p.spec.Watcher.FD
 	}
 	if p.abstract.socket != nil {
@@ -129,11 +128,9 @@ func (p *Life) planKeeper(ruleset int) *child.Keeper {
 	return k
 }
 
-func (p *Life) isWatched() bool { return p.spec.Watcher != uplink.Line{} }
-
 // keeperHoldsName reports whether, after a crash, it is up to the keeper to keep the relay's name from other users.
 func (p *Life) keeperHoldsName() bool {
-	return p.spec.Host.Pid != 0 && p.abstract.socket != nil && !p.isWatched() && plugins.StartedAsPlugin(p.spec.Env)
+	return p.spec.Host.Pid != 0 && p.abstract.socket != nil && p.spec.Watcher == nil && plugins.StartedAsPlugin(p.spec.Env)
 }
 
 // ErrOutlives refuses to execute an isolated plugin in place.

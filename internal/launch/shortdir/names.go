@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Saved plans and states hold the names in this file, so they are stored
@@ -82,4 +84,11 @@ func isAliasOf(dir, target string) bool {
 
 func isProcAlias(dir string) bool {
 	return strings.HasPrefix(dir, "/proc/") && strings.Contains(dir, "/fd/")
+}
+
+// fitsHandshake reports whether path can be part of an address. A '|' or a line break
+// would end the field, and the gRPC broker sends addresses as protobuf strings,
+// which must be UTF-8.
+func fitsHandshake(path string) bool {
+	return utf8.ValidString(path) && !strings.Contains(path, "|") && !strings.ContainsFunc(path, unicode.IsControl)
 }

@@ -15,7 +15,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -334,7 +333,7 @@ func checkName(dir string, limit int) error {
 		return badName(fmt.Sprintf("%d bytes long, over the limit of %d", len(dir), limit))
 	case !filepath.IsAbs(dir):
 		return badName("not an absolute path")
-	case !handshake.Carries(dir):
+	case !fitsHandshake(dir):
 		return badName("has a character that a handshake can't carry")
 	}
 	return nil

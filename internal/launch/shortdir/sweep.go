@@ -16,7 +16,7 @@ const (
 )
 
 // Lock is a hold on a private directory, which stays for as long as any process
-// has a copy of the descriptor. The zero value stands for none.
+// has a copy of the descriptor.
 type Lock struct {
 	Path string // the real one
 	FD   int
@@ -25,9 +25,6 @@ type Lock struct {
 // Release gives up the directory and sweeps its base. The wrapper, the keeper and
 // the watcher all end with this, so whichever is last cleans up.
 func (l Lock) Release() {
-	if l.FD == 0 {
-		return
-	}
 	_ = unix.Close(l.FD)
 	above, name := filepath.Split(l.Path)
 	if len(name) == privateNameLen {
@@ -41,9 +38,7 @@ func (l Lock) Release() {
 // KeepForever puts a file into the directory, so that no sweep removes it. It is
 // for a process that outlives the run.
 func (l Lock) KeepForever() {
-	if l.FD != 0 {
-		_ = unix.Mknodat(l.FD, ".in-use", unix.S_IFREG|0o600, 0)
-	}
+	_ = unix.Mknodat(l.FD, ".in-use", unix.S_IFREG|0o600, 0)
 }
 
 // Sweep cleans the private directory of this name in base, and some of the

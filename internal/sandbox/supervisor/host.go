@@ -72,7 +72,7 @@ func (h hostProcess) failAtExit() {
 // isRunning is for a daemon that may have outlived the host, whose pid may be another process's by now.
 func (h hostProcess) isRunning() bool {
 	exited, err := hasEvent(h.pidfd, unix.POLLIN)
-	return h.pidfd > 0 && !exited && err == nil
+	return h.pidfd >= 0 && !exited && err == nil
 }
 
 func (h hostProcess) interruptTwice() {

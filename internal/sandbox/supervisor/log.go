@@ -27,12 +27,12 @@ type denialLog struct {
 	denied, audited denial.List
 	ended           bool
 	// While these are open, the watchers wait for what is still to be sent.
-	lines []uplink.Line
+	lines []*uplink.Line
 }
 
 func newDenialLog(w *denial.Plugin, events io.Writer, sendTo func(watcher string, news News) error) *denialLog {
 	b := &denialLog{Plugin: w, events: events, sendTo: sendTo}
-	b.lines = []uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}
+	b.lines = []*uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}
 	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
 	b.unit = sync.OnceValue(func() string {
 		if len(terragruntsAbove(os.Getppid())) == 0 {

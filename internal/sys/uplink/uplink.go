@@ -14,21 +14,21 @@ import (
 )
 
 // Line is a lasting connection to the watcher. The watcher waits for its end, which comes even if the
-// processes that share it are killed. The zero value stands for none, and drops what it is given.
+// processes that share it are killed. nil stands for none, and drops what it is given.
 type Line struct{ FD int }
 
-// Open returns the zero Line if there is no watcher: a plugin does not depend on one.
-func Open(address string) Line {
+// Open returns nil if there is no watcher: a plugin does not depend on one.
+func Open(address string) *Line {
 	fd, err := dial(address)
 	if err != nil {
-		return Line{}
+		return nil
 	}
-	return Line{fd}
+	return &Line{fd}
 }
 
 // Post sends a short message with these descriptors, and never waits.
-func Post[T any](l Line, message T, files ...int) {
-	if l.FD == 0 {
+func Post[T any](l *Line, message T, files ...int) {
+	if l == nil {
 		return
 	}
 	var rights []byte
@@ -39,8 +39,8 @@ func Post[T any](l Line, message T, files ...int) {
 }
 
 // Close closes this process's end.
-func (l Line) Close() {
-	if l.FD != 0 {
+func (l *Line) Close() {
+	if l != nil {
 		_ = unix.Close(l.FD)
 	}
 }
