@@ -70,7 +70,7 @@ func TestAPluginWithANetworkGetsTheCompanysCertificates(t *testing.T) {
 
 // setAsMachinesDo sets the names of real desktops and runners. The values don't matter.
 func setAsMachinesDo(b *harness.Box) {
-	files, _ := filepath.Glob(harness.Root() + "/internal/sandbox/variables/testdata/*.txt")
+	files, _ := filepath.Glob(harness.Root() + "/internal/sandbox/policy/testdata/*.txt")
 	require.NotEmpty(b.T, files)
 	for _, file := range files {
 		for _, name := range strings.Fields(regexp.MustCompile("#.*").ReplaceAllString(readFile(b.T, file), "")) {

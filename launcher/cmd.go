@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/child"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 )
 
@@ -35,8 +35,8 @@ type command struct {
 }
 
 func newCommand(cmd *exec.Cmd) *command {
-	c := &command{cmd: cmd, ctx: child.ContextOf(cmd), done: make(chan struct{})}
-	c.childEnds, c.parentEnds = child.PipesOf(cmd)
+	c := &command{cmd: cmd, ctx: launch.ContextOf(cmd), done: make(chan struct{})}
+	c.childEnds, c.parentEnds = launch.PipesOf(cmd)
 	return c
 }
 
@@ -134,7 +134,7 @@ func (c *command) follow() {
 
 func (c *command) cancel(ended <-chan struct{}) {
 	cancelled := fmt.Errorf("%s was ended: %w", filepath.Base(c.cmd.Path), c.ctx.Err())
-	if child.KillsOnCancel(c.cmd) {
+	if launch.KillsOnCancel(c.cmd) {
 		c.cancelled = cancelled
 		c.Signal(unix.SIGKILL) // unlike Process.Kill, this reaches a plugin behind a script
 	} else if c.cmd.Cancel != nil {

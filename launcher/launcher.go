@@ -14,8 +14,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
-	"github.com/plugin-shim/plugin-shim/internal/launch/life"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
@@ -63,12 +61,12 @@ func Start(cmd *exec.Cmd, opts Options) (*Plugin, error) {
 func start(cmd *exec.Cmd, opts Options, inPlace bool) (running, error) {
 	flags, err := opts.flags()
 	flags.KeepOrphans = inPlace
-	needsShim := flags.AsksForIsolation() || os.Getenv(channel.EnclosingVariable) != ""
+	needsShim := flags.AsksForIsolation() || os.Getenv(launch.EnclosingVariable) != ""
 	switch err = cmp.Or(cmd.Err, err); {
 	case err != nil:
 		return nil, err
 	case needsShim && inPlace:
-		return nil, public(life.ErrOutlives)
+		return nil, public(launch.ErrOutlives)
 	case needsShim:
 		return startWrapped(cmd, opts, flags)
 	}
@@ -77,7 +75,7 @@ func start(cmd *exec.Cmd, opts Options, inPlace bool) (running, error) {
 	spec := launch.NewSpec(&complete, flags, launch.Host{UsesLauncher: true, Sockets: opts.HostSockets})
 	reporter := opts.reporter()
 	spec.Observer, spec.Reporter, spec.Logger = &explain.Observer{}, reporter, reporter.logger
-	plugin, err := life.Start(spec)
+	plugin, err := launch.Start(spec)
 	return plugin, public(err)
 }
 

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -46,7 +46,7 @@ type wrapped struct {
 const deliveryTime = time.Second
 
 func startWrapped(cmd *exec.Cmd, opts Options, flags options.Options) (*wrapped, error) {
-	request, err := channel.NewRequest(flags)
+	request, err := launch.NewChannelRequest(flags)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func startWrapped(cmd *exec.Cmd, opts Options, flags options.Options) (*wrapped,
 		return nil, public(err)
 	}
 	go w.follow()
-	channel.Write(w.channel, request)
+	launch.WriteChannel(w.channel, request)
 	select {
 	case <-w.started:
 	case <-w.done:
@@ -73,7 +73,7 @@ func startWrapped(cmd *exec.Cmd, opts Options, flags options.Options) (*wrapped,
 
 // startShim gives wrap this process's own environment and directory, from which a policy's paths are expanded.
 func (w *wrapped) startShim(cmd *exec.Cmd, helper string, flags options.Options) error {
-	shim, err := channel.FindShim(helper)
+	shim, err := launch.FindShim(helper)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (w *wrapped) startShim(cmd *exec.Cmd, helper string, flags options.Options)
 	defer func() { _ = theirFile.Close() }()
 	plugin := append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)
 	w.channel, w.shim = os.NewFile(uintptr(ours), "channel"), &exec.Cmd{
-		Path: shim, Args: channel.Args(flags, 3+len(cmd.ExtraFiles), plugin...), SysProcAttr: cmd.SysProcAttr,
+		Path: shim, Args: launch.ChannelArgs(flags, 3+len(cmd.ExtraFiles), plugin...), SysProcAttr: cmd.SysProcAttr,
 		Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: append(slices.Clone(cmd.ExtraFiles), theirFile),
 	}
 	w.reporter.logger.Debug("starting the plugin", "path", cmd.Path, "through", shim)
@@ -100,7 +100,7 @@ func (w *wrapped) startShim(cmd *exec.Cmd, helper string, flags options.Options)
 func (w *wrapped) follow() {
 	defer close(w.done)
 	for events := bufio.NewReader(w.channel); ; {
-		event, err := channel.Read[channel.Event](events)
+		event, err := launch.ReadChannel[launch.Event](events)
 		if err != nil {
 			break
 		}
@@ -127,7 +127,7 @@ func (w *wrapped) follow() {
 	}
 }
 
-func (w *wrapped) take(event channel.Event) {
+func (w *wrapped) take(event launch.Event) {
 	switch {
 	case event.Pid != 0 && w.pluginPid == 0:
 		w.pluginPid = event.Pid
@@ -176,12 +176,12 @@ func (w *wrapped) Wait() (status int, err error) {
 func (w *wrapped) Pid() int { return w.pluginPid }
 
 func (w *wrapped) Signal(sig syscall.Signal) {
-	channel.Write(w.channel, channel.Order{Signal: int(sig)})
+	launch.WriteChannel(w.channel, launch.Order{Signal: int(sig)})
 	if sig == unix.SIGKILL {
 		w.kill()
 	}
 }
 
 func (w *wrapped) Stop(hostGone bool) {
-	channel.Write(w.channel, channel.Order{Stop: !hostGone, HostGone: hostGone})
+	launch.WriteChannel(w.channel, launch.Order{Stop: !hostGone, HostGone: hostGone})
 }

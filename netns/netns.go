@@ -16,7 +16,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/restricted"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // ErrRefused is matched, with [errors.Is], by an error that says
@@ -89,7 +89,7 @@ func (cfg Config) Enter() error {
 func TmpfsName(procPid string) string { return "/proc/" + procPid + "/root" + TmpfsMountPoint }
 
 // Explain turns the error with which the kernel refused a step into one that matches ErrRefused.
-func Explain(err error) error { return restricted.NoNamespaces(restricted.System(), err) }
+func Explain(err error) error { return proc.NoNamespaces(proc.ReadRestrictions(), err) }
 
 func raiseLoopback() error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)

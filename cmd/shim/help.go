@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 const (
@@ -26,7 +26,7 @@ func badFlags(command string, err error) error {
 }
 
 func hostNotPlugin(args []string) error {
-	return misuse(args[0]+" is a host, not a plugin", "run it as: shim run -- "+shellwords.Quote(args))
+	return misuse(args[0]+" is a host, not a plugin", "run it as: shim run -- "+environ.QuoteWords(args))
 }
 
 // printHelp prints the help of one command, or the overview for a command that has no flags.

@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/command"
 	"github.com/plugin-shim/plugin-shim/internal/command/doctor"
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
@@ -46,7 +45,7 @@ func dispatch(args []string) (status int, err error) {
 	if run.IsLink() {
 		return 0, run.Link(args)
 	}
-	if main := command.ForPrograms(args); main != nil {
+	if main := forPrograms(args); main != nil {
 		return main()
 	}
 	if len(args) == 0 {

@@ -49,7 +49,7 @@ const (
 // network has only loopback. It returns true once that process has ended, and
 // false inside it:
 //
-//	if harness.InOwnNetwork(t) {
+//	if InOwnNetwork(t) {
 //		return
 //	}
 //

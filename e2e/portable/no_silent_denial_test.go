@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 )
 
 // watching returns a policy whose denials have this value, with one rule for hashicorp/x.
@@ -132,7 +132,7 @@ func meanwhile(b *harness.Box, change string, l launch, write ...string) outcome
 	b.Must("mkfifo", b.Mkdir("pipes")+"/there", "pipes/back")
 	b.Start("sh", "-c", "read _ <pipes/there; "+change+"; echo >pipes/back")
 	l.Script = "pause() { echo >pipes/there; read _ <pipes/back; }\n" + l.Script
-	l.Policy += suggest.Line("write", append(write, "pipes")...)
+	l.Policy += denial.PolicyLine("write", append(write, "pipes")...)
 	return run(b, l)
 }
 

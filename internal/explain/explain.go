@@ -1,24 +1,23 @@
-// Package explain, with the folders below it, says why a plugin failed (diagnose) and what it cost (report).
-// Start with Observer, through which package launch shows it a plugin's life.
+// Package explain says why a plugin failed, and what it cost. Start with Observer, through which package launch shows
+// it a plugin's life, and Ledger, which adds up a run's report.
 package explain
 
 import (
 	"syscall"
 
-	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
 // Observer is the launch.Observer that explains failures.
 type Observer struct {
-	*diagnose.Witness // from the plugin's start on
+	*witness // from the plugin's start on
 }
 
 // Started starts to follow the plugin.
 func (o *Observer) Started(spec *launch.Spec, pid int) {
 	file, through := spec.Subject()
-	o.Witness = diagnose.Follow(diagnose.Plugin{
+	o.witness = newWitness(subject{
 		File: paths.From(spec.Cmd.Dir, file), Through: through, Pid: pid, Expected: spec.Expected(),
 		Tell: spec.Reporter.Notify,
 	})

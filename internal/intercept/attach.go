@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/restricted"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -19,7 +19,7 @@ func Supported() error {
 		}
 	}
 	if _, errno := peek(unix.WNOHANG); errno != 0 && errno != unix.ECHILD {
-		return restricted.CantWait(errno)
+		return proc.CantWait(errno)
 	}
 	return nil
 }
@@ -35,7 +35,7 @@ func (r Refusal) Explain() error {
 	if r == 0 {
 		return nil
 	}
-	return restricted.NoPtrace(restricted.System(), syscall.Errno(r))
+	return proc.NoPtrace(proc.ReadRestrictions(), syscall.Errno(r))
 }
 
 // Trace seizes the first thread of the process root, tells attached how that went,

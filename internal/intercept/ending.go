@@ -3,7 +3,7 @@ package intercept
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -11,16 +11,16 @@ import (
 
 // filterSignal returns the signal to deliver in place of sig.
 func (tr *tracer) filterSignal(t *task, sig unix.Signal) unix.Signal {
-	if sig != unix.SIGINT && sig != unix.SIGTERM && sig != interrupt.FailSignal {
+	if sig != unix.SIGINT && sig != unix.SIGTERM && sig != proc.FailSignal {
 		return t.holdStop(sig)
 	}
 	info := t.signalInfo()
-	isShims := info.code == siQueue && info.errno == interrupt.Tag
+	isShims := info.code == siQueue && info.errno == proc.SignalTag
 	switch {
-	case sig == interrupt.FailSignal && isShims:
+	case sig == proc.FailSignal && isShims:
 		tr.mustFail(t)
 		return 0
-	case sig != interrupt.FailSignal && !t.image.interrupts.Admit(isShims): // hosts treat TERM and INT alike
+	case sig != proc.FailSignal && !t.image.interrupts.Admit(isShims): // hosts treat TERM and INT alike
 		return 0
 	}
 	return sig

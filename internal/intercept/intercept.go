@@ -28,7 +28,7 @@ type Program interface {
 	// Executed is called when any process has become another program, before that
 	// runs its first instruction.
 	Executed(Exec) Verdict
-	// Failing is called when the process is asked to fail, with interrupt.AskToFail.
+	// Failing is called when the process is asked to fail, with proc.AskToFail.
 	Failing()
 }
 

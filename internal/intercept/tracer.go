@@ -8,8 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
-	"github.com/plugin-shim/plugin-shim/internal/sys/restricted"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -17,7 +16,7 @@ import (
 type image struct {
 	Program
 	threaded   bool
-	interrupts interrupt.Tally
+	interrupts proc.InterruptTally
 	mustFail   bool // its exit status has to show a failure
 }
 
@@ -87,7 +86,7 @@ func (tr *tracer) run() error {
 		case errno == unix.ECHILD:
 			return nil // nothing is traced any more
 		case errno != 0:
-			return restricted.CantWait(errno)
+			return proc.CantWait(errno)
 		case t != nil && info.code == cldTrapped && code == int(tracee.SyscallStop):
 			tr.atSyscall(t) // resuming it clears the event, so most stops cost one wait
 			continue

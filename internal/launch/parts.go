@@ -4,8 +4,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 )
 
 // This file has the optional features of a launch, which `shim wrap` and package launcher put in its Spec.
@@ -17,7 +15,7 @@ type Sandbox interface {
 	Start(command Command, fork Fork) (tmpfs string, err error)
 	// Approve may refuse the plugin's handshake. socket is the real path of the file that it names, or "".
 	// If it returns a Carry, every connection has to pass through that, and Approve may have changed the line to suit.
-	Approve(line *handshake.Line, socket string) (Carry, error)
+	Approve(line *Handshake, socket string) (Carry, error)
 	// Wait is called when the plugin has exited. It returns the cause, if the sandbox has ended the plugin.
 	Wait() error
 }
@@ -28,7 +26,7 @@ type Observer interface {
 	// RecordOutput is shown the plugin's stderr, and its stdout without the handshake.
 	RecordOutput(chunk []byte, isStderr bool)
 	// Announced is shown the handshake, and returns an error if no host could use it.
-	Announced(line handshake.Line) error
+	Announced(line Handshake) error
 	// Asked is called before the host's bytes reach the plugin.
 	Asked()
 	// Answered is shown the start of the plugin's first answer, and reports whether that refuses the host.

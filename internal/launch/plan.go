@@ -7,9 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -18,22 +17,22 @@ import (
 // This file has the choices that follow from a Spec.
 
 // Plugin returns who the plugin is, as far as the host's name for its file tells.
-func (s *Spec) Plugin() plugins.Plugin { return plugins.Identify(s.Cmd.Path) }
+func (s *Spec) Plugin() hosts.PluginID { return hosts.Identify(s.Cmd.Path) }
 
 // Arguments returns the plugin's arguments, without its own name.
 func (s *Spec) Arguments() []string { return s.Cmd.Args[min(1, len(s.Cmd.Args)):] }
 
 // OnlyDescribes reports whether the plugin is run as a plain command, with no handshake, to answer Packer's question.
-func (s *Spec) OnlyDescribes() bool { return plugins.IsDescribe(s.Cmd.Path, s.Cmd.Args) }
+func (s *Spec) OnlyDescribes() bool { return hosts.IsDescribe(s.Cmd.Path, s.Cmd.Args) }
 
 // Expected returns what the host expects of the plugin's first line.
-func (s *Spec) Expected() handshake.Expected {
-	expected := handshake.Expected{
+func (s *Spec) Expected() Expected {
+	expected := Expected{
 		None: s.OnlyDescribes(), Timeout: s.HandshakeTimeout,
-		ThreeFields: plugins.ForPacker(s.Env), BreaksTLS: plugins.BreaksTLS(s.Env),
+		ThreeFields: hosts.ForPacker(s.Env), BreaksTLS: hosts.BreaksTLS(s.Env),
 	}
-	if plugins.ForGoPlugin(s.Env) {
-		expected.Core, expected.Versions = "1", environ.Get(s.Env, plugins.Versions)
+	if hosts.ForGoPlugin(s.Env) {
+		expected.Core, expected.Versions = "1", environ.Get(s.Env, hosts.Versions)
 	}
 	return expected
 }
@@ -64,7 +63,7 @@ func (s *Spec) Tmp() Tmp {
 		return Private
 	case s.Host.Nested && s.Dir == "":
 		return Shared // the outer wrapper has chosen it
-	case plugins.ForPacker(s.Cmd.Env), s.OnlyDescribes():
+	case hosts.ForPacker(s.Cmd.Env), s.OnlyDescribes():
 		return Shared // Packer's provisioners hand files to each other there
 	case s.MayKeepTmp && s.Dir == "" && !shortdir.IsSubstitute(hostTmp):
 		return KeepIfUsable
@@ -77,7 +76,7 @@ func (s *Spec) TmpRequest() shortdir.Request {
 	env := s.Cmd.Env
 	return shortdir.Request{
 		TmpDir: environ.Get(env, "TMPDIR"), RunTmpDir: s.RunTmpDir, RuntimeDir: environ.Get(env, "XDG_RUNTIME_DIR"),
-		Dir: s.Dir, Lasting: s.KeepOrphans, Isolated: s.Sandbox != nil, Group: environ.Get(env, plugins.SocketGroup) != "",
+		Dir: s.Dir, Lasting: s.KeepOrphans, Isolated: s.Sandbox != nil, Group: environ.Get(env, hosts.SocketGroup) != "",
 	}
 }
 
@@ -85,7 +84,7 @@ func (s *Spec) TmpRequest() shortdir.Request {
 func (s *Spec) SocketDir() string {
 	switch {
 	case !s.NeedsOwnTmp:
-		return environ.Get(s.Env, plugins.SocketDir)
+		return environ.Get(s.Env, hosts.SocketDir)
 	case s.Tmp() == Shared && s.SharedTmp != options.On:
 		return environ.Get(s.Cmd.Env, "TMPDIR")
 	}
@@ -131,7 +130,7 @@ func (s *Spec) Subject() (file, through string) {
 	file = s.Cmd.Path
 	isPlugin := func(arg string) bool {
 		info, err := os.Stat(paths.From(s.Cmd.Dir, arg))
-		return plugins.Identify(arg).HasUsualName() && err == nil && info.Mode().IsRegular()
+		return hosts.Identify(arg).HasUsualName() && err == nil && info.Mode().IsRegular()
 	}
 	if i := slices.IndexFunc(s.Arguments(), isPlugin); i >= 0 && !s.Plugin().HasUsualName() {
 		file, through = s.Arguments()[i], s.Plugin().File

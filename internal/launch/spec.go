@@ -9,11 +9,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // Spec says all about one launch. The command line, a redirected execve, a Go host and doctor differ only in how they
@@ -27,7 +26,7 @@ type Spec struct {
 	// The run around the launch, if there is one:
 	RunTmpDir  string       // the real path of its TMPDIR
 	MayKeepTmp bool         // a usable TMPDIR is left as it is, as `shim run` does without isolation
-	Watcher    *uplink.Line // the launch's line to its watcher
+	Watcher    *wire.Uplink // the launch's line to its watcher
 
 	// What the plugin gets. A sandbox may change these, and Tmpfs.
 	Path        string   // the file to execute
@@ -60,13 +59,13 @@ type Host struct {
 // or go-plugin's client may see.
 func NewSpec(cmd *exec.Cmd, o options.Options, host Host) *Spec {
 	env := environ.Keep(cmd.Env, func(key string) bool {
-		return !environ.IsInternal(key) && key != channel.EnclosingVariable
+		return !environ.IsInternal(key) && key != EnclosingVariable
 	})
 	if len(o.Wrapper) > 0 { // it may call shim, which is not to isolate the plugin again
 		env = environ.Without(env, "SHIM_OFFLINE", "SHIM_TMPFS", "SHIM_POLICY", "SHIM_DIR")
 	}
 	if host.Sockets != "" { // go-plugin deletes that directory with all that is in it
-		env = environ.Without(env, plugins.SocketDir)
+		env = environ.Without(env, hosts.SocketDir)
 	}
 	return &Spec{Cmd: cmd, Options: o, Host: host, Path: cmd.Path, Env: env, HandshakeTimeout: handshakeTimeout}
 }

@@ -13,17 +13,15 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/replies"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Sandbox is the isolation of one launch. The caller sets the first fields, and calls Decide.
@@ -44,13 +42,13 @@ type Sandbox struct {
 	create     []string // directories to make first
 	unfiltered []string // its environment before any policy
 
-	plugin          plugins.Plugin
+	plugin          hosts.PluginID
 	file, dir, home string // the plugin's, without links
 
 	// From the plugin's start on:
 	ownDir     string
 	supervisor *supervisor.Supervisor // nil if the plugin has none
-	filter     *replies.Filter        // nil unless a stop has to withhold its replies
+	filter     *replyFilter           // nil unless a stop has to withhold its replies
 }
 
 // Decide works out the isolation, and changes the Spec to suit. Its error says why the plugin must not start.
@@ -98,7 +96,7 @@ func (s *Sandbox) matchOffline() {
 	}
 	for _, pattern := range s.Spec.Offline {
 		if slices.ContainsFunc(files, func(file string) bool {
-			return file != "" && policy.Pattern(pattern).Matches(plugins.Identify(file))
+			return file != "" && policy.Pattern(pattern).Matches(hosts.Identify(file))
 		}) {
 			s.Matched, s.Offline = append(s.Matched, pattern), true
 		}
@@ -108,7 +106,7 @@ func (s *Sandbox) matchOffline() {
 // filesNamed returns the files that an argument names, as a whole or with one of its words, as in
 // `sh -c "exec PLUGIN"`. It also looks on PATH.
 func filesNamed(arg, dir string) (files []string) {
-	words, _ := shellwords.Split(strings.NewReplacer(";", " ", "&", " ", "|", " ", "(", " ", ")", " ").Replace(arg))
+	words, _ := environ.SplitWords(strings.NewReplacer(";", " ", "&", " ", "|", " ", "(", " ", ")", " ").Replace(arg))
 	for _, name := range append([]string{arg}, words...) {
 		if info, err := os.Stat(paths.From(dir, name)); err == nil && info.Mode().IsRegular() {
 			files = append(files, name)
@@ -147,7 +145,7 @@ func (s *Sandbox) addOwnFiles() {
 	switch {
 	case spec.Host.Sockets != "":
 		sockets = []string{spec.Host.Sockets}
-	case !plugins.DialsHost(spec.Cmd.Path, s.unfiltered):
+	case !hosts.DialsHost(spec.Cmd.Path, s.unfiltered):
 	case spec.Host.Nested: // its TMPDIR is the outer wrapper's choice, not the host's
 		sockets = []string{cmp.Or(spec.RunTmpDir, "/tmp")}
 	default:

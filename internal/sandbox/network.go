@@ -7,7 +7,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -26,7 +26,7 @@ func hasNetwork(w *denial.Plugin) bool {
 func (s *Sandbox) arrangeProxy() (missed denial.Use) {
 	w := s.Supervised
 	settings := environ.Keep(s.unfiltered, func(key string) bool {
-		return variables.IsProxy(key) && !withheldOnPurpose(w, key)
+		return policy.IsProxyVariable(key) && !withheldOnPurpose(w, key)
 	})
 	switch {
 	case s.Offline:
@@ -46,7 +46,7 @@ func (s *Sandbox) arrangeProxy() (missed denial.Use) {
 func namesProxy(env []string) bool {
 	return slices.ContainsFunc(env, func(entry string) bool {
 		key, value, _ := strings.Cut(entry, "=")
-		return variables.IsProxy(key) && !strings.EqualFold(key, "NO_PROXY") && value != ""
+		return policy.IsProxyVariable(key) && !strings.EqualFold(key, "NO_PROXY") && value != ""
 	})
 }
 
@@ -54,13 +54,13 @@ func namesProxy(env []string) bool {
 func (s *Sandbox) passProxyOn(settings []string) (missed denial.Use) {
 	w := s.Supervised
 	for _, rule := range slices.Backward(s.Rules) {
-		for _, set := range environ.Keep(rule.Set, variables.IsProxy) { // it replaces both letter cases
+		for _, set := range environ.Keep(rule.Set, policy.IsProxyVariable) { // it replaces both letter cases
 			isOther := func(key string) bool { return !strings.EqualFold(key, environ.Key(set)) }
 			settings = append(environ.Keep(settings, isOther), set)
 		}
 	}
 	kept := s.Spec.Env
-	s.Spec.Env = environ.Keep(s.Spec.Env, func(key string) bool { return !variables.IsProxy(key) })
+	s.Spec.Env = environ.Keep(s.Spec.Env, func(key string) bool { return !policy.IsProxyVariable(key) })
 	for _, entry := range settings {
 		key, value, _ := strings.Cut(entry, "=")
 		shown, canHide := proxy.WithoutPassword(value)

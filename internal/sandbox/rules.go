@@ -5,11 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -23,7 +22,7 @@ func (s *Sandbox) applyPolicies() (layers []denial.Layer, err error) {
 	for _, p := range slices.Backward(s.Policies) {
 		rule, ok := p.RuleFor(s.plugin)
 		if !ok {
-			remedy := "to admit it, add the three lines [[plugin]], match = " + suggest.Quote(suggest.Match(s.plugin)) +
+			remedy := "to admit it, add the three lines [[plugin]], match = " + denial.Quote(denial.MatchFor(s.plugin)) +
 				" and connect = []"
 			return nil, s.refuse("no rule in "+p.File+" matches it", remedy)
 		}
@@ -59,7 +58,7 @@ func (s *Sandbox) refuse(why, remedy string) error {
 
 // checkFrom refuses a file from another directory, and a link to another plugin in the same one.
 func (s *Sandbox) checkFrom(rule policy.Rule, where string) error {
-	from, actual := paths.InDir(s.dir, rule.From), s.plugin.As(plugins.Identify(s.file))
+	from, actual := paths.InDir(s.dir, rule.From), s.plugin.As(hosts.Identify(s.file))
 	switch {
 	case rule.UnsetInFrom != "":
 		return s.refuse(where+" wants it from a directory in $"+rule.UnsetInFrom+", which is not set",
@@ -76,7 +75,7 @@ func (s *Sandbox) checkFrom(rule policy.Rule, where string) error {
 // otherCookie returns the name of the magic cookie of a host that shim does not know,
 // or "". A variable that the host itself was started with is not a cookie.
 func (s *Sandbox) otherCookie() string {
-	key := plugins.OtherCookie(s.unfiltered)
+	key := hosts.OtherCookie(s.unfiltered)
 	switch {
 	case s.Spec.Host.Env == nil: // without the host's own environment, only a name like Vault's or Nomad's tells
 		if !strings.Contains(key, "PLUGIN") {

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
@@ -46,7 +46,7 @@ func TestACookieIsWhatTheHostAdded(t *testing.T) {
 		{"COOKIE", []string{"A=1"}, true},
 		{"ZZ_TOKEN", nil, false}, {"OTHER_PLUGIN_COOKIE", nil, true},
 	} {
-		l := launchOf(c.key+"=1", plugins.MinPort+"=1", plugins.MaxPort+"=2")
+		l := launchOf(c.key+"=1", hosts.MinPort+"=1", hosts.MaxPort+"=2")
 		l.HostEnv = c.hostEnv
 		assert.Equal(t, c.isKept, strings.Contains(strings.Join(under(policy.Rule{}, l).Env, " "), c.key), c)
 	}

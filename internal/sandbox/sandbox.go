@@ -10,9 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
@@ -53,7 +51,7 @@ func (s *Sandbox) isolate(command launch.Command, fork launch.Fork) (tmpfs strin
 			return "", err
 		}
 	}
-	orders := helper.Orders{Path: command.Path, Args: command.Args, Limits: s.limits()}
+	orders := HelperOrders{Path: command.Path, Args: command.Args, Limits: s.limits()}
 	if s.Offline || s.Spec.Tmpfs {
 		orders.Namespaces = &netns.Config{Offline: s.Offline, Tmpfs: s.Spec.Tmpfs}
 	}
@@ -75,14 +73,14 @@ func (s *Sandbox) isolate(command launch.Command, fork launch.Fork) (tmpfs strin
 	forkExec := func(path string, argv []string, attr *syscall.ProcAttr) (int, error) {
 		return fork(path, argv, attr, ruleset)
 	}
-	tmpfs, err = helper.Start(forkExec, proc.SelfExe(), orders, *command.Attr)
+	tmpfs, err = StartHelper(forkExec, proc.SelfExe(), orders, *command.Attr)
 	if !errors.Is(err, netns.ErrRefused) || s.Spec.Tmpfs { // only a tmpfs can't do without a namespace
 		return tmpfs, err
 	}
 	s.Spec.Logger.Debug("taking the plugin offline with seccomp, without a loopback", "reason", err)
 	orders.Namespaces, orders.Limits = nil, cmp.Or(orders.Limits, &confine.Limits{})
 	orders.Limits.UnixOnly = true
-	return helper.Start(forkExec, proc.SelfExe(), orders, *command.Attr)
+	return StartHelper(forkExec, proc.SelfExe(), orders, *command.Attr)
 }
 
 // limits adds the plugin's own directory to its rules. Decide can't name that, as its place is chosen only when
@@ -125,7 +123,7 @@ func (s *Sandbox) startSupervisor(attr *syscall.ProcAttr) (err error) {
 }
 
 // Approve refuses a handshake that would lead the host round the plugin's isolation.
-func (s *Sandbox) Approve(line *handshake.Line, socket string) (launch.Carry, error) {
+func (s *Sandbox) Approve(line *launch.Handshake, socket string) (launch.Carry, error) {
 	refuse := func(what, remedy string) (launch.Carry, error) {
 		return nil, &finding.Finding{Kind: finding.ErrNoHandshake, Cause: s.Spec.Name() + " " + what, Remedy: remedy}
 	}

@@ -6,11 +6,9 @@ import (
 	"syscall"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/replies"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -38,14 +36,14 @@ func (s *Sandbox) prepareStop(attr *syscall.ProcAttr) (host supervisor.Host, err
 			Remedy: "start the host with shim run",
 		}
 	}
-	if !plugins.SpeaksProviderGRPC(attr.Env) {
+	if !hosts.SpeaksProviderGRPC(attr.Env) {
 		return host, nil
 	}
 	host.RepliesFiltered = true
-	s.filter = &replies.Filter{IsStopped: func() bool { return s.supervisor.HasStopped() }}
-	if hostCert := environ.Get(attr.Env, plugins.ClientCert); hostCert != "" {
+	s.filter = &replyFilter{IsStopped: func() bool { return s.supervisor.HasStopped() }}
+	if hostCert := environ.Get(attr.Env, hosts.ClientCert); hostCert != "" {
 		ownCert, err := s.filter.MeetHost(hostCert)
-		attr.Env = environ.With(attr.Env, plugins.ClientCert+"="+ownCert)
+		attr.Env = environ.With(attr.Env, hosts.ClientCert+"="+ownCert)
 		return host, err
 	}
 	return host, nil
@@ -53,7 +51,7 @@ func (s *Sandbox) prepareStop(attr *syscall.ProcAttr) (host supervisor.Host, err
 
 // filterReplies returns what carries the plugin's connections in a relay's place, or nil. It puts the filter's
 // certificate in the handshake.
-func (s *Sandbox) filterReplies(line *handshake.Line) (launch.Carry, error) {
+func (s *Sandbox) filterReplies(line *launch.Handshake) (launch.Carry, error) {
 	if s.filter == nil {
 		return nil, nil
 	} else if !line.IsSocketFile() {

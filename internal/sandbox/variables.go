@@ -7,11 +7,10 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -21,12 +20,12 @@ import (
 // keeps reports whether a confined plugin keeps a variable.
 func keeps(rule policy.Rule, key, cookie string) bool {
 	switch {
-	case key == "TMPDIR", plugins.IsProtocolVariable(key), key == cookie, rule.Keeps(key):
+	case key == "TMPDIR", hosts.IsProtocolVariable(key), key == cookie, rule.Keeps(key):
 		return true
-	case variables.IsEssential(key):
+	case policy.IsEssential(key):
 		return !rule.WithholdsByName(key)
 	}
-	return variables.InBase(key) && !rule.Withholds(key)
+	return policy.IsBaseVariable(key) && !rule.Withholds(key)
 }
 
 // undecided returns, in order, the names in env that a rule neither gives nor withholds on purpose.
@@ -49,14 +48,14 @@ func (s *Sandbox) arrangeVariables(w *denial.Plugin, proxies denial.Use) {
 	if !w.SeesFiles() {
 		return
 	}
-	reader, names := variables.ReaderOf(s.plugin), undecided(policy.Rule{}, s.unfiltered, s.otherCookie())
-	inFamily := variables.Family(names)
+	reader, names := policy.ReaderOf(s.plugin), undecided(policy.Rule{}, s.unfiltered, s.otherCookie())
+	inFamily := policy.MachineFamily(names)
 	var others []string
 	for _, name := range names {
 		// GODEBUG says how Go speaks TLS. The table's providers take an empty variable for one that is not set.
 		isOwn := reader.Owns(name, inFamily) || name == "GODEBUG" && hasNetwork(w)
 		switch {
-		case variables.IsProxy(name), variables.IsCertificate(name): // those follow the plugin's network
+		case policy.IsProxyVariable(name), policy.IsCertVariable(name): // those follow the plugin's network
 		case isOwn && (!reader.InTable || environ.Get(s.unfiltered, name) != ""):
 			w.Own = append(w.Own, name)
 		case !inFamily(name):
@@ -85,7 +84,7 @@ func (s *Sandbox) arrangeVariables(w *denial.Plugin, proxies denial.Use) {
 }
 
 // Undecided returns the denial that a plugin would meet at its launch under one rule, for its variables, or nil.
-func Undecided(p policy.Policy, rule policy.Rule, plugin plugins.Plugin, env []string) *denial.Denial {
+func Undecided(p policy.Policy, rule policy.Rule, plugin hosts.PluginID, env []string) *denial.Denial {
 	s := &Sandbox{Spec: &launch.Spec{}, plugin: plugin, unfiltered: env}
 	w := &denial.Plugin{Name: plugin.Name(), Offline: rule.Offline, Layers: []denial.Layer{denial.NewLayer(p, rule, "/")}}
 	w.Layers[0].Undecided = undecided(rule, env, "")
@@ -102,7 +101,7 @@ func Undecided(p policy.Policy, rule policy.Rule, plugin plugins.Plugin, env []s
 func draft(names, env []string) (uses []denial.Use) {
 	for _, name := range names {
 		kind := denial.Choice
-		if name == "GODEBUG" || variables.IsPlain(name, environ.Get(env, name)) {
+		if name == "GODEBUG" || policy.IsPlain(name, environ.Get(env, name)) {
 			kind = denial.Variable
 		}
 		uses = append(uses, denial.Use{Kind: kind, What: name})
@@ -117,16 +116,16 @@ func withheldOnPurpose(w *denial.Plugin, key string) bool {
 
 // giveCertificates gives the plugin the variables that say whom to trust, and the certificates that they name.
 func (s *Sandbox) giveCertificates(w *denial.Plugin) {
-	for _, entry := range environ.Keep(s.unfiltered, variables.IsCertificate) {
+	for _, entry := range environ.Keep(s.unfiltered, policy.IsCertVariable) {
 		if key := environ.Key(entry); !withheldOnPurpose(w, key) && !environ.Has(s.Spec.Env, key) {
 			s.Spec.Env = append(s.Spec.Env, entry)
 		}
 	}
-	for _, entry := range environ.Keep(s.Spec.Env, variables.IsCertificate) {
+	for _, entry := range environ.Keep(s.Spec.Env, policy.IsCertVariable) {
 		_, value, _ := strings.Cut(entry, "=")
 		for _, path := range filepath.SplitList(value) {
 			if target, _ := paths.RealPath(paths.From(w.Dir, path)); path != "" && !confine.InBase(target, false) {
-				w.Certificates = append(w.Certificates, variables.Certificates(target)...)
+				w.Certificates = append(w.Certificates, policy.Certificates(target)...)
 			}
 		}
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -93,8 +92,9 @@ func TestAnUnknownReaderIsRefusedOrLacksOnlyWhatWasNamed(t *testing.T) {
 	for range rounds {
 		topEnv, topWithhold, env, withhold, ignore := pick(2), pick(2), pick(4), pick(3), pick(2)
 		text := strings.Join([]string{
-			"version = 1", suggest.Line("env", topEnv...), suggest.Line("withhold", topWithhold...), "[[plugin]]",
-			"match = '*'", suggest.Line("env", env...), suggest.Line("withhold", withhold...), suggest.Line("ignore", ignore...),
+			"version = 1", denial.PolicyLine("env", topEnv...), denial.PolicyLine("withhold", topWithhold...), "[[plugin]]",
+			"match = '*'", denial.PolicyLine("env", env...), denial.PolicyLine("withhold", withhold...),
+			denial.PolicyLine("ignore", ignore...),
 		}, "\n")
 		p, err := policy.Parse("p.toml", []byte(text))
 		require.NoError(t, err)

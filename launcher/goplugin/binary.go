@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -33,7 +33,7 @@ func (c *chosen) throughBinary(cfg *plugin.ClientConfig) error {
 	}
 	cmd.Env = append(cmd.Env, environ.Keep(os.Environ(), environ.IsInternal)...) // the host may pass on nothing
 	program := append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)
-	cmd.Args = channel.Args(c.flags, 3+len(cmd.ExtraFiles), program...)
+	cmd.Args = launch.ChannelArgs(c.flags, 3+len(cmd.ExtraFiles), program...)
 	cmd.Path, cmd.ExtraFiles, cfg.SecureConfig = c.shim, append(slices.Clip(cmd.ExtraFiles), request), nil
 	return nil
 }
@@ -45,7 +45,7 @@ func (c *chosen) checkWithShim() error {
 		return err
 	}
 	defer func() { _ = request.Close() }()
-	check := &exec.Cmd{Path: c.shim, Args: channel.Args(c.flags, 3), ExtraFiles: []*os.File{request}}
+	check := &exec.Cmd{Path: c.shim, Args: launch.ChannelArgs(c.flags, 3), ExtraFiles: []*os.File{request}}
 	if said, err := check.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w", strings.Join(strings.Fields(string(said)), " "), err)
 	}
@@ -53,7 +53,7 @@ func (c *chosen) checkWithShim() error {
 }
 
 func (c *chosen) requestFile(extraFiles int) (*os.File, error) {
-	request, err := channel.NewRequest(c.flags)
+	request, err := launch.NewChannelRequest(c.flags)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (c *chosen) requestFile(extraFiles int) (*os.File, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	file := os.NewFile(uintptr(fd), "request")
-	channel.Write(file, request)
+	launch.WriteChannel(file, request)
 	_, err = file.Seek(0, io.SeekStart)
 	return file, err
 }

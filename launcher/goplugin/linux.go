@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/go-plugin"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 )
 
@@ -70,7 +70,7 @@ func (c *chosen) complete() (err error) {
 	if !c.isolating() && !c.flags.KeepOrphans {
 		return nil
 	}
-	if c.shim, err = channel.FindShim(c.shim); err != nil {
+	if c.shim, err = launch.FindShim(c.shim); err != nil {
 		return err
 	}
 	return c.checkWithShim()
@@ -78,5 +78,5 @@ func (c *chosen) complete() (err error) {
 
 // isolating reports whether the plugin may be isolated, by these settings or by a run around this program.
 func (c *chosen) isolating() bool {
-	return c.flags.AsksForIsolation() || os.Getenv(channel.EnclosingVariable) != ""
+	return c.flags.AsksForIsolation() || os.Getenv(launch.EnclosingVariable) != ""
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/launcher"
 )
 
@@ -32,7 +32,7 @@ func flag(name, value string) Option {
 
 // Wrapper puts a command before the plugin, in place of TF_PLUGIN_WRAPPER.
 // With no words, there is none.
-func Wrapper(words ...string) Option { return flag("wrapper", shellwords.Quote(words)) }
+func Wrapper(words ...string) Option { return flag("wrapper", environ.QuoteWords(words)) }
 
 // Transport chooses what the host dials.
 func Transport(t launcher.Transport) Option {

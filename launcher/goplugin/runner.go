@@ -18,8 +18,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/child"
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -66,7 +65,7 @@ func (l *launchPlan) copyCmd() *exec.Cmd {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	cmd := *l.cmd
-	if cmd.Cancel != nil && !child.KillsOnCancel(&cmd) {
+	if cmd.Cancel != nil && !launch.KillsOnCancel(&cmd) {
 		cmd.Cancel = func() error {
 			l.mu.Lock()
 			defer l.mu.Unlock()
@@ -97,7 +96,7 @@ func (r *pluginRunner) Start(context.Context) (err error) {
 	}
 	go func() {
 		if _, err := r.plugin.Wait(); err != nil {
-			_, _ = io.WriteString(r.stdoutW, handshake.Failure(err))
+			_, _ = io.WriteString(r.stdoutW, launch.FailureLine(err))
 		}
 		_, _ = r.stdoutW.Close(), r.stderrW.Close()
 		close(r.done)

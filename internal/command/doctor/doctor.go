@@ -15,9 +15,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Visit is what to examine.
@@ -37,7 +37,7 @@ type visit struct {
 func Main(asked Visit) (healthy bool, err error) {
 	v := &visit{}
 	v.Config, v.settingsErr = run.Settings(asked.Flags)
-	v.givenWrapper = shellwords.Quote(v.Wrapper)
+	v.givenWrapper = environ.QuoteWords(v.Wrapper)
 	if v.settingsErr == nil {
 		v.settingsErr = run.CheckWrapper(&v.Config)
 	}

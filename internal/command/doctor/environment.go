@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/explain"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/helper"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/netns"
@@ -30,10 +30,10 @@ func (v *visit) environment() []Check {
 		v.checkNamespaces(),
 		v.checkSettings(),
 	}
-	if plugins.BreaksTLS(os.Environ()) {
+	if hosts.BreaksTLS(os.Environ()) {
 		checks = append(checks, Check{
-			Name: "GODEBUG", Status: Warn, Detail: "providers may refuse their host: " + diagnose.FIPSCause,
-			Remedy: diagnose.FIPSRemedy,
+			Name: "GODEBUG", Status: Warn, Detail: "providers may refuse their host: " + explain.FIPSCause,
+			Remedy: explain.FIPSRemedy,
 		})
 	}
 	return checks
@@ -150,8 +150,8 @@ func (v *visit) tryNamespaces(cfg netns.Config) error {
 		pid, err = syscall.ForkExec(path, argv, attr)
 		return pid, err
 	}
-	orders := helper.Orders{Namespaces: &cfg, Path: v.Run.Self, Args: []string{"shim", "version"}}
-	_, err := helper.Start(forkExec, v.Run.Self, orders, syscall.ProcAttr{Files: []uintptr{closed, closed, closed}})
+	orders := sandbox.HelperOrders{Namespaces: &cfg, Path: v.Run.Self, Args: []string{"shim", "version"}}
+	_, err := sandbox.StartHelper(forkExec, v.Run.Self, orders, syscall.ProcAttr{Files: []uintptr{closed, closed, closed}})
 	if pid != 0 {
 		_, _ = unix.Wait4(pid, nil, 0, nil)
 	}

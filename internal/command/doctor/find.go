@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
@@ -151,7 +151,7 @@ func findDirs(top, marker string, maxDepth int) (found []string) {
 
 func pluginAt(path string) Plugin {
 	return Plugin{
-		Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: plugins.Identify(path).Source(),
+		Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: hosts.Identify(path).Source(),
 	}
 }
 
@@ -200,7 +200,7 @@ func providers(dir string) (all []Plugin) {
 	for _, pkg := range packages {
 		all = append(all, inPackage(pkg))
 	}
-	for _, file := range glob(data, "plugins/"+platform+"/"+plugins.ProviderPrefix+"*") { // before 0.13
+	for _, file := range glob(data, "plugins/"+platform+"/"+hosts.ProviderPrefix+"*") { // before 0.13
 		all = append(all, pluginAt(file))
 	}
 	if len(all) == 0 {
@@ -214,7 +214,7 @@ func providers(dir string) (all []Plugin) {
 
 // inPackage returns the provider in the directory .../TYPE/VERSION/PLATFORM.
 func inPackage(pkg string) Plugin {
-	if files := glob(pkg, plugins.ProviderPrefix+"*"); len(files) > 0 {
+	if files := glob(pkg, hosts.ProviderPrefix+"*"); len(files) > 0 {
 		return pluginAt(files[0]) // hosts run the first
 	}
 	version := filepath.Dir(pkg)
@@ -222,7 +222,7 @@ func inPackage(pkg string) Plugin {
 	if target, err := os.Readlink(pkg); err == nil && executable.Inspect(pkg).Missing {
 		p.Detail = "is a dangling link to " + target
 	}
-	p.Source = plugins.Identify(filepath.Join(pkg, plugins.ProviderPrefix)).Source()
+	p.Source = hosts.Identify(filepath.Join(pkg, hosts.ProviderPrefix)).Source()
 	return p
 }
 

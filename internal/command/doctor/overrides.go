@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/hcl"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
@@ -20,7 +20,7 @@ import (
 type override struct{ source, dir string }
 
 func (o override) plugin() Plugin {
-	name := plugins.ProviderPrefix + filepath.Base(o.source)
+	name := hosts.ProviderPrefix + filepath.Base(o.source)
 	p := Plugin{
 		Path: o.dir, Check: Check{
 			Name: name, Status: Fail, Detail: "dev_overrides names " + o.dir + ", which holds no " + name,
@@ -58,13 +58,13 @@ func mentions(dirs []string, providerType string) bool {
 	})
 }
 
-// sourceOf returns a source address as plugins.Plugin.Source gives it.
+// sourceOf returns a source address as hosts.PluginID.Source gives it.
 func sourceOf(address string) string {
 	parts := strings.Split(strings.ToLower(strings.TrimSpace(address)), "/")
 	if len(parts) != 3 {
 		return strings.Join(parts, "/")
 	}
-	return plugins.Plugin{Registry: parts[0], Namespace: parts[1], Type: parts[2]}.Source()
+	return hosts.PluginID{Registry: parts[0], Namespace: parts[1], Type: parts[2]}.Source()
 }
 
 // cliConfigFiles returns the files that the host reads. The lock file's content

@@ -9,11 +9,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/draft"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -86,7 +86,7 @@ func (v *visit) checkPolicies(all []Plugin) (checks []Check) {
 			warnings = slices.Concat(warnings, shadowed(p, i), policyWarnings(v.review(p, rule, all)))
 			warnings = append(warnings, checkVariables(p, rule, all)...)
 		}
-		warnings = slices.Concat(warnings, policyWarnings(review.Policy(p, ".")), policyWarnings(review.OpenNetworks(p)))
+		warnings = slices.Concat(warnings, policyWarnings(draft.Review(p, ".")), policyWarnings(draft.OpenNetworks(p)))
 		if len(warnings) == 0 {
 			warnings = []Check{{Name: "policy", Status: OK, Detail: p.File + " is valid"}}
 		}
@@ -137,10 +137,10 @@ func policyWarnings(warnings []error) (checks []Check) {
 // review looks at a rule from the directories of the plugins that it applies to.
 func (v *visit) review(p policy.Policy, rule policy.Rule, all []Plugin) (warnings []error) {
 	if rule.Unconfined {
-		return review.Overreach(p, rule, []string{"anything, the policy and other plugins' files too"})
+		return draft.Overreach(p, rule, []string{"anything, the policy and other plugins' files too"})
 	}
 	applies := func(plugin Plugin) bool {
-		applied, _ := p.RuleFor(plugins.Identify(plugin.Path))
+		applied, _ := p.RuleFor(hosts.Identify(plugin.Path))
 		return slices.Equal(applied.Match, rule.Match)
 	}
 	var dirs, things []string
@@ -156,13 +156,13 @@ func (v *visit) review(p policy.Policy, rule policy.Rule, all []Plugin) (warning
 	for _, dir := range slices.Compact(dirs) {
 		dir, _ = paths.RealPath(dir)
 		for _, plugin := range all {
-			if plugin.Format != "" && (!isAlone || !applies(plugin)) && review.Reaches(rule.Write, dir, plugin.Path) {
+			if plugin.Format != "" && (!isAlone || !applies(plugin)) && draft.Reaches(rule.Write, dir, plugin.Path) {
 				things = append(things, "the file of "+plugin.row().Name)
 			}
 		}
-		things = append(things, review.Guarded(v.Temp(), p, rule, dir)...)
+		things = append(things, draft.Guarded(v.Temp(), p, rule, dir)...)
 	}
-	if dir, _ := paths.RealPath(dirs[0]); !v.Tmpfs && review.Reaches(rule.Read, dir, review.TempDir(v.Temp())) {
+	if dir, _ := paths.RealPath(dirs[0]); !v.Tmpfs && draft.Reaches(rule.Read, dir, draft.TempDir(v.Temp())) {
 		warnings = append(warnings, &finding.Finding{
 			Cause:  p.Where(rule.Line) + ": the rule lets a plugin read other plugins' temp files",
 			Remedy: "confine it to a narrower read, or move them with --dir or --tmpfs",
@@ -174,5 +174,5 @@ func (v *visit) review(p policy.Policy, rule policy.Rule, all []Plugin) (warning
 			distinct = append(distinct, thing)
 		}
 	}
-	return slices.Concat(warnings, review.Overreach(p, rule, distinct), review.Foresee(p, rule, dirs[0]))
+	return slices.Concat(warnings, draft.Overreach(p, rule, distinct), draft.Foresee(p, rule, dirs[0]))
 }

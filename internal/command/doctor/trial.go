@@ -12,43 +12,40 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/wrap"
-	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
+	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/launch/life"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 )
 
 // trialLimit bounds one plugin's trial.
 const trialLimit = 10 * time.Second
 
 func (v *visit) examinePlugin(p *Plugin) {
-	file, who := executable.Inspect(p.Path), plugins.Identify(p.Path)
+	file, who := executable.Inspect(p.Path), hosts.Identify(p.Path)
 	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader,
-		programs.ReadBuild(p.Path).GoPlugin
+		executable.ReadBuild(p.Path).GoPlugin
 	isProvider := who.IsProvider()
 	if file.Missing && file.LinkTarget != "" && isProvider {
 		p.Check = missing(p.Name, p.Path, "is a dangling link to "+file.LinkTarget).Check
 		return
 	}
 
-	cmd := &exec.Cmd{Path: p.Path, Env: environ.With(os.Environ(), plugins.TrialEnv...)}
+	cmd := &exec.Cmd{Path: p.Path, Env: environ.With(os.Environ(), hosts.TrialEnv...)}
 	if p.dir != "" && p.dir != "." {
 		cmd.Dir = p.dir
 		cmd.Path, _ = filepath.Abs(p.Path)
 	}
 	if isProvider {
-		cmd.Env = environ.With(cmd.Env, plugins.Versions+"="+plugins.ProviderVersions)
+		cmd.Env = environ.With(cmd.Env, hosts.Versions+"="+hosts.ProviderVersions)
 	}
 	spec, box, err := wrap.Decide(v.Config, cmd, launch.Host{Env: os.Environ()})
 	p.Offline = box.Offline
-	var line handshake.Line
+	var line launch.Handshake
 	if err == nil {
 		p.Rules = v.rules(box)
 		line, err = trial(spec, box)
@@ -58,15 +55,15 @@ func (v *visit) examinePlugin(p *Plugin) {
 		p.Protocol = line.App
 		p.Status, p.Detail = OK, "healthy: it starts, and offers protocol "+line.App
 		if isProvider && spec.Expected().BreaksTLS {
-			p.Status, p.Detail, p.Remedy = Warn, "it starts, but may refuse its host: "+diagnose.FIPSCause, diagnose.FIPSRemedy
+			p.Status, p.Detail, p.Remedy = Warn, "it starts, but may refuse its host: "+explain.FIPSCause, explain.FIPSRemedy
 		}
-		if wrong := diagnose.WrongVersion(p.Name, line.App, plugins.ProviderVersions); wrong != nil && isProvider {
+		if wrong := explain.WrongVersion(p.Name, line.App, hosts.ProviderVersions); wrong != nil && isProvider {
 			p.Check = problem(p.Name, Fail, wrong)
 			if line.App == "4" && !strings.Contains(p.Path, "/providers/") {
 				p.Status, p.Detail, p.Remedy = Warn, "it starts, but its protocol 4 suits only Terraform 0.11 and older", ""
 			}
 		}
-	case strings.Contains(err.Error(), plugins.WrongCookieAnswer):
+	case strings.Contains(err.Error(), hosts.WrongCookieAnswer):
 		p.Status, p.Detail = Warn, "it runs, but answers only its own host's magic cookie"
 		p.Remedy = "export that variable to try it as far as the handshake"
 	case who.IsPackers() && strings.Contains(err.Error(), "exited with status"):
@@ -102,16 +99,16 @@ func (silence) Record(launch.Usage) {}
 func (silence) Hold(string, int)    {}
 
 // trial launches a plugin as a wrapper would, and kills it at its handshake.
-func trial(spec *launch.Spec, box *sandbox.Sandbox) (handshake.Line, error) {
+func trial(spec *launch.Spec, box *sandbox.Sandbox) (launch.Handshake, error) {
 	stdout, silent := make(firstLine, 1), make(silence, 1)
 	spec.Cmd.Stdout, spec.Reporter, spec.Logger = stdout, silent, hclog.NewNullLogger()
 	spec.HandshakeTimeout, spec.KeepOrphans, box.Tell = trialLimit, false, func(supervisor.News) {}
 	if box.Supervised != nil {
 		box.Supervised.Watcher, box.Supervised.Auditor = "", ""
 	}
-	plugin, err := life.Start(spec)
+	plugin, err := launch.Start(spec)
 	if err != nil {
-		return handshake.Line{}, err
+		return launch.Handshake{}, err
 	}
 	ended := make(chan error, 1)
 	go func() {
@@ -125,12 +122,12 @@ func trial(spec *launch.Spec, box *sandbox.Sandbox) (handshake.Line, error) {
 		if err == nil {
 			err = &finding.Finding{Cause: spec.Plugin().File + " exited right after its handshake"}
 		}
-		return handshake.Line{}, err
+		return launch.Handshake{}, err
 	case text = <-stdout:
 	case err = <-silent:
 	}
 	plugin.Signal(unix.SIGKILL)
 	<-ended
-	line, _ := handshake.Parse(text)
+	line, _ := launch.ParseHandshake(text)
 	return line, err
 }

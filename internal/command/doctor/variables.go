@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
@@ -17,9 +17,9 @@ const variablesCheck = "variables"
 // checkVariables lists the variables that a rule leaves undecided for its plugins. A plugin whose trial was refused
 // has listed them itself. If no plugin was found, the rule's patterns stand for them.
 func checkVariables(p policy.Policy, rule policy.Rule, all []Plugin) (checks []Check) {
-	var readers []plugins.Plugin
+	var readers []hosts.PluginID
 	for _, plugin := range all {
-		reader := plugins.Identify(plugin.Path)
+		reader := hosts.Identify(plugin.Path)
 		if applied, _ := p.RuleFor(reader); slices.Equal(applied.Match, rule.Match) && plugin.Status != Fail {
 			readers = append(readers, reader)
 		}
@@ -43,11 +43,11 @@ func checkVariables(p policy.Policy, rule policy.Rule, all []Plugin) (checks []C
 }
 
 // namedBy takes a pattern for a plugin's name. With a wildcard, that is a plugin which shim does not know.
-func namedBy(pattern policy.Pattern) plugins.Plugin {
-	parts := append([]string{plugins.PublicRegistries[0]}, strings.Split(strings.ToLower(string(pattern)), "/")...)
+func namedBy(pattern policy.Pattern) hosts.PluginID {
+	parts := append([]string{hosts.PublicRegistries[0]}, strings.Split(strings.ToLower(string(pattern)), "/")...)
 	if len(parts) < 3 {
-		return plugins.Plugin{File: string(pattern)}
+		return hosts.PluginID{File: string(pattern)}
 	}
 	parts = parts[len(parts)-3:]
-	return plugins.Plugin{File: plugins.ProviderPrefix + parts[2], Registry: parts[0], Namespace: parts[1], Type: parts[2]}
+	return hosts.PluginID{File: hosts.ProviderPrefix + parts[2], Registry: parts[0], Namespace: parts[1], Type: parts[2]}
 }

@@ -6,20 +6,20 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/run"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // hostsOnPath returns what a shell would find for Terraform and OpenTofu, by whether it is a link that
 // leads through shim. What a script would do can't be known without running it.
 func hostsOnPath() (through, bare []string) {
 	for _, name := range []string{"terraform", "tofu"} {
-		if _, err := programs.LookUp(name, run.IsAnyShim); err != nil {
+		if _, err := executable.LookUp(name, run.IsAnyShim); err != nil {
 			continue // it is not installed, whatever links there are
 		}
-		if path, _ := programs.LookUp(name, nil); run.LeadsThroughShim(path) {
+		if path, _ := executable.LookUp(name, nil); run.LeadsThroughShim(path) {
 			through = append(through, path)
 		} else {
 			bare = append(bare, path)
@@ -38,7 +38,7 @@ func (v *visit) checkWrapperVariable() Check {
 		check.Status, check.Remedy = Fail, "run: "+envCommand()
 		check.Detail = "it is set, but " + bare[0] + " is first on PATH, and is not a link to shim"
 		isOther := func(path string) bool { return !run.IsAnyShim(path) }
-		if link, err := programs.LookUp(filepath.Base(bare[0]), isOther); err == nil {
+		if link, err := executable.LookUp(filepath.Base(bare[0]), isOther); err == nil {
 			check.Detail += "; something, such as a version manager in ~/.bashrc, has put it before " + link
 			check.Remedy = "after that, run: " + envCommand()
 		}
@@ -53,8 +53,8 @@ func (v *visit) checkWrapperVariable() Check {
 
 // envCommand is the line that puts shim's links first on PATH, for the user's shell.
 func envCommand() string {
-	shim := shellwords.Quote(os.Args[:1])
-	if path, err := programs.LookUp("shim", nil); err == nil && paths.SameFile(path, proc.SelfExe()) {
+	shim := environ.QuoteWords(os.Args[:1])
+	if path, err := executable.LookUp("shim", nil); err == nil && paths.SameFile(path, proc.SelfExe()) {
 		shim = "shim"
 	}
 	if filepath.Base(os.Getenv("SHELL")) == "fish" {

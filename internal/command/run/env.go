@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 )
 
 // Syntax is a form of `shim env`'s output.
@@ -32,7 +32,7 @@ var linkNames = []string{"terraform", "tofu", "terragrunt", "tflint", "packer"}
 // on PATH.
 func Env(syntax Syntax) (string, error) {
 	installed := slices.DeleteFunc(slices.Clone(linkNames), func(name string) bool {
-		_, err := programs.LookUp(name, IsAnyShim)
+		_, err := executable.LookUp(name, IsAnyShim)
 		return err != nil
 	})
 	if len(installed) == 0 {

@@ -11,9 +11,9 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 )
 
 // IsLink reports whether shim was started under a host's name.
@@ -57,9 +57,9 @@ func findNext(args []string, skip func(path string) bool) (path string, env []st
 		return skip(path) || visits >= maxVisits && !isHost(path)
 	}
 	cameBack := func(path string) bool { return slices.Contains(trail, visit(path)) && !isHost(path) }
-	path, err = programs.LookUp(name, func(path string) bool { return unusable(path) || cameBack(path) })
+	path, err = executable.LookUp(name, func(path string) bool { return unusable(path) || cameBack(path) })
 	if err != nil {
-		path, err = programs.LookUp(name, unusable)
+		path, err = executable.LookUp(name, unusable)
 	}
 	if err != nil {
 		return "", nil, &finding.Finding{
@@ -78,5 +78,5 @@ func isHost(path string) bool { return hosts.Classify(watch.Describe(path), nil)
 
 // IsAnyShim reports whether path leads to shim, of whichever build. One PATH may have the links of two installs.
 func IsAnyShim(path string) bool {
-	return isShim(path) || programs.ReadBuild(path).Package == "github.com/plugin-shim/plugin-shim/cmd/shim"
+	return isShim(path) || executable.ReadBuild(path).Package == "github.com/plugin-shim/plugin-shim/cmd/shim"
 }

@@ -10,27 +10,24 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/command/watch"
-	"github.com/plugin-shim/plugin-shim/internal/explain/report"
+	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/audit"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/draft"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // Main runs the host that argv names. It returns only on failure: nothing stays
 // between the host and its terminal or its parent.
 func Main(flags []options.Setting, argv []string) error {
-	path, err := programs.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && IsAnyShim(path) })
+	path, err := executable.LookUp(argv[0], func(path string) bool { return IsHostName(argv[0]) && IsAnyShim(path) })
 	if err != nil {
 		return err
 	}
@@ -74,7 +71,7 @@ func become(flags []options.Setting, path string, argv, env []string) error {
 		if _, err := confine.Version(); err != nil {
 			return err
 		}
-		for _, warning := range review.Run(c.Temp(), c.Policies[c.Outer.Policies:], argv) {
+		for _, warning := range draft.ReviewRun(c.Temp(), c.Policies[c.Outer.Policies:], argv) {
 			warn(&c, warning)
 		}
 	}
@@ -98,7 +95,7 @@ func become(flags []options.Setting, path string, argv, env []string) error {
 	}
 	// A host that is itself some plugin's child would pass the marks of a plugin
 	// on to all that it starts.
-	env = c.HostEnv(environ.Without(env, plugins.MinPort, plugins.PackerMinPort, plugins.Versions))
+	env = c.HostEnv(environ.Without(env, hosts.MinPort, hosts.PackerMinPort, hosts.Versions))
 	err = syscall.Exec(path, argv, env)
 	return executable.CantStart(executable.Inspect(path), err)
 }
@@ -118,14 +115,14 @@ func prepareOutputs(c *settings.Config) (reportFile *os.File, err error) {
 		}
 	}
 	if c.Audit != "" {
-		if err := audit.Check(c.Audit); err != nil {
+		if err := draft.Check(c.Audit); err != nil {
 			return nil, err
 		}
 	}
 	if c.ReportFile == "" {
 		return nil, nil
 	}
-	return report.Create(c.ReportFile)
+	return explain.CreateReport(c.ReportFile)
 }
 
 // takeOver frees this process from an enclosing run's watcher, and inherits its settings.
@@ -150,7 +147,7 @@ func attach(c *settings.Config, host hosts.Program, argv []string, reportFile *o
 		return nil
 	}
 	var err error
-	switch privilege := programs.Privilege(path); {
+	switch privilege := executable.Privilege(path); {
 	case kind == hosts.Snap:
 		err = &finding.Finding{
 			Cause: "Snap's front end needs privileges that tracing would take away", Remedy: "install the host in another way",

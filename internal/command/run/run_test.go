@@ -13,11 +13,10 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Under a host's name, the test binary is a link to shim.
@@ -65,7 +64,7 @@ func TestALinkGivesUpOnAFrontEndThatOnlyComesBack(t *testing.T) {
 }
 
 func TestAHostDoesNotInheritAPluginsMarks(t *testing.T) {
-	output, _ := throughLink(t, []string{plugins.MinPort + "=1"}, "echo ${"+plugins.MinPort+"-unset}")
+	output, _ := throughLink(t, []string{hosts.MinPort + "=1"}, "echo ${"+hosts.MinPort+"-unset}")
 	require.Equal(t, "unset\n", output)
 }
 
@@ -100,7 +99,7 @@ func TestAWrapperThatCantRunIsRefused(t *testing.T) {
 }
 
 func TestShimAsTheWrapperAddsItsFlagsToTheRuns(t *testing.T) {
-	wrapper := shellwords.Quote([]string{
+	wrapper := environ.QuoteWords([]string{
 		self(t), "wrap", "--transport=direct", "--log=info", "--offline=b", "/bin/sh", "-e",
 	})
 	c, err := settings.Load(nil, []string{"TF_PLUGIN_WRAPPER=" + wrapper, "SHIM_TRANSPORT=path", "SHIM_OFFLINE=a"},

@@ -13,7 +13,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Settings merges flags with the variables and with what an enclosing run has
@@ -62,7 +61,7 @@ func CheckWrapper(c *settings.Config) error {
 		return c.Absorb(nil, nil)
 	case args[0] != "wrap":
 		return &finding.Finding{
-			Cause:  "the wrapper is shim with the arguments " + shellwords.Quote(args),
+			Cause:  "the wrapper is shim with the arguments " + environ.QuoteWords(args),
 			Remedy: "name shim alone, or 'shim wrap FLAGS'",
 		}
 	}

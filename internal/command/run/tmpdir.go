@@ -6,7 +6,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -30,7 +29,7 @@ func hostTmpDir(c *settings.Config, host hosts.Program) (*shortdir.Name, error) 
 		_ = os.MkdirAll(req.TmpDir, 0o700)
 		c.Run.TmpDir, _ = paths.RealPath(req.TmpDir)
 	}
-	req.Spare, req.Group = c.Dir, os.Getenv(plugins.SocketGroup) != ""
+	req.Spare, req.Group = c.Dir, os.Getenv(hosts.SocketGroup) != ""
 	name, err := shortdir.Find(req)
 	if err == nil && len(req.Wanted()) > shortdir.MaxLen && !hosts.MayBePacker(host) {
 		if unfit := shortdir.Check(req.Wanted(), shortdir.MaxLenWithoutPacker); unfit == nil {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
 // This file is how settings from several places combine. Isolation always adds up, since nothing below a run may
@@ -35,7 +35,8 @@ func (c *Config) AddVariables(env []string) error {
 // Absorb replaces a wrapper that is `shim wrap FLAGS COMMAND...`. The flags set
 // what this run was not given, and the command, if there is one, becomes the wrapper.
 func (c *Config) Absorb(flags []options.Setting, command []string) error {
-	rest, err := options.Load([]options.Setting{{Name: "wrapper", Value: shellwords.Quote(command)}}, nil, options.ForRun)
+	wrapper := options.Setting{Name: "wrapper", Value: environ.QuoteWords(command)}
+	rest, err := options.Load([]options.Setting{wrapper}, nil, options.ForRun)
 	c.Follow, c.Wrapper = true, rest.Wrapper
 	return cmp.Or(c.addWeaker(flags, nil), err)
 }

@@ -9,10 +9,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/draft"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/review"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
@@ -163,7 +163,7 @@ func (c *Config) HidesWarnings() bool { return c.Run.PrintsData && c.Log == hclo
 
 // For returns the settings with only the rules that concern one plugin, which
 // are small enough for a variable.
-func (c Config) For(plugin plugins.Plugin) Config {
+func (c Config) For(plugin hosts.PluginID) Config {
 	c.Policies = slices.Clone(c.Policies)
 	for i, p := range c.Policies {
 		c.Policies[i].Rules = nil
@@ -175,4 +175,4 @@ func (c Config) For(plugin plugins.Plugin) Config {
 }
 
 // Temp returns the settings that a review of a policy depends on.
-func (c *Config) Temp() review.Temp { return review.Temp{Dir: c.Dir, Tmpfs: c.Tmpfs} }
+func (c *Config) Temp() draft.TempSettings { return draft.TempSettings{Dir: c.Dir, Tmpfs: c.Tmpfs} }

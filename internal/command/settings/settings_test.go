@@ -11,7 +11,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
@@ -25,7 +24,8 @@ func TestAnInnerRunOnlyAddsToIsolation(t *testing.T) {
 	outerEnv := []string{"SHIM_OFFLINE=a, b", "SHIM_TMPFS=1", "SHIM_TRANSPORT=direct", "SHIM_LOG=Info", "SHIM_REPORT=1"}
 	outer := from(t, outerEnv...)
 	inner := from(t, environ.With(outer.HostEnv(outerEnv), "SHIM_OFFLINE=c,b", "SHIM_TMPFS=no", "SHIM_TRANSPORT=path")...)
-	require.Equal(t, []string{"--offline=a,b,c", "--tmpfs=true", "--transport=path", "--log=info"}, inner.Args(options.ForRun))
+	require.Equal(t, []string{"--offline=a,b,c", "--tmpfs=true", "--transport=path", "--log=info"},
+		inner.Args(options.ForRun))
 	require.Equal(t, Outer{Patterns: 2, Counting: true}, inner.Outer)
 }
 
@@ -53,7 +53,7 @@ func FuzzHandover(f *testing.F) {
 	f.Fuzz(func(t *testing.T, first, second, list, dir string) {
 		words := []string{"/wrapper", first, second}
 		c, err := Load(nil, []string{
-			"TF_PLUGIN_WRAPPER=" + shellwords.Quote(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir,
+			"TF_PLUGIN_WRAPPER=" + environ.QuoteWords(words), "SHIM_OFFLINE=" + list, "SHIM_DIR=" + dir,
 		}, options.ForRun)
 		if err != nil || len(first+second+list+dir) > 4096 || strings.ContainsAny(dir, "\r\n") {
 			return

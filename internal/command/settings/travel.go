@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -15,6 +17,22 @@ import (
 )
 
 // This file is how settings travel from a run to its wrappers, and to the runs inside it.
+
+const (
+	// maxHandover fits both the buffer of intercept.TakeOver and one variable.
+	maxHandover = 60 << 10
+	// maxPart is how much of a message one variable holds. The kernel refuses a variable of 128 KiB.
+	maxPart = 120 << 10
+)
+
+// roomForMessage is what execve takes, less some for the host's own variables. That is a quarter of the stack's limit,
+// and at most 6 MiB, so it is usually 1.75 MiB.
+func roomForMessage() int {
+	const forHost = 256 << 10
+	var stack unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_STACK, &stack)
+	return int(min(stack.Cur/4, 6<<20)) - forHost
+}
 
 const (
 	// MessageVar holds an encoded Message, for a wrapper that the watcher starts. MessageFlag says so.
@@ -135,7 +153,7 @@ func Enclosing(env []string) string { return environ.Get(env, enclosingVar) }
 // HostEnv returns env for the host of this run. Variables of shim's that are
 // already there are brought up to date, since they would beat the Handover.
 func (c *Config) HostEnv(env []string) []string {
-	stale, fresh := []string{enclosingVar, channel.EnclosingVariable}, []string{}
+	stale, fresh := []string{enclosingVar, launch.EnclosingVariable}, []string{}
 	for _, f := range options.Flags {
 		if environ.Has(env, f.Env) {
 			stale = append(stale, f.Env)
@@ -148,7 +166,7 @@ func (c *Config) HostEnv(env []string) []string {
 		fresh = append(fresh, enclosingVar+"="+c.Handover())
 	}
 	if c.Strict() {
-		fresh = append(fresh, channel.EnclosingVariable+"="+cmp.Or(c.Run.Self, "shim"))
+		fresh = append(fresh, launch.EnclosingVariable+"="+cmp.Or(c.Run.Self, "shim"))
 	}
 	return append(environ.Without(env, stale...), fresh...)
 }
@@ -159,12 +177,13 @@ func IsolationOf(env []string) []string {
 	var outer Config
 	if err := outer.Inherit(Enclosing(env), func(options.Flag) bool { return false }); err != nil {
 		// The next reader has to fail too.
-		return environ.Keep(env, func(key string) bool { return key == enclosingVar || key == channel.EnclosingVariable })
+		return environ.Keep(env, func(key string) bool { return key == enclosingVar || key == launch.EnclosingVariable })
 	}
 	for i := range outer.Policies {
 		outer.Policies[i].Anchors.Variables = nil // a policy may withhold them
 	}
 	run := Run{Self: outer.Outer.Self, Origin: outer.Outer.Origin}
-	outer = Config{Options: options.Options{Offline: outer.Offline, Tmpfs: outer.Tmpfs}, Policies: outer.Policies, Run: run}
+	isolation := options.Options{Offline: outer.Offline, Tmpfs: outer.Tmpfs}
+	outer = Config{Options: isolation, Policies: outer.Policies, Run: run}
 	return outer.HostEnv(nil)
 }

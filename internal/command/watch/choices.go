@@ -5,9 +5,8 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // This file has all the watcher's choices, as pure functions. They say how much
@@ -85,17 +84,17 @@ func steps(parent process, threaded bool) int {
 
 // isLaunch reports whether parent starts t as a plugin.
 func (m mode) isLaunch(parent process, t target) bool {
-	evidence := plugins.Compare(t.marks, parent.marks)
+	evidence := hosts.CompareMarks(t.marks, parent.marks)
 	switch {
 	case parent.wrapping:
 		return false
-	case evidence == plugins.NewMarks, goHostsPlugin(t.args) > 0:
+	case evidence == hosts.NewMarks, goHostsPlugin(t.args) > 0:
 		return true
-	case plugins.IsDescribe(t.path, t.args):
+	case hosts.IsDescribe(t.path, t.args):
 		return parent.kind.IsHost()
-	case evidence == plugins.NoMarks:
+	case evidence == hosts.NoMarks:
 		return false
-	case parent.kind.IsHost() && (plugins.Identify(t.path).HasUsualName() || t.sameFile && hosts.RunsBuiltIn(t.args)):
+	case parent.kind.IsHost() && (hosts.Identify(t.path).HasUsualName() || t.sameFile && hosts.RunsBuiltIn(t.args)):
 		return true // even if someone has exported the very values that the host sets
 	}
 	// A port alone is all that hosts from before 2018 give. But people set one
@@ -103,14 +102,14 @@ func (m mode) isLaunch(parent process, t target) bool {
 	// starts. Isolation takes no chances on a program that isn't known to be Go.
 	oldHost := parent.kind == hosts.Presumed ||
 		parent.kind == hosts.Other && t.threaded && (parent.inGo || m.enforces)
-	return evidence == plugins.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
+	return evidence == hosts.NewPort && oldHost && (t.kind == hosts.Other || t.sameFile)
 }
 
 // goHostsPlugin returns where the plugin stands in args, if a Go host starts it through `shim wrap`, or else 0.
 func goHostsPlugin(args []string) int {
 	plugin := slices.Index(args, "--") + 1
 	if plugin < 4 || plugin == len(args) || args[0] != "shim" || args[1] != "wrap" ||
-		!strings.HasPrefix(args[2], channel.Flag) {
+		!strings.HasPrefix(args[2], launch.ChannelFlag) {
 		return 0
 	}
 	return plugin
@@ -151,8 +150,8 @@ func (m mode) entering(parent process, t target) choice {
 		c.next = process{marks: t.marks, belowFrontEnd: true, wrapping: true}
 		// A Terragrunt engine is a plugin that starts a host, and any other unknown
 		// plugin may be. Those of the usual hosts run a configuration's commands.
-		usual := parent.kind == hosts.Known || plugins.IsDescribe(t.path, t.args) ||
-			plugins.HasKnownCookie(t.marks) && (t.sameFile || plugins.Identify(t.path).HasUsualName())
+		usual := parent.kind == hosts.Known || hosts.IsDescribe(t.path, t.args) ||
+			hosts.HasKnownCookie(t.marks) && (t.sameFile || hosts.Identify(t.path).HasUsualName())
 		if parent.kind == hosts.Terragrunt || m.enforces && !usual {
 			c.action = intercept.Keep
 		}

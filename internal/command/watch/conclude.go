@@ -10,17 +10,15 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
-	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/explain/report"
+	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
-	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
 // rootEnded holds up the host's exit, so that TMPDIR is clean and the report is
@@ -42,7 +40,7 @@ func (w *watcher) rootEnded(status int) {
 func (w *watcher) rootExiting(status int) int {
 	var isLost bool
 	if w.endsOuterAudit() {
-		if err := uplink.Send(w.Outer.Auditor, notice.Notice{}); err != nil {
+		if err := wire.Send(w.Outer.Auditor, Notice{}); err != nil {
 			isLost = true
 			show(finding.Render(fmt.Errorf("the audit was not written, as its watcher is gone: %w", err)))
 		}
@@ -85,7 +83,7 @@ func (w *watcher) end(status int) {
 			summary.RootStatus = &status
 		}
 		if w.Outer.Watcher != "" {
-			_ = uplink.Send(w.Outer.Watcher, notice.Notice{Inner: &summary})
+			_ = wire.Send(w.Outer.Watcher, Notice{Inner: &summary})
 		}
 	})
 }
@@ -108,7 +106,7 @@ func (w *watcher) passOn(denials []denial.Denial) (listed bool) {
 		return false
 	}
 	for some := range slices.Chunk(denials, supervisor.MaxDenials) {
-		if err := uplink.Send(w.Outer.Watcher, notice.Notice{InnerDenials: some}); err != nil {
+		if err := wire.Send(w.Outer.Watcher, Notice{InnerDenials: some}); err != nil {
 			return false
 		}
 	}
@@ -117,7 +115,7 @@ func (w *watcher) passOn(denials []denial.Denial) (listed bool) {
 
 // conclude says what there is to say about the whole run. What an enclosing run
 // asked for is left to that one.
-func (w *watcher) conclude(s report.Summary, denials []denial.Denial, silentWrappers, status int) {
+func (w *watcher) conclude(s explain.Summary, denials []denial.Denial, silentWrappers, status int) {
 	var names []string
 	for _, p := range s.Plugins {
 		names = append(names, p.Name)
@@ -131,7 +129,7 @@ func (w *watcher) conclude(s report.Summary, denials []denial.Denial, silentWrap
 		}
 	}
 	if w.Report {
-		show(report.Table(s.Plugins))
+		show(explain.ReportTable(s.Plugins))
 	}
 	if w.reportFile != nil {
 		if err := w.writeReport(s, denials); err != nil {
@@ -141,43 +139,43 @@ func (w *watcher) conclude(s report.Summary, denials []denial.Denial, silentWrap
 	if status < 0 || !hosts.Failed(w.args, status) {
 		return
 	}
-	if limit := limits.TaskLimit(); silentWrappers > 0 && limit.Tight() {
-		w.warn(limits.MaybeOutOfTasks("a plugin's wrapper ended without a word", limit))
-	} else if limit.Cgroup > 0 && limits.RefusedTasks() > w.refusedTasks {
+	if limit := proc.TaskLimit(); silentWrappers > 0 && limit.Tight() {
+		w.warn(proc.MaybeOutOfTasks("a plugin's wrapper ended without a word", limit))
+	} else if limit.Cgroup > 0 && proc.RefusedTasks() > w.refusedTasks {
 		limit.Shim = 0 // most of it has ended by now
-		w.warn(limits.MaybeOutOfTasks("the host failed", limit))
+		w.warn(proc.MaybeOutOfTasks("the host failed", limit))
 	}
 	if own := w.Policies[w.Outer.Policies:]; len(own) > 0 && len(s.Confined) > 0 && w.Warns() {
 		show(finding.Render(fmt.Errorf("the policy confined %s; "+
 			"if one was denied something, see its rule with: shim doctor --policy %s",
-			strings.Join(s.Confined, ", "), shellwords.Quote([]string{own[len(own)-1].File}))))
+			strings.Join(s.Confined, ", "), environ.QuoteWords([]string{own[len(own)-1].File}))))
 	}
 }
 
-func (w *watcher) writeReport(s report.Summary, denials []denial.Denial) (err error) {
+func (w *watcher) writeReport(s explain.Summary, denials []denial.Denial) (err error) {
 	held, _ := w.reportFile.Stat()
 	if named, _ := os.Lstat(w.ReportFile); !os.SameFile(held, named) {
 		if w.Confines() {
 			return errors.New(w.ReportFile + " was replaced or removed during the run, perhaps by a plugin")
 		}
-		w.reportFile, err = report.Create(w.ReportFile)
+		w.reportFile, err = explain.CreateReport(w.ReportFile)
 		if err != nil {
 			return err
 		}
 	}
-	var rows []report.Denial
+	var rows []explain.DenialRow
 	for _, d := range denial.OneByOne(denials) {
-		rows = append(rows, report.Denial{
+		rows = append(rows, explain.DenialRow{
 			Plugin: d.Plugin, IsCut: d.Kind == denial.Cut, Kind: string(d.Kind), What: d.What, Count: d.Count, Unit: d.Unit,
 		})
 	}
-	return report.Write(w.reportFile, s.Plugins, rows)
+	return explain.WriteReport(w.reportFile, s.Plugins, rows)
 }
 
 // explainMemory says once for each plugin that it ran out of memory, and how many copies shared that.
-func (w *watcher) explainMemory(n notice.Notice) {
+func (w *watcher) explainMemory(n Notice) {
 	name, copies := w.ledger.Copies(n.Launch)
 	if _, again := w.shown.LoadOrStore("out of memory: "+name, true); !again {
-		show(finding.Render(diagnose.OutOfMemory(n.OutOfMemory, name, copies)))
+		show(finding.Render(explain.OutOfMemory(n.OutOfMemory, name, copies)))
 	}
 }

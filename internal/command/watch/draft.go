@@ -5,14 +5,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/audit"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/draft"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // writeDraft ends an audit. It returns false if the run has to fail, whatever the host's status.
 func (w *watcher) writeDraft(uses []denial.Denial) (ok bool) {
-	draft, err := audit.Write(w.Audit, uses)
+	draft, err := draft.Write(w.Audit, uses)
 	if err != nil {
 		show(finding.Render(&finding.Finding{
 			Cause:  fmt.Sprintf("the audit was not written to %s: %v", w.Audit, err),
@@ -30,7 +30,7 @@ func (w *watcher) writeDraft(uses []denial.Denial) (ok bool) {
 }
 
 // describeDraft says what an audit has added to a file. args is the host's command line.
-func describeDraft(file string, draft audit.Draft, args []string) string {
+func describeDraft(file string, draft draft.Draft, args []string) string {
 	title := "the audit added to " + file + ":"
 	switch {
 	case len(draft.Plugins) == 0:

@@ -10,12 +10,11 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 )
 
 // program answers the tracer for one traced program: it gathers the facts,
@@ -36,10 +35,10 @@ type fileID struct {
 }
 
 // Describe reads what hosts.Classify needs to know of a program.
-func Describe(path string) hosts.Program { return describe(path, path, programs.ReadBuild(path)) }
+func Describe(path string) hosts.Program { return describe(path, path, executable.ReadBuild(path)) }
 
 // describe is Describe for a program that is executed as path and found here as file.
-func describe(path, file string, build programs.Build) hosts.Program {
+func describe(path, file string, build executable.Build) hosts.Program {
 	realPath, err := paths.RealPath(file)
 	if err != nil {
 		realPath = path
@@ -51,7 +50,7 @@ func describe(path, file string, build programs.Build) hosts.Program {
 
 // look gathers the facts about the program that e executes.
 func (p *program) look(e intercept.Exec) (t target, next *program) {
-	t = target{path: e.Path, args: e.Args, marks: plugins.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil}
+	t = target{path: e.Path, args: e.Args, marks: hosts.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil}
 	next = &program{w: p.w, path: e.Path, units: p.units}
 	file := e.View(e.Path)
 	info, err := os.Stat(file)
@@ -64,7 +63,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 	key := programKey{e.Path, next.file}
 	described, known := p.w.programs[key]
 	if !known {
-		described = describe(e.Path, file, programs.ReadBuild(file))
+		described = describe(e.Path, file, executable.ReadBuild(file))
 		if len(p.w.programs) < maxPrograms {
 			p.w.programs[key] = described
 		}
@@ -76,7 +75,7 @@ func (p *program) look(e intercept.Exec) (t target, next *program) {
 		t.kind, next.terraform = p.kind, p.terraform
 	}
 	t.work = hosts.WorkOf(described, e.Args)
-	t.inGo, t.privileged = described.Go, programs.Privilege(file) != ""
+	t.inGo, t.privileged = described.Go, executable.Privilege(file) != ""
 	return t, next
 }
 
@@ -140,13 +139,13 @@ func (p *program) redirect(e intercept.Exec, shim string) (*intercept.Redirect, 
 	if plugin := goHostsPlugin(e.Args); plugin > 0 { // it starts a wrapper itself, which only lacks the settings
 		path, args = e.Args[plugin], e.Args[2:]
 	}
-	plugin := plugins.Identify(path)
+	plugin := hosts.Identify(path)
 	m := settings.Message{Config: p.w.For(plugin)}
 	m.Config.KeepLogs = m.Config.KeepLogs || !p.terraform // another host may keep every level
 	if !p.terraform {
 		p.w.exit.isSudden.Store(true)
 	}
-	m.Launch = p.w.ledger.Begin(plugin.Name(), !plugins.IsDescribe(path, e.Args))
+	m.Launch = p.w.ledger.Begin(plugin.Name(), !hosts.IsDescribe(path, e.Args))
 	if len(e.Args) > 0 {
 		m.Argv0 = e.Args[0]
 	}
@@ -202,12 +201,12 @@ func (w *watcher) tell(c choice, path string, e intercept.Exec) {
 	case unreadable:
 		w.warn(unwrapped(path+" is a 32-bit or execute-only program, whose plugins can't be intercepted", c.action))
 	case needsPrivilege:
-		w.warn(unwrapped(path+" "+programs.Privilege(e.View(path))+", which tracing would take away", c.action))
+		w.warn(unwrapped(path+" "+executable.Privilege(e.View(path))+", which tracing would take away", c.action))
 	case keptPrivilege:
-		w.warn(Untraced(path, programs.Privilege(e.View(path))))
+		w.warn(Untraced(path, executable.Privilege(e.View(path))))
 	case lostPrivilege:
 		w.warn(&finding.Finding{
-			Cause: path + " " + programs.Privilege(e.View(path)) +
+			Cause: path + " " + executable.Privilege(e.View(path)) +
 				", and runs without its privileges while shim follows the script",
 			Remedy: "put shim run inside the script, directly before the host",
 		})

@@ -14,7 +14,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
@@ -63,7 +62,7 @@ func Start(c *settings.Config, args []string, reportFile *os.File) error {
 		})
 	_, _ = unix.Close(theirs), unix.Close(mute)
 	if errors.Is(err, unix.EAGAIN) {
-		return limits.OutOfTasks("the watcher can't be started", limits.TaskLimit())
+		return proc.OutOfTasks("the watcher can't be started", proc.TaskLimit())
 	} else if err != nil {
 		return fmt.Errorf("the watcher can't be started: %w", err)
 	}
@@ -82,8 +81,8 @@ func Start(c *settings.Config, args []string, reportFile *os.File) error {
 		return refusal.Explain()
 	}
 	const cause = "the watcher ended before it had attached"
-	if limit := limits.TaskLimit(); limit.Tight() {
-		return limits.MaybeOutOfTasks(cause, limit)
+	if limit := proc.TaskLimit(); limit.Tight() {
+		return proc.MaybeOutOfTasks(cause, limit)
 	}
 	return errors.New(cause)
 }

@@ -15,18 +15,16 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
-	"github.com/plugin-shim/plugin-shim/internal/explain/report"
+	"github.com/plugin-shim/plugin-shim/internal/explain"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 type watcher struct {
@@ -36,8 +34,8 @@ type watcher struct {
 	log      hclog.Logger
 	programs map[programKey]hosts.Program // belongs to the tracer
 
-	notices    notice.Server
-	ledger     *report.Ledger
+	notices    noticeServer
+	ledger     *explain.Ledger
 	reportFile *os.File
 	holdings   holdings
 	exit       auditExit
@@ -60,7 +58,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	c := m.Config
 	w := &watcher{
 		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{},
-		ledger: report.NewLedger(), ended: make(chan struct{}),
+		ledger: explain.NewLedger(), ended: make(chan struct{}),
 		mode: mode{follow: c.Follows(), enforces: c.Enforces()},
 	}
 	w.holdings.limit = holdLimit()
@@ -77,19 +75,19 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 		w.exit.isSudden.Store(w.endsOuterAudit()) // only the outer watcher hears of the plugins
 		w.exit.guard = intercept.NewExitGuard(root, w.endsOuterAudit(), w.rootExiting)
 	}
-	w.notices = notice.Server{Address: c.Run.Watcher, Take: w.take, Ended: w.ledger.End}
+	w.notices = noticeServer{Address: c.Run.Watcher, Take: w.take, Ended: w.ledger.End}
 	if err := w.notices.Start(); err != nil {
 		w.log.Debug("notices will go to the host's log", "reason", err)
 		w.Run.Watcher = ""
 	}
 	tracing := intercept.Config{
 		Root:      &program{w: w, process: process{belowFrontEnd: true}, units: inheritedUnits(c)},
-		Variables: append([]string{hosts.ReattachVar}, plugins.MarkNames...),
+		Variables: append([]string{hosts.ReattachVar}, hosts.MarkNames...),
 		HoldAll:   c.Strict(), HandOver: w.handOver, RootEnded: w.rootEnded, Exit: w.exit.guard,
 	}
 	err := intercept.Trace(root, tracing, func(r intercept.Refusal) {
 		attached(r)
-		w.refusedTasks = limits.RefusedTasks() // while the kernel loads the host
+		w.refusedTasks = proc.RefusedTasks() // while the kernel loads the host
 	})
 	if err != nil {
 		w.warn(fmt.Errorf("later plugins can't be wrapped: %w", err))
@@ -173,7 +171,7 @@ func (w *watcher) handOver(asker intercept.Program, isRoot, isLetGo bool) string
 }
 
 // take deals with a notice.
-func (w *watcher) take(n notice.Notice) {
+func (w *watcher) take(n Notice) {
 	w.takeNews(n.News, n.InnerDenials)
 	w.exit.count(n.Running)
 	if n.OutOfMemory != "" {

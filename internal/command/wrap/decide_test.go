@@ -9,8 +9,8 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
@@ -29,7 +29,7 @@ func with(o options.Options) settings.Config { return settings.Config{Options: o
 
 func TestTheTmpdir(t *testing.T) {
 	type flags = options.Options
-	const packer, tmpfs = plugins.PackerMinPort + "=1", "TMPDIR=/proc/7/root/proc/fs/nfsd"
+	const packer, tmpfs = hosts.PackerMinPort + "=1", "TMPDIR=/proc/7/root/proc/fs/nfsd"
 	inRun := func(o flags) settings.Config {
 		return settings.Config{Options: o, Run: settings.Run{Self: "/bin/shim"}}
 	}
@@ -90,7 +90,7 @@ func TestTheWatcherPassesOnEnoughAndThePluginGetsNoneOfIt(t *testing.T) {
 	spec, box, err := Decide(whole, cmd, launch.Host{})
 	require.NoError(t, err)
 	require.Equal(t, []string{"A=1"}, spec.Env)
-	_, narrowed, err := Decide(whole.For(plugins.Identify(aws)), cmd, launch.Host{})
+	_, narrowed, err := Decide(whole.For(hosts.Identify(aws)), cmd, launch.Host{})
 	require.NoError(t, err)
 	require.Equal(t, box.Rules, narrowed.Rules)
 	require.Equal(t, box.Confine, narrowed.Confine)

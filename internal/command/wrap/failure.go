@@ -4,20 +4,23 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/explain/diagnose"
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
-	"github.com/plugin-shim/plugin-shim/internal/launch/handshake"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/explain"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
 // This file is how a host hears that it has no plugin.
 
+// killTimeout is how long a wrapper that has told its host of a failure waits to be killed for it.
+const killTimeout = 250 * time.Millisecond
+
 // StartedByHost reports whether a host is waiting for our handshake.
-func StartedByHost() bool { return plugins.StartedAsPlugin(os.Environ()) }
+func StartedByHost() bool { return hosts.StartedAsPlugin(os.Environ()) }
 
 // NotStarted reports why there is no plugin, and returns the status to exit with.
 func NotStarted(err error) int {
@@ -32,7 +35,7 @@ func NotStarted(err error) int {
 
 // tellHost prints a failure where the handshake belongs.
 func tellHost(err error) {
-	_, _ = os.Stdout.WriteString(handshake.Failure(err))
+	_, _ = os.Stdout.WriteString(launch.FailureLine(err))
 	// A host kills us once it has the line. If we exit first, go-plugin before
 	// 1.5 may report only that.
 	if StartedByHost() && isPipe(1) {
@@ -46,9 +49,9 @@ func tellHost(err error) {
 func (r *reporter) tellFailure(err error) {
 	switch {
 	case r.goHost != nil:
-		r.goHost.send(channel.Event{Failure: channel.ProblemOf(err)})
+		r.goHost.send(launch.Event{Failure: launch.ProblemOf(err)})
 	case r.describing:
-		r.Warn(diagnose.NoDescription(err)) // Packer throws the output of describe away
+		r.Warn(explain.NoDescription(err)) // Packer throws the output of describe away
 	case errors.Is(err, unix.EPIPE):
 		fmt.Fprint(os.Stderr, finding.Render(err)) // stdout is what failed
 	default:

@@ -11,12 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
-	"github.com/plugin-shim/plugin-shim/internal/launch/channel"
-	"github.com/plugin-shim/plugin-shim/internal/launch/life"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
+	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // goHost is the wrapper's end of the channel to a Go host.
@@ -28,9 +27,9 @@ type goHost struct {
 // ForGoHost is `shim wrap --channel=FD FLAGS [-- PLUGIN ARGS]`, given the arguments after wrap. It reads none of shim's
 // variables: the host has turned those that it honours into flags. Without a plugin it only checks its settings.
 func ForGoHost(args []string, redirected bool) int {
-	fd, err := strconv.Atoi(strings.TrimPrefix(args[0], channel.Flag))
+	fd, err := strconv.Atoi(strings.TrimPrefix(args[0], launch.ChannelFlag))
 	if err != nil || fd < 3 {
-		return NotStarted(finding.Misuse(channel.Flag + " needs the number of an open descriptor, from 3 on"))
+		return NotStarted(finding.Misuse(launch.ChannelFlag + " needs the number of an open descriptor, from 3 on"))
 	}
 	unix.CloseOnExec(fd)
 	host := &goHost{file: os.NewFile(uintptr(fd), "channel")}
@@ -39,7 +38,7 @@ func ForGoHost(args []string, redirected bool) int {
 	if info, err := host.file.Stat(); err == nil && info.Mode().Type() == os.ModeSocket { // a file takes no events
 		r.goHost = host
 	}
-	request, err := channel.Read[channel.Request](host.orders)
+	request, err := launch.ReadChannel[launch.ChannelRequest](host.orders)
 	if err != nil {
 		return r.notStarted(fmt.Errorf("the request on the channel can't be read: %w", err))
 	}
@@ -68,13 +67,13 @@ func ForGoHost(args []string, redirected bool) int {
 func inheritedByGoHost(f options.Flag) bool { return f.Name == "wrapper" || f.Name == "log" }
 
 // readSettings adds the host's flags and request to those of an enclosing run, and returns the plugin's command line.
-func (r *reporter) readSettings(args []string, request channel.Request, redirected bool) (argv []string, err error) {
+func (r *reporter) readSettings(args []string, request launch.ChannelRequest, redirected bool) ([]string, error) {
 	flags, argv, err := options.ParseFlags(args, options.ForWrap)
 	if err != nil {
 		return nil, finding.Misuse(err.Error())
 	}
 	if len(request.Wrapper) > 0 {
-		flags = append(flags, options.Setting{Name: "wrapper", Value: shellwords.Quote(request.Wrapper)})
+		flags = append(flags, options.Setting{Name: "wrapper", Value: environ.QuoteWords(request.Wrapper)})
 	}
 	if r.Config, err = settings.Load(flags, nil, options.ForWrap); err != nil {
 		return nil, err
@@ -99,14 +98,14 @@ func (r *reporter) readSettings(args []string, request channel.Request, redirect
 	return argv, cmp.Or(err, r.Check())
 }
 
-func (h *goHost) send(event channel.Event) { channel.Write(h.file, event) }
+func (h *goHost) send(event launch.Event) { launch.WriteChannel(h.file, event) }
 
 // follow tells the host that the plugin has started, and carries out its orders in the background.
-func (h *goHost) follow(plugin *life.Life) {
-	h.send(channel.Event{Pid: plugin.Pid()})
+func (h *goHost) follow(plugin *launch.Life) {
+	h.send(launch.Event{Pid: plugin.Pid()})
 	go func() {
 		for {
-			switch order, err := channel.Read[channel.Order](h.orders); {
+			switch order, err := launch.ReadChannel[launch.Order](h.orders); {
 			case err != nil: // the host has died, and its plugins die with it
 				plugin.Signal(unix.SIGKILL)
 				return

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/life"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
@@ -34,7 +34,7 @@ func catchSignals() <-chan os.Signal {
 
 // forward passes signals on to the plugin, and stops it when the host has died. The
 // first round needs no signal, since the host may be gone already.
-func forward(signals <-chan os.Signal, plugin *life.Life, host int) {
+func forward(signals <-chan os.Signal, plugin *launch.Life, host int) {
 	for sig := hostSignal; ; sig = (<-signals).(unix.Signal) {
 		if os.Getppid() != host {
 			plugin.Stop(true)
@@ -47,7 +47,7 @@ func forward(signals <-chan os.Signal, plugin *life.Life, host int) {
 
 // endWithHost stops the plugin once both stdout and stderr have lost their reader.
 // That shows a host's death when it is not our parent, or died before we looked.
-func endWithHost(plugin *life.Life) {
+func endWithHost(plugin *launch.Life) {
 	if !isPipe(1) || !isPipe(2) {
 		return // no other kind of file has a reader to lose
 	}

@@ -12,12 +12,10 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/child"
-	"github.com/plugin-shim/plugin-shim/internal/launch/life"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
@@ -69,7 +67,7 @@ func ownCommand(argv0 string, argv []string) *exec.Cmd {
 
 // wrap sees one plugin through its life, and returns the status to exit with.
 func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
-	path, err := programs.LookUp(cmd.Path, nil)
+	path, err := executable.LookUp(cmd.Path, nil)
 	if err != nil {
 		return r.notStarted(err)
 	}
@@ -81,11 +79,11 @@ func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
 	}
 	var signals <-chan os.Signal
 	if !spec.InPlace() {
-		discard := child.Prepare()
+		discard := launch.PrepareKeeper()
 		defer discard()
 		signals = catchSignals()
 	}
-	plugin, err := life.Start(spec)
+	plugin, err := launch.Start(spec)
 	if err != nil {
 		return r.notStarted(err)
 	}

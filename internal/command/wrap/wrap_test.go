@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/notice"
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
-	"github.com/plugin-shim/plugin-shim/internal/launch/child"
+	"github.com/plugin-shim/plugin-shim/internal/command/watch"
+	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -24,8 +24,8 @@ func TestMain(m *testing.M) {
 		os.Exit(Main(nil, os.Args[2:]))
 	case "redirected":
 		os.Exit(Redirected(os.Args[2:]))
-	case child.KeeperCommand:
-		_ = child.Keep(os.Args[2:], notice.PostUsage)
+	case launch.KeeperCommand:
+		_ = launch.KeeperMain(os.Args[2:], watch.PostUsage)
 	default:
 		os.Exit(m.Run())
 	}

@@ -1,13 +1,11 @@
-// Package hosts holds what shim knows of particular hosts: their names, their commands and their quirks. It makes no
-// system calls. Start with Classify. The names and variables of their plugins are in package plugins.
+// Package hosts holds what shim knows of particular hosts and their plugins: names, commands, variables and quirks. It
+// makes no system calls. Start with Classify for a host, and Identify for a plugin.
 package hosts
 
 import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // Kind is what sort of program a process runs.
@@ -92,7 +90,7 @@ func Named(path string, extra []string) bool {
 	return slices.Contains(extra, file) || slices.ContainsFunc(names, func(name string) bool {
 		rest, ok := strings.CutPrefix(strings.TrimLeft(file, "."), name)
 		words := strings.FieldsFunc(rest, func(r rune) bool { return strings.ContainsRune("-_.@", r) })
-		return ok && (len(words) == 0 || plugins.IsVersion(words[0]) ||
+		return ok && (len(words) == 0 || IsVersion(words[0]) ||
 			words[0] != rest && slices.Contains(endings, words[0]))
 	})
 }

@@ -5,8 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 func TestNamed(t *testing.T) {
@@ -49,9 +47,9 @@ func TestClassify(t *testing.T) {
 }
 
 func TestLogLevels(t *testing.T) {
-	provider := plugins.Identify("terraform-provider-google-beta_v1.0.0")
+	provider := Identify("terraform-provider-google-beta_v1.0.0")
 	levels := func(variables ...string) []string {
-		env := append([]string{plugins.TrialEnv[0], plugins.Versions + "=6,5"}, variables...)
+		env := append([]string{TrialEnv[0], Versions + "=6,5"}, variables...)
 		return LogLevels(provider, KeptLogLevel(env), env)
 	}
 	require.Equal(t, strings.Fields("TF_LOG_PROVIDER_GOOGLE_BETA=off TF_LOG_SDK=off TF_LOG_SDK_PROTO=off "+
@@ -62,7 +60,7 @@ func TestLogLevels(t *testing.T) {
 	require.NotContains(t, strings.Join(levels("TF_LOG_SDK_MUX=trace"), " "), "MUX")
 	for _, keepsAll := range [][]string{
 		{"TF_LOG=trace"}, {"TF_LOG=JSON"}, {"TF_LOG=debug "}, {"TF_LOG=1"}, {"TF_TEMP_LOG_PATH=x"},
-		{"TF_LOG=off", plugins.Versions + "=5"}, {plugins.TerraformCookie + "="},
+		{"TF_LOG=off", Versions + "=5"}, {TerraformCookie + "="},
 	} {
 		require.Empty(t, levels(keepsAll...), keepsAll)
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -23,13 +22,13 @@ var sdkLevels = []string{
 func KeptLogLevel(env []string) string {
 	level := strings.ToLower(cmp.Or(environ.Get(env, "TF_LOG_PROVIDER"), environ.Get(env, "TF_LOG")))
 	switch {
-	case environ.Get(env, plugins.TerraformCookie) == "":
+	case environ.Get(env, TerraformCookie) == "":
 		return ""
 	case environ.Get(env, "TF_TEMP_LOG_PATH") != "": // that file gets every level
 		return ""
 	case level == "":
 		return "off"
-	case !strings.Contains(environ.Get(env, plugins.Versions), "6"): // older hosts read the variables differently
+	case !strings.Contains(environ.Get(env, Versions), "6"): // older hosts read the variables differently
 		return ""
 	case slices.Contains([]string{"debug", "info", "warn", "error", "off"}, level):
 		return level
@@ -39,11 +38,11 @@ func KeptLogLevel(env []string) string {
 
 // LogLevels returns the entries that make a provider log at level, leaving
 // alone what env already sets.
-func LogLevels(p plugins.Plugin, level string, env []string) (entries []string) {
+func LogLevels(p PluginID, level string, env []string) (entries []string) {
 	if level == "" || !p.IsProvider() {
 		return nil
 	}
-	kind := cmp.Or(p.Type, strings.TrimPrefix(p.Unversioned(), plugins.ProviderPrefix))
+	kind := cmp.Or(p.Type, strings.TrimPrefix(p.Unversioned(), ProviderPrefix))
 	keys := []string{"TF_LOG_PROVIDER_" + strings.ToUpper(strings.NewReplacer("-", "_", "=", "_").Replace(kind))}
 	if environ.Get(env, sdkLevels[0]) == "" { // if it is set, the subsystems follow it
 		keys = append(keys, sdkLevels...)

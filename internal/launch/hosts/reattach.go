@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // ReattachVar makes Terraform and OpenTofu use providers that are running
@@ -40,9 +38,9 @@ func ParseReattached(value string) (providers []Reattached, err error) {
 
 // Plugins returns the providers that the source address may stand for. One
 // without a registry means a different registry to Terraform and to OpenTofu.
-func (r Reattached) Plugins() (meant []plugins.Plugin) {
+func (r Reattached) Plugins() (meant []PluginID) {
 	parts := strings.SplitN(strings.ToLower(r.Source), "/", 3)
-	registries := plugins.PublicRegistries
+	registries := PublicRegistries
 	switch len(parts) {
 	case 1:
 		parts = []string{"hashicorp", parts[0]}
@@ -50,8 +48,8 @@ func (r Reattached) Plugins() (meant []plugins.Plugin) {
 		registries, parts = []string{strings.TrimSuffix(parts[0], ":443")}, parts[1:]
 	}
 	for _, registry := range registries {
-		plugin := plugins.Plugin{
-			File: plugins.ProviderPrefix + parts[1], Registry: registry, Namespace: parts[0], Type: parts[1],
+		plugin := PluginID{
+			File: ProviderPrefix + parts[1], Registry: registry, Namespace: parts[0], Type: parts[1],
 		}
 		meant = append(meant, plugin)
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/shellwords"
 )
 
 // Flag is one setting.
@@ -37,7 +36,7 @@ type field struct {
 // Flags lists every setting.
 var Flags = []Flag{
 	{"wrapper", "TF_PLUGIN_WRAPPER", "CMD", true, "start each plugin through CMD (words, no shell)", true,
-		field{setWrapper, func(o *Options) string { return shellwords.Quote(o.Wrapper) }}},
+		field{setWrapper, func(o *Options) string { return environ.QuoteWords(o.Wrapper) }}},
 	{"host", "SHIM_HOST", "NAME,...", true, "more programs to treat as hosts", true,
 		field{setHosts, func(o *Options) string { return strings.Join(o.Hosts, ",") }}},
 	{"follow", "SHIM_FOLLOW", "", true, "also wrap the plugins of hosts that make or a script starts", true,
@@ -78,7 +77,7 @@ func setHosts(o *Options, value string) error {
 }
 
 func setWrapper(o *Options, value string) (err error) {
-	o.Wrapper, err = shellwords.Split(value)
+	o.Wrapper, err = environ.SplitWords(value)
 	if len(o.Wrapper) == 0 {
 		return err
 	}

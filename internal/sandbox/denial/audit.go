@@ -8,7 +8,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 )
 
 // Audit returns what a draft has to allow for u, or nil. For a file, the result's What is the real path that a rule
@@ -25,7 +24,7 @@ func (p *Plugin) Audit(u Use) *Denial {
 	switch {
 	case u.Key == "ignore" && u.Kind != Connect:
 		d.Note = NeedsNoConfinement
-	case u.Kind == Write && suggest.IsIndex(u.What):
+	case u.Kind == Write && IsIndex(u.What):
 		d.Key, d.What = "ignore", filepath.Dir(u.What)+"/index.lock"
 	case u.Kind == Write:
 		p.noteChange(u, key, path)
@@ -42,8 +41,8 @@ func (p *Plugin) Audit(u Use) *Denial {
 // narrowest returns the key and the path that would allow u. A file that is made or removed is listed by its name where
 // its directory holds too much, such as the configuration.
 func (p *Plugin) narrowest(u Use) (key, path string) {
-	if u.ByName && (suggest.Place{Dir: p.Dir, Home: p.Home}).IsBroad(suggest.Write, u.Needs) {
-		return suggest.Write, u.What
+	if u.ByName && (Place{Dir: p.Dir, Home: p.Home}).IsBroad(WriteKey, u.Needs) {
+		return WriteKey, u.What
 	}
 	return u.key(), u.path()
 }
@@ -64,7 +63,7 @@ func (p *Plugin) noteChange(u Use, key, path string) {
 	}
 	if len(p.filled)+len(p.renewed) > MaxAudited {
 		return
-	} else if key == suggest.Create {
+	} else if key == CreateKey {
 		p.filled[path] = true
 	} else if u.ByName {
 		p.renewed[path] = true

@@ -7,11 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
-// This file works out the line of a policy that would allow what was denied. Package suggest chooses and
+// This file works out the line of a policy that would allow what was denied. suggest.go chooses and
 // spells its entry, as it does for a draft.
 
 // Line is the line of a policy that would allow it, or "" if there is none. Where nothing should allow
@@ -23,7 +22,7 @@ func (d Denial) Line() string {
 	if d.Kind == Variable {
 		return d.variablesLine(d.Key)
 	}
-	return suggest.Line(d.Key, d.Entry)
+	return PolicyLine(d.Key, d.Entry)
 }
 
 // Remedy says how to allow it.
@@ -57,7 +56,7 @@ func joinNotes(notes ...string) string {
 
 func (p *Plugin) describe(l Layer, u Use) *Denial {
 	d := &Denial{Plugin: p.Name, Kind: u.Kind, What: u.What, Count: 1, Key: u.key(), Entry: u.What, Rule: l.Where}
-	place := suggest.Place{Dir: p.Dir, Home: p.Home, Anchors: l.Anchors, Outputs: l.Outputs, Env: l.Env}
+	place := Place{Dir: p.Dir, Home: p.Home, Anchors: l.Anchors, Outputs: l.Outputs, Env: l.Env}
 	switch u.Kind {
 	case Variable:
 		p.describeVariables(l, u, d)
@@ -72,7 +71,7 @@ func (p *Plugin) describe(l Layer, u Use) *Denial {
 	return d
 }
 
-func (p *Plugin) describeFile(l Layer, u Use, d *Denial, place suggest.Place) {
+func (p *Plugin) describeFile(l Layer, u Use, d *Denial, place Place) {
 	if u.Key == "ignore" {
 		d.Note = NeedsNoConfinement
 		return
@@ -82,12 +81,12 @@ func (p *Plugin) describeFile(l Layer, u Use, d *Denial, place suggest.Place) {
 	switch replaced := p.replaced(l, u); {
 	case replaced == "" && u.Executes && lasting(u.Needs) != u.Needs:
 		d.Note = u.Needs + late
-		key, covered = place.Cover(suggest.Read, lasting(u.Needs))
+		key, covered = place.Cover(ReadKey, lasting(u.Needs))
 	case replaced == "" && u.Asked != u.What:
 		d.Note = "it was reached through a link, as " + u.Asked
 	case replaced == "":
 	case replaced != u.What && l.couldCreate(p.Dir, replaced):
-		d.Note, key, covered = replaced+late, suggest.Create, replaced
+		d.Note, key, covered = replaced+late, CreateKey, replaced
 	default:
 		d.Note, key, covered = replaced+late, string(u.Kind), place.Nameable(lasting(path.Dir(replaced)))
 	}
@@ -110,7 +109,7 @@ func (l Layer) hasKey(key string) bool {
 }
 
 // describeDestination fills in the entry of connect, and says why that alone may not be enough.
-func (p *Plugin) describeDestination(u Use, d *Denial, place suggest.Place) {
+func (p *Plugin) describeDestination(u Use, d *Denial, place Place) {
 	d.Note = u.Note
 	isListable := !strings.HasPrefix(u.What, "@")
 	switch {
@@ -123,13 +122,13 @@ func (p *Plugin) describeDestination(u Use, d *Denial, place suggest.Place) {
 		if choice := place.MetadataChoice(u.What); choice != "" {
 			d.Note = joinNotes(d.Note, "that is "+choice)
 		}
-		d.Entry = suggest.Destination(u.What)
-		d.Note = joinNotes(d.Note, costNote(d.Entry, suggest.DestinationCost(d.Entry)))
+		d.Entry = DestinationEntry(u.What)
+		d.Note = joinNotes(d.Note, costNote(d.Entry, DestinationCost(d.Entry)))
 	default: // an abstract socket
 		d.Entry = strings.ReplaceAll(u.What, "$", "$$")
 	}
 	if !isListable {
-		d.Key, d.Entry, d.Note = "ignore", suggest.Glob(d.Entry), "connect can't list that"
+		d.Key, d.Entry, d.Note = "ignore", Glob(d.Entry), "connect can't list that"
 	}
 }
 
@@ -137,24 +136,24 @@ func costNote(entry, cost string) string {
 	if cost == "" {
 		return ""
 	}
-	return fmt.Sprintf("with %s it can %s", suggest.Quote(entry), cost)
+	return fmt.Sprintf("with %s it can %s", Quote(entry), cost)
 }
 
 // suggestPath fills in the entry for a path, and says what that costs.
-func (d *Denial) suggestPath(place suggest.Place, key, covered string, isRelative bool) {
+func (d *Denial) suggestPath(place Place, key, covered string, isRelative bool) {
 	d.Key, d.Entry = key, place.Spell(covered, isRelative)
 	var warning, advice string
-	if key != suggest.Read && path.Dir(d.What) == covered && place.IsBroad(key, covered) {
+	if key != ReadKey && path.Dir(d.What) == covered && place.IsBroad(key, covered) {
 		out := place.Spell(path.Join(covered, "out"), isRelative)
 		advice = fmt.Sprintf("the safe way is to have it write in a subdirectory, as in %s/%s, with %s",
-			out, path.Base(d.What), suggest.Line(suggest.Create, out))
+			out, path.Base(d.What), PolicyLine(CreateKey, out))
 	}
 	switch danger := place.Danger(key, covered); {
-	case d.Kind == Write && suggest.IsIndex(d.What):
-		d.Key, d.Entry, advice = "ignore", suggest.IndexLock, "git works without refreshing its index"
+	case d.Kind == Write && IsIndex(d.What):
+		d.Key, d.Entry, advice = "ignore", IndexLock, "git works without refreshing its index"
 	case danger != "":
 		warning = d.Line() + " " + danger
-		d.Key, d.Entry = "ignore", suggest.Glob(place.Spell(d.What, isRelative))
+		d.Key, d.Entry = "ignore", Glob(place.Spell(d.What, isRelative))
 	default:
 		warning = costNote(d.Entry, place.Cost(key, covered))
 	}

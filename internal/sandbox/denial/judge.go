@@ -8,7 +8,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
@@ -159,7 +158,7 @@ func (p *Plugin) Ignores(l Layer, u Use) bool {
 				u.Kind == Connect && entry != "" && destination.List{entry}.Allows(u.What)
 		}
 		matches := func(glob string) bool { return policy.MatchGlob(glob, u.What) || policy.MatchGlob(glob, u.Asked) }
-		return matches(glob) || matches(paths.InDir(suggest.Glob(p.Dir), glob))
+		return matches(glob) || matches(paths.InDir(Glob(p.Dir), glob))
 	})
 }
 

@@ -4,8 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/suggest"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
 // This file is about variables. All those that a reader would miss are one denial, so that one edit settles them.
@@ -28,10 +27,10 @@ func (l Layer) undecided(u Use) []string {
 func (p *Plugin) describeVariables(l Layer, u Use, d *Denial) {
 	var names, entries []string
 	for _, name := range l.undecided(u) {
-		entry := variables.Spell(name)
+		entry := policy.SpellVariable(name)
 		names = append(names, entry)
 		if !slices.Contains(p.Own, name) {
-			entry = variables.Entry(l.Rule, name)
+			entry = policy.EnvEntry(l.Rule, name)
 		}
 		entries = append(entries, entry)
 	}
@@ -41,7 +40,7 @@ func (p *Plugin) describeVariables(l Layer, u Use, d *Denial) {
 
 // variablesLine returns the line that puts the denial's variables in env or in withhold.
 func (d Denial) variablesLine(key string) string {
-	return suggest.Line(key, strings.Split(d.Entry, nameSeparator)...)
+	return PolicyLine(key, strings.Split(d.Entry, nameSeparator)...)
 }
 
 // OneByOne returns denials with one for each variable, as programs get them.

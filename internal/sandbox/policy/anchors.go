@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -109,7 +109,7 @@ func (r Rule) In(dir string, a Anchors) Rule {
 // PackageOf returns the directory that was unpacked from a provider's package, given the real path of the
 // provider's file. The provider may read all of it. A plugin in any other directory has none.
 func PackageOf(file string) []string {
-	if plugins.Identify(file).Source() == "" {
+	if hosts.Identify(file).Source() == "" {
 		return nil
 	}
 	return []string{filepath.Dir(file)}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 )
 
 // Pattern selects plugins, for --offline and for a policy's rules. With no
@@ -42,7 +42,7 @@ func isAddress(parts []string) bool {
 }
 
 // Matches reports whether the pattern selects a plugin.
-func (p Pattern) Matches(plugin plugins.Plugin) bool {
+func (p Pattern) Matches(plugin hosts.PluginID) bool {
 	switch glob := string(p); strings.Count(glob, "/") {
 	case 0:
 		return matchAnyCase(glob, plugin.File) || matchAnyCase(glob, plugin.Unversioned())
@@ -64,14 +64,14 @@ func (p Pattern) Covers(other Pattern) bool {
 	}
 	parts := strings.Split(strings.ToLower(string(other)), "/")
 	if len(parts) == 1 {
-		return p.Matches(plugins.Plugin{File: parts[0]})
+		return p.Matches(hosts.PluginID{File: parts[0]})
 	}
-	registries := plugins.PublicRegistries
+	registries := hosts.PublicRegistries
 	if len(parts) == 3 {
 		registries, parts = parts[:1], parts[1:]
 	}
 	return !slices.ContainsFunc(registries, func(registry string) bool {
-		file := plugins.ProviderPrefix + parts[1]
-		return !p.Matches(plugins.Plugin{File: file, Registry: registry, Namespace: parts[0], Type: parts[1]})
+		file := hosts.ProviderPrefix + parts[1]
+		return !p.Matches(hosts.PluginID{File: file, Registry: registry, Namespace: parts[0], Type: parts[1]})
 	})
 }

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 )
 
 // Policy is a policy file as it was when the run started.
@@ -71,12 +71,12 @@ const (
 func (r Rule) SeesDenials() bool { return r.Denials == Stop || r.Denials == List }
 
 // Matches reports whether one of the rule's patterns selects a plugin.
-func (r Rule) Matches(plugin plugins.Plugin) bool {
+func (r Rule) Matches(plugin hosts.PluginID) bool {
 	return slices.ContainsFunc(r.Match, func(pattern Pattern) bool { return pattern.Matches(plugin) })
 }
 
 // RuleFor returns the first rule that matches a plugin.
-func (p Policy) RuleFor(plugin plugins.Plugin) (Rule, bool) {
+func (p Policy) RuleFor(plugin hosts.PluginID) (Rule, bool) {
 	for _, rule := range p.Rules {
 		if rule.Matches(plugin) {
 			return rule, true

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
@@ -199,13 +199,13 @@ func FuzzPolicy(f *testing.F) {
 }
 
 func TestPatterns(t *testing.T) {
-	plugin := func(registry, namespace string) plugins.Plugin {
-		return plugins.Identify(registry + "/" + namespace + "/aws/5.0.0/linux_amd64/terraform-provider-aws_v5.0.0_x5")
+	plugin := func(registry, namespace string) hosts.PluginID {
+		return hosts.Identify(registry + "/" + namespace + "/aws/5.0.0/linux_amd64/terraform-provider-aws_v5.0.0_x5")
 	}
-	plugins := []plugins.Plugin{
+	plugins := []hosts.PluginID{
 		plugin("registry.terraform.io", "hashicorp"), plugin("registry.opentofu.org", "hashicorp"),
 		plugin("registry.terraform.io", "acme"), plugin("example.com", "hashicorp"),
-		plugins.Identify("/dev/terraform-provider-aws"), plugins.Identify("terraform-provider-awscc_v1.0.0"),
+		hosts.Identify("/dev/terraform-provider-aws"), hosts.Identify("terraform-provider-awscc_v1.0.0"),
 	}
 	for text, want := range map[string]string{
 		"HashiCorp/AWS": "xx....", " hashicorp/* ": "xx....", "*/aws": "xxx...", "example.com/*/*": "...x..",

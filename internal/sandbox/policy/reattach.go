@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
@@ -31,7 +30,7 @@ func CheckReattached(value string, policies []Policy, offline []Pattern) error {
 	return nil
 }
 
-func checkUnrestricted(plugin plugins.Plugin, policies []Policy, offline []Pattern) error {
+func checkUnrestricted(plugin hosts.PluginID, policies []Policy, offline []Pattern) error {
 	refuse := func(why, remedy string) error {
 		return &finding.Finding{
 			Kind:   finding.ErrNotIsolated,

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
+	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
@@ -143,7 +143,7 @@ func parseVariableGlob(text string) (string, error) {
 
 func parseWithheld(text string) (string, error) {
 	glob, err := parseVariableGlob(text)
-	if name := strings.ToUpper(glob); name == "TMPDIR" || plugins.IsProtocolVariable(name) {
+	if name := strings.ToUpper(glob); name == "TMPDIR" || hosts.IsProtocolVariable(name) {
 		return "", fmt.Errorf("%s is set by shim or by the host, and can't be withheld", name)
 	}
 	return glob, err
@@ -158,7 +158,7 @@ func parseSet(v value) (entries []string, err error) {
 		switch text, ok := variables[name].(string); {
 		case name == "" || strings.ContainsAny(name, "=$\x00"):
 			return nil, fmt.Errorf("%q is not a variable's name", name)
-		case name == "TMPDIR" || plugins.IsProtocolVariable(name) || environ.IsInternal(name):
+		case name == "TMPDIR" || hosts.IsProtocolVariable(name) || environ.IsInternal(name):
 			return nil, fmt.Errorf("%s is set by shim or by the host, and can't be changed here", name)
 		case !ok || strings.Contains(text, "\x00"):
 			return nil, fmt.Errorf("the value of %s must be text in quotes", name)

@@ -9,10 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/launch/plugins"
-	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/programs"
 	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
@@ -32,7 +30,7 @@ func FindHost(pid int) Host {
 		if work := hosts.WorkOf(program, args); work != hosts.UnknownWork {
 			return Host{Pid: pid, Work: work}
 		}
-		if program.GoPlugin || !plugins.StartedAsPlugin(proc.Environment(pid)) {
+		if program.GoPlugin || !hosts.StartedAsPlugin(proc.Environment(pid)) {
 			break
 		}
 	}
@@ -42,7 +40,7 @@ func FindHost(pid int) Host {
 func programOf(pid int) hosts.Program {
 	exe := tracee.Dir(pid) + "/exe"
 	file, _ := os.Readlink(exe)
-	build := programs.ReadBuild(exe)
+	build := executable.ReadBuild(exe)
 	return hosts.Program{Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != ""}
 }
 
@@ -65,7 +63,7 @@ type hostProcess struct {
 // failAtExit asks the watchers to make sure that the host fails, and each Terragrunt that runs it.
 func (h hostProcess) failAtExit() {
 	for _, pid := range append(terragruntsAbove(h.Pid), h.Pid) {
-		interrupt.AskToFail(pid)
+		proc.AskToFail(pid)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/uplink"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
@@ -27,12 +26,12 @@ type denialLog struct {
 	denied, audited denial.List
 	ended           bool
 	// While these are open, the watchers wait for what is still to be sent.
-	lines []*uplink.Line
+	lines []*wire.Uplink
 }
 
 func newDenialLog(w *denial.Plugin, events io.Writer, sendTo func(watcher string, news News) error) *denialLog {
 	b := &denialLog{Plugin: w, events: events, sendTo: sendTo}
-	b.lines = []*uplink.Line{uplink.Open(w.Watcher), uplink.Open(w.Auditor)}
+	b.lines = []*wire.Uplink{wire.OpenUplink(w.Watcher), wire.OpenUplink(w.Auditor)}
 	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
 	b.unit = sync.OnceValue(func() string {
 		if len(terragruntsAbove(os.Getppid())) == 0 {

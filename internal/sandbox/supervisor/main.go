@@ -15,7 +15,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/restricted"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -79,7 +78,7 @@ func seize(tracer *observe.Tracer, pid int, log *denialLog) answer {
 		if errno == 0 {
 			return answer{Traced: true}
 		}
-		why = restricted.NoPtrace(restricted.System(), errno)
+		why = proc.NoPtrace(proc.ReadRestrictions(), errno)
 	}
 	if log.Has(func(l denial.Layer) bool { return l.HasConnect || l.Denials == policy.Stop }) {
 		why.Cause = `connect and denials = "stop" have to trace it, and ` + why.Cause

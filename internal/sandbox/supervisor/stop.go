@@ -12,13 +12,12 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/interrupt"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // This file is what a denial does under "stop". The plugin must not act on it unseen, and the host must not lose
 // track of anything that the plugin has made. Killing a provider would lose every resource that it is creating, since
-// the host learns of one only from the provider's reply. So in an apply the provider lives on, and package replies
+// the host learns of one only from the provider's reply. So in an apply the provider lives on, and the wrapper
 // keeps its other replies from the host.
 
 // stage is how far a plugin has come.
@@ -131,7 +130,7 @@ func (s *stopper) signalHost(how method) {
 	if how == cancelPlan {
 		s.host.interruptTwice()
 	} else if how != failAndKill {
-		interrupt.Once(s.host.Pid)
+		proc.InterruptOnce(s.host.Pid)
 	}
 }
 

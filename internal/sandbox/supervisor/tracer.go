@@ -7,7 +7,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/variables"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
 
@@ -37,7 +36,7 @@ func usesAtExec(w *denial.Plugin, file, name string) []denial.Use {
 	for i := range uses {
 		uses[i].Note = "it runs " + name + ", which may read any variable"
 	}
-	for _, glob := range variables.OfProgram(name) {
+	for _, glob := range policy.VariablesOf(name) {
 		uses = append(uses, denial.Use{Kind: denial.Variable, What: glob})
 	}
 	return uses

@@ -1,4 +1,5 @@
-// Package environ reads and edits environments held as KEY=VALUE lists.
+// Package environ handles what a command is given as text: environments held as KEY=VALUE lists, and words as a shell
+// quotes them. It builds on every system.
 package environ
 
 import (

@@ -1,4 +1,4 @@
-// Package executable says what a program's file is, without running it.
+// Package executable finds a program, and says what its file is, without running it.
 package executable
 
 import (

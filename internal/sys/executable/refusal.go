@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/limits"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // Remedies for a file that is no program for this machine.
@@ -137,7 +137,7 @@ func BeforeExec(what, dir string, err error) error {
 		return fmt.Errorf("the working directory %s can't be entered: %w", dir, dirErr)
 	}
 	if errors.Is(err, unix.EAGAIN) {
-		return limits.OutOfTasks(what, limits.TaskLimit())
+		return proc.OutOfTasks(what, proc.TaskLimit())
 	}
 	return nil
 }

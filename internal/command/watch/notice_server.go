@@ -1,0 +1,129 @@
+package watch
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+)
+
+// noticeServer is the watcher's side. It serves processes of this user, each connection
+// in a goroutine of its own, for as long as the process lives.
+type noticeServer struct {
+	Address string
+	Take    func(Notice)
+	Ended   func(launch int) // a wire.Uplink has ended
+
+	// Closed tells senders that their notices will no longer reach the user.
+	Closed atomic.Bool
+
+	open  atomic.Int32
+	ended chan struct{} // has a value when a connection has ended
+}
+
+// Start starts serving.
+func (s *noticeServer) Start() error {
+	s.ended = make(chan struct{}, 1)
+	fd, err := sock.Listen(s.Address, unix.SOCK_NONBLOCK)
+	if err != nil {
+		return err
+	}
+	listener, _ := os.NewFile(uintptr(fd), "notices").SyscallConn()
+	go func() {
+		_ = listener.Read(func(uintptr) (done bool) {
+			for {
+				conn, _, err := unix.Accept4(fd, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
+				switch err {
+				case nil:
+					s.open.Add(1)
+					go s.serve(conn)
+				case unix.EAGAIN:
+					return false
+				default: // out of descriptors, until a launch ends
+					time.Sleep(10 * time.Millisecond)
+				}
+			}
+		})
+	}()
+	return nil
+}
+
+// AwaitLaunches returns when every connection made so far has ended, or after limit.
+func (s *noticeServer) AwaitLaunches(limit time.Duration) (allEnded bool) {
+	_ = wire.Send(s.Address, Notice{}) // after this, the earlier ones are accepted
+	for timeout := time.After(limit); s.open.Load() > 0; {
+		select {
+		case <-s.ended:
+		case <-timeout:
+			return false
+		}
+	}
+	return true
+}
+
+func (s *noticeServer) serve(fd int) {
+	conn := os.NewFile(uintptr(fd), "notice")
+	if sock.CheckPeer(fd, sock.NoGroup) == nil {
+		s.receive(conn)
+	}
+	if s.Closed.Load() {
+		_, _ = conn.WriteString("closed")
+	}
+	_ = conn.Close()
+	s.open.Add(-1)
+	select {
+	case s.ended <- struct{}{}:
+	default:
+	}
+}
+
+func (s *noticeServer) receive(conn *os.File) {
+	in, launch := &receiver{}, 0
+	in.conn, _ = conn.SyscallConn()
+	lines := bufio.NewScanner(in)
+	lines.Buffer(nil, 1<<20)
+	for lines.Scan() {
+		n, err := wire.Decode[Notice](lines.Bytes())
+		if n.Hold != "" && len(in.files) > 0 {
+			n.File, in.files = in.files[0], in.files[1:]
+		} else {
+			n.Hold = "" // there was no room for its descriptor
+		}
+		if n.Start != nil {
+			launch = n.Launch
+		}
+		n.Launch = cmp.Or(n.Launch, launch)
+		if err == nil {
+			s.Take(n)
+		}
+	}
+	s.Ended(launch)
+}
+
+// receiver reads a socket, and collects the descriptors that come with the bytes.
+type receiver struct {
+	conn  syscall.RawConn
+	files []int
+}
+
+func (r *receiver) Read(data []byte) (size int, err error) {
+	_ = r.conn.Read(func(fd uintptr) bool {
+		var files []int
+		size, files, err = sock.Receive(int(fd), data)
+		r.files = append(r.files, files...)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if size <= 0 {
+		return 0, io.EOF
+	}
+	return size, nil
+}

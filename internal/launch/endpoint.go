@@ -1,0 +1,223 @@
+package launch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/relay"
+)
+
+// endpoint is a plugin's socket and the way that the host reaches it.
+type endpoint struct {
+	address    string       // what the host dials
+	path       string       // the plugin's socket
+	pin        int          // an O_PATH descriptor of it, which outlasts its name; or -1
+	onlyPinned bool         // connect only by pin, as a confined plugin could point the name anywhere
+	group      int          // who may connect besides its owner
+	server     atomic.Int32 // the process that listens, once it has been connected to
+	relay      *relay.Relay
+	carry      Carry    // the sandbox's, which stands between the relay and the plugin; or nil
+	files      []string // sockets to remove at the end
+}
+
+// newEndpoint relays the socket that a handshake names. The result has to be closed, also after an error.
+func (p *Life) newEndpoint(line *Handshake) (*endpoint, error) {
+	path := line.Address
+	e := &endpoint{address: path, path: path, pin: -1, group: sock.NoGroup, onlyPinned: p.spec.Confined && proc.Works()}
+	var st unix.Stat_t
+	if pin, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+		e.pin = pin
+		_ = unix.Fstat(pin, &st)
+	} else if e.onlyPinned {
+		return e, fmt.Errorf("the socket that %s announced can't be opened: %w", p.spec.Name(), err)
+	}
+	carry, err := p.approve(line, e.realPath())
+	if err != nil {
+		return e, err
+	}
+	e.carry = carry
+	// The plugin has looked the group up and given its socket to it.
+	if p.spec.TmpRequest().Group && st.Mode&0o020 != 0 {
+		e.group = int(st.Gid)
+		if p.tmp.private != nil {
+			if err := p.tmp.private.Admit(e.group); err != nil {
+				p.spec.Logger.Warn("the private directory stays closed to the socket's group", "error", err)
+			}
+		}
+	}
+
+	isUsual := st.Mode&unix.S_IFMT == unix.S_IFSOCK && shortdir.IsPluginSocket(filepath.Base(path))
+	if isUsual && (!p.spec.Confined || filepath.Dir(path) == p.tmp.sockets) {
+		p.moveToPrivateDir(e)
+		e.files = append(e.files, e.path)
+	}
+	transports := p.spec.Transports()
+	if carry != nil && len(transports) == 0 {
+		transports = []options.Transport{options.Path}
+	}
+	for _, transport := range transports {
+		if err = p.startRelay(e, transport); err == nil {
+			return e, nil
+		}
+		p.spec.Logger.Warn("can't use a transport", "transport", transport, "error", err)
+	}
+	if carry != nil {
+		return e, fmt.Errorf("%s needs a relay under its policy, and that can't be started: %w", p.spec.Name(), err)
+	}
+	return e, nil
+}
+
+func (e *endpoint) pinned() string { return "/proc/self/fd/" + strconv.Itoa(e.pin) }
+
+// realPath returns where the plugin's socket is, without links, or "" if it is missing.
+func (e *endpoint) realPath() string {
+	if file, err := os.Readlink(e.pinned()); err == nil {
+		return file
+	}
+	file, _ := paths.RealPath(e.path)
+	return file
+}
+
+// moveToPrivateDir moves a socket from the shared directory to the private one, where a
+// sweep will find it if this process is killed.
+func (p *Life) moveToPrivateDir(e *endpoint) {
+	if len(p.spec.Transports()) == 0 || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
+		return
+	}
+	moved := p.tmp.private.Path + "/" + filepath.Base(e.path)
+	if err := unix.Rename(e.path, moved); err == nil {
+		e.path, e.address = moved, moved
+	}
+}
+
+// abstractName is a listening socket that is made before the plugin starts, so
+// that the keeper and the watcher can have it too. They keep the name from other
+// users, who could otherwise bind it after a plugin's death and get the host's
+// next connection.
+type abstractName struct {
+	address string
+	socket  *os.File // closed when the Plugin is collected; nil if err is set
+	fd      int
+	err     error
+}
+
+func newAbstractName() abstractName {
+	n := abstractName{address: sock.AbstractName()}
+	n.fd, n.err = sock.Listen(n.address, 0)
+	if n.err == nil {
+		n.socket = os.NewFile(uintptr(n.fd), n.address) // before SetNonblock, or Go would poll it
+		n.err = unix.SetNonblock(n.fd, true)
+	}
+	return n
+}
+
+// listen returns a socket for the relay to own.
+func (p *Life) listen(e *endpoint, transport options.Transport) (address string, listener int, err error) {
+	if transport == options.Abstract {
+		if p.abstract.err != nil {
+			return "", -1, p.abstract.err
+		}
+		listener, err = unix.FcntlInt(uintptr(p.abstract.fd), unix.F_DUPFD_CLOEXEC, 0)
+		return p.abstract.address, listener, err
+	}
+	if p.tmp.sockets == "" {
+		return "", -1, errors.New("there is no directory for its socket")
+	}
+	// Named like the plugin's own, so that it is swept like them.
+	address = p.tmp.sockets + "/plugin0" + strconv.Itoa(int(rand.Int32N(1e9)))
+	listener, err = sock.Listen(address, unix.SOCK_NONBLOCK)
+	if err != nil {
+		return "", -1, err
+	}
+	e.files = append(e.files, address)
+	if e.group != sock.NoGroup {
+		_ = unix.Lchown(address, -1, e.group)
+		_ = unix.Chmod(address, 0o660)
+	}
+	return address, listener, nil
+}
+
+func (p *Life) startRelay(e *endpoint, transport options.Transport) error {
+	address, listener, err := p.listen(e, transport)
+	if err != nil {
+		return err
+	}
+	e.relay, err = relay.Start(relay.Config{
+		Listener:      listener,
+		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
+		Connect:       e.connect,
+		BeforeRequest: func() { p.restoreTmp(); p.spec.Observer.Asked() },
+		Greeting:      p.checkGreeting,
+		Progress:      func(s relay.Stats) { p.spec.Reporter.Record(Usage{RelayedBytes: s.Spliced + s.Copied}) },
+		ServerClosed:  func() { p.awaitExplanation(int(e.server.Load())) },
+		Trouble:       func(err error) { p.spec.Logger.Warn("relay: " + err.Error()) },
+	})
+	if err == nil {
+		e.address = address
+	}
+	return err
+}
+
+func (p *Life) checkGreeting(start []byte) {
+	if refused := p.spec.Observer.Answered(start); refused {
+		p.spec.Reporter.Record(Usage{Failed: true})
+	}
+}
+
+// connect prefers the pinned socket, which a temp cleaner can't take away. The
+// name serves where there is no /proc, or if the plugin has bound it anew.
+func (e *endpoint) connect(fd int) (err error) {
+	if e.pin >= 0 {
+		err = sock.Connect(fd, e.pinned())
+	}
+	if e.pin < 0 || err != nil && !errors.Is(err, unix.EAGAIN) && !e.onlyPinned {
+		err = sock.Connect(fd, e.path)
+	}
+	if peer, credErr := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && credErr == nil {
+		e.server.Store(peer.Pid)
+	}
+	if err != nil || e.carry == nil {
+		return err
+	}
+	return e.startCarrying(fd)
+}
+
+// startCarrying gives carry the connection to the plugin that fd has, and connects fd to carry instead.
+func (e *endpoint) startCarrying(fd int) error {
+	plugin, dupErr := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	relaySide, host, pairErr := sock.Pair(unix.SOCK_NONBLOCK)
+	defer sock.Close(relaySide)
+	if err := cmp.Or(dupErr, pairErr, unix.Dup3(relaySide, fd, unix.O_CLOEXEC)); err != nil {
+		sock.Close(plugin, host)
+		return err
+	}
+	go e.carry(os.NewFile(uintptr(host), "host"), os.NewFile(uintptr(plugin), "plugin"))
+	return nil
+}
+
+func (e *endpoint) removeFiles() {
+	for _, file := range e.files {
+		_ = unix.Unlink(file)
+	}
+}
+
+func (e *endpoint) close() (stats relay.Stats) {
+	if e.relay != nil {
+		stats = e.relay.Close()
+	}
+	sock.Close(e.pin)
+	return stats
+}

@@ -1,0 +1,231 @@
+package launch
+
+import (
+	"bufio"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
+	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+)
+
+// KeeperCommand is the subcommand of shim that must call Keep. Its stdin is the socket to the wrapper.
+const KeeperCommand = "internal-keeper"
+
+// withReaper, as its argument, puts one more process above the keeper, only to collect it. An init that collects no
+// orphans would leave it as a zombie, which the plugin's helpers would take for a host that is still running.
+const withReaper = "with-reaper"
+
+const (
+	// maxNameHold bounds how long a keeper stays only to hold a socket's name, so
+	// that a host that runs for months does not collect one for each crash.
+	maxNameHold = time.Hour
+	// A killed process is usually gone after timeToDie. On a busy machine it may take maxTimeToDie.
+	timeToDie, maxTimeToDie = 100 * time.Millisecond, 2 * time.Second
+)
+
+// keeping is a keeper that has started its plugin.
+type keeping struct {
+	keeperDuties
+	control   *os.File
+	childless chan struct{}
+
+	mu     sync.Mutex // keeps the pid from being reused while a signal is sent
+	plugin int        // 0 once it has ended
+}
+
+// KeeperMain is the keeper's main, given the arguments after KeeperCommand. It must be called on the first thread,
+// since that one's Landlock domain says who may signal the process. tell gives the watcher the usage of a killed
+// wrapper's plugin.
+func KeeperMain(args []string, tell func(watcher int, used Usage)) error {
+	if slices.Contains(args, withReaper) {
+		if err := reap(); err == nil { // if not, this process is the keeper
+			return nil
+		}
+	}
+	proc.SetName("shim-keeper")
+	_, fds, _ := sock.Receive(unix.Stdin, make([]byte, 1))
+	_ = unix.SetNonblock(unix.Stdin, true) // so that reading it takes no thread
+	k := &keeping{control: os.NewFile(uintptr(unix.Stdin), "wrapper"), childless: make(chan struct{})}
+	orders := bufio.NewReader(k.control)
+	c, err := wire.Read[commission](orders)
+	if err != nil {
+		return errors.New(KeeperCommand + " is for shim's own use")
+	}
+	var first report
+	first.Pid, err = c.start(fds)
+	errors.As(err, &first.Errno)
+	detach(unix.Stderr + 1)
+	_ = wire.Write(k.control, first)
+	if err != nil {
+		return nil
+	}
+	k.keeperDuties, k.plugin = c.keeperDuties, first.Pid
+	go func() {
+		k.obey(orders, tell)
+		os.Exit(0)
+	}()
+	k.collect()
+	select {}
+}
+
+// reap starts the keeper as a child, and returns once that has ended.
+func reap() error {
+	proc.SetName("shim-reaper")
+	pid, err := syscall.ForkExec(proc.SelfExe(), []string{"shim", KeeperCommand},
+		&syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+	if err != nil {
+		return err
+	}
+	detach(0)
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(pid, nil, 0, nil)
+	}
+	return nil
+}
+
+// detach gives up what this process has inherited only to pass it on: the signals to the plugin's
+// process group, and the descriptors from first on. Before the fork, the child would lose them too.
+func detach(first int) {
+	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+	sock.CloseInherited(first)
+}
+
+// start starts the plugin, given the descriptors that came with c.
+func (c *commission) start(fds []int) (pid int, err error) {
+	travelling := c.travelling()
+	if len(fds) != len(travelling) {
+		return 0, unix.EMFILE
+	}
+	for i, fd := range travelling {
+		*fd = fds[i]
+	}
+	defer sock.Close(append(c.Files, c.Landlock)...)
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	if c.Landlock >= 0 {
+		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) // the next call fails without it
+		if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(c.Landlock), 0, 0); errno != 0 {
+			return 0, errno
+		}
+	}
+	attr := &syscall.ProcAttr{
+		Dir: c.WorkDir, Env: c.Env,
+		Sys: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL, Cloneflags: c.Cloneflags, AmbientCaps: c.AmbientCaps},
+	}
+	for _, fd := range c.Files {
+		attr.Files = append(attr.Files, uintptr(fd))
+	}
+	return syscall.ForkExec(c.Path, c.Args, attr)
+}
+
+// collect reaps children until none is left. Once the plugin is among them, it reports each change.
+func (k *keeping) collect() {
+	defer close(k.childless)
+	for r := (report{}); !r.Alone; {
+		_ = unix.Waitid(unix.P_ALL, 0, &unix.Siginfo{}, unix.WEXITED|unix.WNOWAIT|unix.WALL, nil)
+		k.mu.Lock()
+		for {
+			var status syscall.WaitStatus
+			pid, err := syscall.Wait4(-1, &status, unix.WNOHANG|unix.WALL, nil)
+			if pid <= 0 {
+				r.Alone = errors.Is(err, unix.ECHILD)
+				break
+			}
+			if pid == k.plugin {
+				k.plugin, r.Status = 0, status
+			}
+		}
+		hasEnded := k.plugin == 0
+		k.mu.Unlock()
+		if hasEnded {
+			r.Usage = childrenUsage()
+			_ = wire.Write(k.control, r)
+		}
+	}
+}
+
+func childrenUsage() Usage {
+	var rusage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &rusage)
+	return usageOf(&rusage)
+}
+
+// obey returns when the keeper has nothing left to do.
+func (k *keeping) obey(orders *bufio.Reader, tell func(watcher int, used Usage)) {
+	order, err := orders.ReadByte()
+	for ; err == nil && order != orderStay; order, err = orders.ReadByte() {
+		if order == orderEnd {
+			return
+		}
+		k.signal(syscall.Signal(order))
+	}
+	_ = k.control.SetWriteDeadline(time.Now()) // nobody may read the reports from here on
+	if k.Listener >= 0 {
+		sock.Refuse(k.Listener)
+	}
+	if wrapperKilled := err != nil; wrapperKilled {
+		k.signal(unix.SIGKILL)
+		SignalWriters(os.Getpid(), 0, k.Pipes, unix.SIGKILL)
+		k.awaitDying()
+		if await.Closed(k.childless) {
+			k.releaseDir()
+		}
+		if k.Watcher >= 0 {
+			tell(k.Watcher, childrenUsage())
+		}
+	}
+	sock.Close(k.Watcher)
+	k.stay()
+}
+
+func (k *keeping) signal(sig syscall.Signal) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.plugin != 0 {
+		_ = unix.Kill(k.plugin, sig)
+	}
+}
+
+// stay remains the parent of whatever the plugin has left behind, until that or the host has ended.
+func (k *keeping) stay() {
+	hostGone := await.Background(func() { await.Exit(k.Host) })
+	select {
+	case <-k.childless:
+		k.releaseDir()
+		if k.HoldName {
+			await.Within(maxNameHold, hostGone)
+		}
+	case <-hostGone:
+		k.awaitDying()
+		if await.Closed(k.childless) {
+			k.releaseDir()
+		} else if k.Dir != nil {
+			k.Dir.KeepForever()
+		}
+	}
+}
+
+func (k *keeping) releaseDir() {
+	if k.Dir != nil {
+		k.Dir.Release()
+		k.Dir = nil
+	}
+}
+
+// awaitDying waits for the children that are being killed, but not for a daemon.
+func (k *keeping) awaitDying() {
+	await.Within(timeToDie, k.childless)
+	hasDaemon := slices.ContainsFunc(proc.Descendants(os.Getpid()), func(pid int) bool { return !proc.Killed(pid) })
+	if !hasDaemon {
+		await.Within(maxTimeToDie, k.childless)
+	}
+}

@@ -1,0 +1,138 @@
+package launch
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+)
+
+// This file starts a plugin's process, signals it, and learns how it ended.
+//
+// The plugin's parent has to last as long as the host, because some providers leave an SSH tunnel running for as long
+// as that parent lives. In a Go host, the parent is the host. A wrapper has to exit with its plugin, so it puts a
+// keeper in between.
+
+// process is a started plugin. Its methods may be called from any goroutine.
+type process struct {
+	Pid    int
+	Exited <-chan struct{}
+	Status syscall.WaitStatus // valid once Exited is closed
+
+	keeper *keeperProcess // nil for a child of this process
+
+	mu    sync.Mutex // keeps the pid from being reused while a signal is sent
+	ended bool
+	usage Usage
+}
+
+// usageOf returns the kernel's figures for processes that have just ended, with the
+// children that they waited for.
+func usageOf(r *syscall.Rusage) Usage {
+	return Usage{
+		CPU: time.Duration(r.Utime.Nano() + r.Stime.Nano()), Ended: time.Now().UnixNano(),
+		PeakMemory: int64(r.Maxrss) << 10, //nolint:unconvert // 32 bits on some machines
+	}
+}
+
+// startProcess is syscall.ForkExec, below a keeper unless k is nil. The plugin is
+// killed if this process dies.
+func startProcess(path string, argv []string, attr *syscall.ProcAttr, k *keeperDuties) (*process, error) {
+	exited := make(chan struct{})
+	p := &process{Exited: exited}
+	if k != nil {
+		return p, p.startBelow(k, path, argv, attr, exited)
+	}
+	sys, withSignal := *attr.Sys, *attr
+	sys.Pdeathsig, withSignal.Sys = unix.SIGKILL, &sys
+	started := make(chan error, 1)
+	go func() {
+		// The parent-death signal follows the forking thread, so that must not end sooner.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		var err error
+		p.Pid, err = syscall.ForkExec(path, argv, &withSignal)
+		started <- err
+		if err == nil {
+			p.wait()
+			close(exited)
+		}
+	}()
+	return p, <-started
+}
+
+func (p *process) wait() {
+	var info unix.Siginfo
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		err = unix.Waitid(unix.P_PID, p.Pid, &info, unix.WEXITED|unix.WNOWAIT, nil)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var usage syscall.Rusage
+	_, _ = syscall.Wait4(p.Pid, &p.Status, syscall.WNOHANG, &usage)
+	p.ended, p.usage = true, usageOf(&usage)
+}
+
+// Signal sends sig, and reports whether the process was still there.
+func (p *process) Signal(sig syscall.Signal) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended {
+		return false
+	}
+	if p.keeper != nil {
+		return p.keeper.order(byte(sig))
+	}
+	return unix.Kill(p.Pid, sig) == nil
+}
+
+// anyAncestor stands for an ancestor when orphans may have gone to init.
+const anyAncestor = 0
+
+// SignalWriters signals the processes below ancestor that write to the plugin's
+// pipes, except one. They are what the host would take for the plugin. The
+// programs and daemons that a provider runs have pipes of their own.
+func SignalWriters(ancestor, except int, pipes []uint64, sig syscall.Signal) {
+	candidates := proc.Descendants(ancestor)
+	if ancestor == anyAncestor && proc.Works() {
+		for _, dir := range proc.Processes(func(string) bool { return true }) {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			candidates = append(candidates, pid)
+		}
+	}
+	for _, pid := range candidates {
+		if pid != except && pid != os.Getpid() && proc.WritesTo(pid, pipes) {
+			_ = unix.Kill(pid, sig)
+		}
+	}
+}
+
+// Abort kills the process, and returns once nothing is left of it.
+func (p *process) Abort() {
+	p.Signal(unix.SIGKILL)
+	<-p.Exited
+	p.Release(false)
+}
+
+// Usage returns what the ended processes of the plugin have consumed.
+func (p *process) Usage() Usage {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.usage
+}
+
+// Ancestor returns the process below which all the plugin's processes are found. Only a keeper is such a one.
+func (p *process) Ancestor() int {
+	if p.keeper != nil {
+		return p.keeper.pid
+	}
+	return anyAncestor
+}

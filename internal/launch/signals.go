@@ -1,0 +1,62 @@
+package launch
+
+import (
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+)
+
+// Signal sends sig to the plugin, whose death of it is then no crash. Once the plugin has exited, TERM, HUP, QUIT and
+// KILL end the wait for the host to read its last bytes.
+func (p *Life) Signal(sig syscall.Signal) {
+	p.signalled.Or(1 << sig)
+	if sig == unix.SIGKILL {
+		p.signalAll(sig)
+		p.abandon()
+		return
+	}
+	delivered := p.process.Signal(sig)
+	if !delivered && (sig == unix.SIGTERM || sig == unix.SIGHUP || sig == unix.SIGQUIT) {
+		p.signalAll(sig) // a script has left the plugin in the background
+		p.abandon()
+	}
+}
+
+func (p *Life) abandon() { p.abandoning.Do(func() { close(p.abandoned) }) }
+
+// signalAll also reaches a plugin that a script started without exec.
+func (p *Life) signalAll(sig syscall.Signal) {
+	if !await.Closed(p.done) {
+		SignalWriters(p.process.Ancestor(), p.process.Pid, pipesOf(p.stdout, p.stderr), sig)
+	}
+	p.process.Signal(sig)
+}
+
+// Stop sends TERM, and KILL if the plugin still runs a while later. It does not wait. A plugin that serves a host
+// which has died gets time to cancel its work first.
+func (p *Life) Stop(hostGone bool) {
+	if hostGone && await.Closed(p.announced) {
+		p.stopAfter(cancelTime)
+	} else {
+		p.stopAfter(0)
+	}
+}
+
+func (p *Life) stopAfter(delay time.Duration) {
+	if already := p.stopping.Swap(true); already {
+		return
+	}
+	p.signalled.Or(1 << unix.SIGTERM)
+	go func() {
+		if ended := await.Within(delay, p.done); ended {
+			return
+		}
+		p.signalAll(unix.SIGTERM)
+		if ended := await.Within(grace, p.done); !ended {
+			p.Signal(unix.SIGKILL)
+		}
+	}()
+}
