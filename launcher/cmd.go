@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // command is a running plugin, together with what os/exec promises for the Cmd that it was started from.
@@ -120,11 +120,11 @@ func (c *command) openOutput(w io.Writer) (io.Writer, error) {
 // follow ends the plugin if the context ends first, and closes its outputs.
 func (c *command) follow() {
 	defer close(c.done)
-	ended := await.Background(func() { _, _ = c.Wait() })
+	ended := proc.Background(func() { _, _ = c.Wait() })
 	select {
 	case <-ended:
 	case <-c.ctx.Done():
-		if !await.Closed(ended) {
+		if !proc.Closed(ended) {
 			c.cancel(ended)
 		}
 	}
@@ -144,7 +144,7 @@ func (c *command) cancel(ended <-chan struct{}) {
 			c.cancelled = fmt.Errorf("%w, and Cancel failed: %w", cancelled, err)
 		}
 	}
-	if c.cmd.WaitDelay > 0 && !await.Within(c.cmd.WaitDelay, ended) {
+	if c.cmd.WaitDelay > 0 && !proc.Within(c.cmd.WaitDelay, ended) {
 		c.cancelled = cmp.Or(c.cancelled, cancelled)
 		c.Signal(unix.SIGKILL)
 	}
@@ -185,6 +185,6 @@ const lastWriteTime = 50 * time.Millisecond
 // Close lets a write finish, unless it is stuck. A daemon of the plugin's may have caused one just now.
 func (w *serialWriter) Close() error {
 	w.closed.Store(true)
-	await.Within(lastWriteTime, await.Background(func() { _, _ = w.Write(nil) }))
+	proc.Within(lastWriteTime, proc.Background(func() { _, _ = w.Write(nil) }))
 	return nil
 }

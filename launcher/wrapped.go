@@ -18,8 +18,8 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
@@ -65,7 +65,7 @@ func startWrapped(cmd *exec.Cmd, opts Options, flags options.Options) (*wrapped,
 	case <-w.started:
 	case <-w.done:
 	}
-	if !await.Closed(w.started) {
+	if !proc.Closed(w.started) {
 		return nil, public(w.failure)
 	}
 	return w, nil
@@ -109,16 +109,16 @@ func (w *wrapped) follow() {
 	_ = w.channel.Close()
 	// wrap has exited. Its last output may wait for a reader, and SIGKILL ends that wait.
 	w.status = finding.StatusSignalBase + int(unix.SIGKILL)
-	delivered := await.Background(func() { _ = w.shim.Wait() })
+	delivered := proc.Background(func() { _ = w.shim.Wait() })
 	select {
 	case <-delivered:
 	case <-w.killed.Done():
-		await.Within(deliveryTime, delivered)
+		proc.Within(deliveryTime, delivered)
 	}
-	if await.Closed(delivered) {
+	if proc.Closed(delivered) {
 		w.status = finding.ExitStatus(w.shim.ProcessState.Sys().(syscall.WaitStatus))
 	}
-	if w.failure == nil && !await.Closed(w.started) {
+	if w.failure == nil && !proc.Closed(w.started) {
 		w.failure = &finding.Finding{
 			Kind:   finding.ErrNotIsolated,
 			Cause:  fmt.Sprintf("the plugin can't be isolated, as %s exited with status %d", w.shim.Path, w.status),

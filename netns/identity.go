@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // MapIDs gives the helper the caller's own ids. Go's UidMappings would do, but
@@ -21,7 +21,7 @@ func MapIDs(procPid string) error {
 	}
 	// Root keeps its power over other users' files only if they are mapped too.
 	const setIDs = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
-	if os.Geteuid() == 0 && capability.Permitted()&setIDs == setIDs {
+	if os.Geteuid() == 0 && proc.PermittedCapabilities()&setIDs == setIDs {
 		files = [][2]string{{"uid_map", mirror("uid_map")}, {"gid_map", mirror("gid_map")}}
 	}
 	for _, file := range files {
@@ -46,9 +46,9 @@ func mirror(file string) string {
 
 // capabilityLimit is the bounding set for a new user namespace. That starts with all
 // capabilities, and the program must not have more there than it would have here.
-func capabilityLimit() capability.Set {
+func capabilityLimit() proc.Capabilities {
 	if os.Geteuid() == 0 {
-		return capability.Bounding() & capability.Permitted()
+		return proc.BoundingCapabilities() & proc.PermittedCapabilities()
 	}
-	return capability.Bounding()
+	return proc.BoundingCapabilities()
 }

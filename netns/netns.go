@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
@@ -78,10 +77,10 @@ func (cfg Config) Enter() error {
 			return os.NewSyscallError("mount", err)
 		}
 	}
-	if err := capability.Bound(capability.Set(cfg.Capabilities)); err != nil {
+	if err := proc.BoundCapabilities(proc.Capabilities(cfg.Capabilities)); err != nil {
 		return os.NewSyscallError("capset", err)
 	}
-	return capability.Keep(capability.Permitted())
+	return proc.KeepCapabilities(proc.PermittedCapabilities())
 }
 
 // TmpfsName names a process's tmpfs while that process lives. It resolves in both namespaces: a user may look into a

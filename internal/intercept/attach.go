@@ -8,12 +8,11 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // Supported returns why nothing can be traced with this processor or kernel, or nil.
 func Supported() error {
-	if !tracee.Supported {
+	if !proc.Supported {
 		return &finding.Finding{
 			Cause: "plugins can't be intercepted on " + runtime.GOARCH, Remedy: "that needs amd64 or arm64",
 		}
@@ -58,7 +57,7 @@ func Trace(root int, cfg Config, attached func(Refusal)) error {
 }
 
 func seize(pid int, exitKill bool) syscall.Errno {
-	options := tracee.Follow
+	options := proc.FollowOptions
 	if pid == 1 {
 		// The tracer dies with the pid namespace, before it could see the end.
 		options |= unix.PTRACE_O_TRACEEXIT
@@ -66,5 +65,5 @@ func seize(pid int, exitKill bool) syscall.Errno {
 	if exitKill {
 		options |= unix.PTRACE_O_EXITKILL
 	}
-	return tracee.Do(unix.PTRACE_SEIZE, pid, uintptr(options))
+	return proc.Ptrace(unix.PTRACE_SEIZE, pid, uintptr(options))
 }

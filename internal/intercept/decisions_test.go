@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 func TestARedirectionReadsBackWhereverPagesEnd(t *testing.T) {
@@ -27,7 +27,7 @@ func TestARedirectionReadsBackWhereverPagesEnd(t *testing.T) {
 		elsewhere, _ := to.encode(0, kept)
 		require.Len(t, encoded, len(elsewhere))
 		copy(data[offset:], encoded)
-		e, m := Exec{}, tracee.MemoryOf(os.Getpid())
+		e, m := Exec{}, proc.MemoryOf(os.Getpid())
 		e.readLists(m, m.Pointers(args[1]), m.Pointers(args[2]), []string{"WANTED"})
 		require.Equal(t, to.Path, m.Text(args[0]))
 		require.Equal(t, to.Args, e.Args)
@@ -49,7 +49,7 @@ func TestOnlyASteppedVforkChildsStopIsHeld(t *testing.T) {
 }
 
 func TestAPathIsSeenAsItsProcessSeesIt(t *testing.T) {
-	e, dir := Exec{task: &task{tid: os.Getpid()}}, tracee.Dir(os.Getpid())
+	e, dir := Exec{task: &task{tid: os.Getpid()}}, proc.Dir(os.Getpid())
 	for path, want := range map[string]string{
 		"/bin/sh": "/root/bin/sh", "plugin": "/cwd/plugin", "/proc/self/exe": "/exe", "/dev/fd/3": "/fd/3",
 	} {

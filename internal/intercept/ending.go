@@ -4,7 +4,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // This file is how a traced host ends after a denial: with one interrupt, and a status that shows a failure.
@@ -40,7 +39,7 @@ func (tr *tracer) mustFail(t *task) {
 func (tr *tracer) interruptThreads(pid int, except *task) {
 	for _, t := range tr.tasks {
 		if t.pid == pid && t != except {
-			_ = tracee.Do(unix.PTRACE_INTERRUPT, t.tid, 0)
+			_ = proc.Ptrace(unix.PTRACE_INTERRUPT, t.tid, 0)
 		}
 	}
 }
@@ -53,7 +52,7 @@ func (tr *tracer) watchesExit(t *task) bool {
 // beforeExit is the stop of such a task at a system call.
 func (tr *tracer) beforeExit(t *task) {
 	defer tr.resume(t, 0)
-	r, err := tracee.ReadRegisters(t.tid)
+	r, err := proc.ReadRegisters(t.tid)
 	if err != nil || r.Number() != unix.SYS_EXIT_GROUP {
 		return
 	}

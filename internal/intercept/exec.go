@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // atSyscall is the stop of a stepped task as it enters or leaves a system call.
@@ -30,7 +30,7 @@ func (tr *tracer) atSyscall(t *task) {
 		tr.resume(t, 0)
 		return
 	}
-	r, err := tracee.ReadRegisters(t.tid)
+	r, err := proc.ReadRegisters(t.tid)
 	if err == nil && r.Number() != unix.SYS_EXECVE && r.Number() != unix.SYS_EXECVEAT {
 		if showsAffinity(r.Number()) {
 			tr.pins.unpin(t)
@@ -115,7 +115,7 @@ func (tr *tracer) executed(leader *task) {
 	// can have done nothing that shows.
 	fresh.pending = func() {
 		fresh.pending = func() {
-			if r, err := tracee.ReadRegisters(fresh.tid); err == nil {
+			if r, err := proc.ReadRegisters(fresh.tid); err == nil {
 				_ = r.Replace(fresh.tid, unix.SYS_EXECVE, again[:]...)
 			}
 			tr.detach(fresh)

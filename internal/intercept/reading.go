@@ -12,16 +12,15 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 const (
-	wordSize = tracee.WordSize
+	wordSize = proc.WordSize
 	atExecFn = 31 // linux/auxvec.h
 )
 
 // readLists reads the arguments, and the variables with these names.
-func (e *Exec) readLists(m *tracee.Memory, argv, envp []uint64, names []string) {
+func (e *Exec) readLists(m *proc.Memory, argv, envp []uint64, names []string) {
 	for _, pointer := range argv {
 		e.Args = append(e.Args, m.Text(pointer))
 	}
@@ -38,8 +37,8 @@ func (e *Exec) readLists(m *tracee.Memory, argv, envp []uint64, names []string) 
 }
 
 // readCall reads the arguments of an execve or execveat.
-func (e *Exec) readCall(r *tracee.Registers, variables []string) {
-	m, first := tracee.MemoryOf(e.task.tid), 0
+func (e *Exec) readCall(r *proc.Registers, variables []string) {
+	m, first := proc.MemoryOf(e.task.tid), 0
 	if r.Number() == unix.SYS_EXECVEAT {
 		first = 1
 	}
@@ -56,12 +55,12 @@ func (e *Exec) readCall(r *tracee.Registers, variables []string) {
 // that was executed, so for a script it is not the interpreter's. It returns the
 // arguments of an execve that would start the program again.
 func (e *Exec) readImage(variables []string) (again [3]uint64) {
-	r, err := tracee.ReadRegisters(e.task.tid)
+	r, err := proc.ReadRegisters(e.task.tid)
 	if err != nil {
 		e.Err = err
 		return again
 	}
-	m := tracee.MemoryOf(e.task.tid)
+	m := proc.MemoryOf(e.task.tid)
 	argv := r.Stack() + wordSize
 	args := m.Pointers(argv)
 	envp := argv + uint64(len(args)+1)*wordSize
@@ -81,18 +80,18 @@ func guessPath(t *task) string {
 	if t.next != "" || !proc.Works() {
 		return t.next
 	}
-	if path, err := os.Readlink(tracee.Dir(t.tid) + "/exe"); err == nil {
+	if path, err := os.Readlink(proc.Dir(t.tid) + "/exe"); err == nil {
 		return path
 	}
-	name, _ := os.ReadFile(tracee.Dir(t.tid) + "/comm")
+	name, _ := os.ReadFile(proc.Dir(t.tid) + "/comm")
 	return strings.TrimSpace(string(name))
 }
 
 // View returns the name by which the tracer finds what the process calls path.
 func (e Exec) View(path string) string {
-	isDumpable := unix.Access(tracee.Dir(e.task.tid)+"/root", unix.F_OK) == nil
-	if proc.Works() && (isDumpable || tracee.IsOwnPath(path)) {
-		return tracee.View(e.task.tid, path)
+	isDumpable := unix.Access(proc.Dir(e.task.tid)+"/root", unix.F_OK) == nil
+	if proc.Works() && (isDumpable || proc.IsOwnPath(path)) {
+		return proc.View(e.task.tid, path)
 	}
 	return path
 }
@@ -100,8 +99,8 @@ func (e Exec) View(path string) string {
 // LastingPath returns a name for Path that still works once the process has become
 // the wrapper. /proc/self/exe would then be the wrapper, and a memfd would be closed.
 func (e Exec) LastingPath() string {
-	if t := e.task; tracee.IsOwnPath(e.Path) && proc.Works() && t.parent != nil {
-		if parents := tracee.View(t.parent.pid, e.Path); paths.SameFile(parents, tracee.View(t.tid, e.Path)) {
+	if t := e.task; proc.IsOwnPath(e.Path) && proc.Works() && t.parent != nil {
+		if parents := proc.View(t.parent.pid, e.Path); paths.SameFile(parents, proc.View(t.tid, e.Path)) {
 			return parents
 		}
 	}

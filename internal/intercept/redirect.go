@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // A launch is redirected by changing the arguments of its execve. The new ones
@@ -22,7 +22,7 @@ type region struct{ address, size uint64 }
 const minScratch = 256 << 10
 
 // redirect is called as t enters execve, with the registers r.
-func (tr *tracer) redirect(t *task, r tracee.Registers, e Exec, v Verdict) {
+func (tr *tracer) redirect(t *task, r proc.Registers, e Exec, v Verdict) {
 	encoded, _ := v.Redirect.encode(0, e.envp)
 	size := uint64(len(encoded)) // the same at any address
 	fail := func(err error) {
@@ -33,7 +33,7 @@ func (tr *tracer) redirect(t *task, r tracee.Registers, e Exec, v Verdict) {
 	// call writes the new arguments and has t call execve with them.
 	call := func(at uint64, set func(tid int, number uint64, args ...uint64) error) error {
 		data, args := v.Redirect.encode(at, e.envp)
-		if err := tracee.Write(t.tid, at, data); err != nil {
+		if err := proc.WriteMemory(t.tid, at, data); err != nil {
 			return err
 		}
 		return set(t.tid, unix.SYS_EXECVE, args[:]...)
@@ -54,7 +54,7 @@ func (tr *tracer) redirect(t *task, r tracee.Registers, e Exec, v Verdict) {
 		return
 	}
 	t.pending = func() { // as the mmap returns
-		after, err := tracee.ReadRegisters(t.tid)
+		after, err := proc.ReadRegisters(t.tid)
 		if result := after.Result(); err == nil && result < 0 {
 			err = os.NewSyscallError("mmap", unix.Errno(-result))
 		}

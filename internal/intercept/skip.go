@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // Nearly all the system calls between a fork and its execve are one loop that
@@ -25,13 +25,13 @@ type dispatchConfig struct{ mode, _, offset, length uint64 }
 const sysUserDispatch = 2
 
 // skipLoop is called as t enters any system call but execve.
-func (t *task) skipLoop(r *tracee.Registers) {
+func (t *task) skipLoop(r *proc.Registers) {
 	site := r.Instruction()
 	if r.Number() != unix.SYS_RT_SIGACTION || !t.shared || runtime.GOARCH != "amd64" {
 		site = 0
 	}
 	if site != 0 && site == t.sigactionSite {
-		if errno := tracee.Exchange(unix.PTRACE_GETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask); errno == 0 {
+		if errno := proc.PtraceWith(unix.PTRACE_GETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask); errno == 0 {
 			t.skipping = t.dispatch(dispatchConfig{mode: unix.PR_SYS_DISPATCH_ON, offset: site, length: 1}) == 0
 		}
 	}
@@ -42,8 +42,8 @@ func (t *task) skipLoop(r *tracee.Registers) {
 func (tr *tracer) endSkip(t *task) {
 	_ = t.dispatch(dispatchConfig{})
 	// The kernel has unblocked the signal to send it.
-	_ = tracee.Exchange(unix.PTRACE_SETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask)
-	if r, err := tracee.ReadRegisters(t.tid); err == nil {
+	_ = proc.PtraceWith(unix.PTRACE_SETSIGMASK, t.tid, unsafe.Sizeof(t.mask), &t.mask)
+	if r, err := proc.ReadRegisters(t.tid); err == nil {
 		_ = r.Again(t.tid, r.Number())
 	}
 	t.skipping, t.inSyscall, t.sigactionSite = false, false, 0
@@ -51,5 +51,5 @@ func (tr *tracer) endSkip(t *task) {
 }
 
 func (t *task) dispatch(c dispatchConfig) unix.Errno {
-	return tracee.Exchange(unix.PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, t.tid, unsafe.Sizeof(c), &c)
+	return proc.PtraceWith(unix.PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG, t.tid, unsafe.Sizeof(c), &c)
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
@@ -38,7 +38,7 @@ var inherited [64 << 10]byte
 // TakeOver frees the calling thread from an enclosing run's watcher, and
 // returns what that one's Config.HandOver does. Without one it returns "".
 func TakeOver() string {
-	if !tracee.Supported {
+	if !proc.Supported {
 		return ""
 	}
 	// A watcher does not see a blocked signal, and perf starts its command with this one blocked.
@@ -58,7 +58,7 @@ func TakeOver() string {
 
 // signalInfo describes the signal at which t has stopped.
 func (t *task) signalInfo() (info siginfo) {
-	_ = tracee.Exchange(unix.PTRACE_GETSIGINFO, t.tid, 0, &info)
+	_ = proc.PtraceWith(unix.PTRACE_GETSIGINFO, t.tid, 0, &info)
 	return info
 }
 
@@ -73,7 +73,7 @@ func (tr *tracer) handOver(t *task) {
 	isOurs := request.pid == buildNumber()
 	answer := []byte(strings.ReplaceAll(tr.HandOver(t.image.Program, t.pid == tr.root, isOurs), "\n", "\x00") + "\x00\x00")
 	if len(answer) <= len(inherited) {
-		if err := tracee.Write(t.tid, request.value, answer); err == nil && isOurs {
+		if err := proc.WriteMemory(t.tid, request.value, answer); err == nil && isOurs {
 			tr.detach(t)
 			return
 		}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // image is the program of one process, shared by its threads.
@@ -87,7 +86,7 @@ func (tr *tracer) run() error {
 			return nil // nothing is traced any more
 		case errno != 0:
 			return proc.CantWait(errno)
-		case t != nil && info.code == cldTrapped && code == int(tracee.SyscallStop):
+		case t != nil && info.code == cldTrapped && code == int(proc.SyscallStop):
 			tr.atSyscall(t) // resuming it clears the event, so most stops cost one wait
 			continue
 		case tid == tr.root && info.code == cldExited:
@@ -142,7 +141,7 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 			exit, _ := unix.PtraceGetEventMsg(tid)
 			tr.end(finding.ExitStatus(syscall.WaitStatus(exit)))
 		}
-		_ = tracee.Do(unix.PTRACE_CONT, tid, 0) // even if its clone event has not arrived
+		_ = proc.Ptrace(unix.PTRACE_CONT, tid, 0) // even if its clone event has not arrived
 		return
 	case t == nil:
 		tr.early[tid] = status
@@ -152,10 +151,10 @@ func (tr *tracer) handle(tid int, status unix.WaitStatus) {
 		return
 	}
 	switch sig := status.StopSignal(); {
-	case sig == tracee.SyscallStop:
+	case sig == proc.SyscallStop:
 		tr.atSyscall(t)
 	case event == unix.PTRACE_EVENT_STOP && sig != unix.SIGTRAP:
-		_ = tracee.Do(unix.PTRACE_LISTEN, tid, 0) // job control: it stays stopped until SIGCONT
+		_ = proc.Ptrace(unix.PTRACE_LISTEN, tid, 0) // job control: it stays stopped until SIGCONT
 	case event == unix.PTRACE_EVENT_CLONE, event == unix.PTRACE_EVENT_FORK, event == unix.PTRACE_EVENT_VFORK:
 		tr.born(t, event)
 	case event == unix.PTRACE_EVENT_EXEC:
@@ -176,7 +175,7 @@ func (tr *tracer) resume(t *task, sig unix.Signal) {
 	if t.steps != 0 && !t.skipping || t.pending != nil || t.steps == 0 && tr.watchesExit(t) {
 		request = unix.PTRACE_SYSCALL
 	}
-	_ = tracee.Do(request, t.tid, uintptr(sig))
+	_ = proc.Ptrace(request, t.tid, uintptr(sig))
 }
 
 func (tr *tracer) born(parent *task, event int) {
@@ -228,7 +227,7 @@ func (tr *tracer) adoptEarly() {
 func (tr *tracer) detach(t *task) {
 	tr.pins.unpin(t)
 	// A tracee that is being killed can't be detached, and has yet to be reaped.
-	if errno := tracee.Do(unix.PTRACE_DETACH, t.tid, 0); errno == 0 {
+	if errno := proc.Ptrace(unix.PTRACE_DETACH, t.tid, 0); errno == 0 {
 		tr.forget(t.tid)
 	}
 }

@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
@@ -19,7 +18,7 @@ func (p *Life) settleStatus() {
 	if p.spec.Sandbox != nil {
 		stopped = p.spec.Sandbox.Wait()
 	}
-	served := await.Closed(p.announced)
+	served := proc.Closed(p.announced)
 	if stopped != nil && served {
 		p.spec.Reporter.Notify(stopped)
 	}
@@ -67,9 +66,9 @@ func (p *Life) awaitExplanation(server int) {
 	if server > 0 && proc.Works() {
 		dying = proc.Exiting(server)
 	} else {
-		dying = await.Within(5*time.Millisecond, p.stdout.eof)
+		dying = proc.Within(5*time.Millisecond, p.stdout.eof)
 	}
 	if dying {
-		await.Within(exitTimeout, p.explained)
+		proc.Within(exitTimeout, p.explained)
 	}
 }

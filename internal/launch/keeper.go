@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
@@ -220,7 +219,7 @@ func (p *process) Release(stay bool) {
 	if p.keeper == nil {
 		return
 	}
-	alone := await.Within(exitTime, p.keeper.alone)
+	alone := proc.Within(exitTime, p.keeper.alone)
 	if stay || !alone {
 		if obeyed := p.keeper.order(orderStay); obeyed {
 			return

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
@@ -176,7 +175,7 @@ func (k *keeping) obey(orders *bufio.Reader, tell func(watcher int, used Usage))
 		k.signal(unix.SIGKILL)
 		SignalWriters(os.Getpid(), 0, k.Pipes, unix.SIGKILL)
 		k.awaitDying()
-		if await.Closed(k.childless) {
+		if proc.Closed(k.childless) {
 			k.releaseDir()
 		}
 		if k.Watcher >= 0 {
@@ -197,16 +196,16 @@ func (k *keeping) signal(sig syscall.Signal) {
 
 // stay remains the parent of whatever the plugin has left behind, until that or the host has ended.
 func (k *keeping) stay() {
-	hostGone := await.Background(func() { await.Exit(k.Host) })
+	hostGone := proc.Background(func() { proc.AwaitExit(k.Host) })
 	select {
 	case <-k.childless:
 		k.releaseDir()
 		if k.HoldName {
-			await.Within(maxNameHold, hostGone)
+			proc.Within(maxNameHold, hostGone)
 		}
 	case <-hostGone:
 		k.awaitDying()
-		if await.Closed(k.childless) {
+		if proc.Closed(k.childless) {
 			k.releaseDir()
 		} else if k.Dir != nil {
 			k.Dir.KeepForever()
@@ -223,9 +222,9 @@ func (k *keeping) releaseDir() {
 
 // awaitDying waits for the children that are being killed, but not for a daemon.
 func (k *keeping) awaitDying() {
-	await.Within(timeToDie, k.childless)
+	proc.Within(timeToDie, k.childless)
 	hasDaemon := slices.ContainsFunc(proc.Descendants(os.Getpid()), func(pid int) bool { return !proc.Killed(pid) })
 	if !hasDaemon {
-		await.Within(maxTimeToDie, k.childless)
+		proc.Within(maxTimeToDie, k.childless)
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
@@ -137,7 +137,7 @@ func (p *Life) awaitExit() {
 	if p.stopping.Load() && p.stderr != nil {
 		p.awaitOutput(p.stderr.eof)
 	}
-	p.awaitOutput(await.Background(func() { p.stdout.flush(); p.stderr.flush() }))
+	p.awaitOutput(proc.Background(func() { p.stdout.flush(); p.stderr.flush() }))
 	if p.process.Status != 0 && p.spec.Host.UsesLauncher { // a failed script may have left its plugin behind
 		p.signalAll(unix.SIGKILL)
 	}
@@ -153,7 +153,7 @@ func (p *Life) release(endpoint *endpoint) {
 	p.stdout.close()
 	p.stderr.close()
 	// A host does not dial again after it has asked its plugin to exit.
-	mayDialAgain := await.Closed(p.announced) && p.status != 0 && !p.stopping.Load()
+	mayDialAgain := proc.Closed(p.announced) && p.status != 0 && !p.stopping.Load()
 	p.process.Release(mayDialAgain && p.keeperHoldsName())
 	p.tmp.release()
 	used := p.process.Usage()
@@ -167,7 +167,7 @@ func (p *Life) childMayServe() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	isServer := p.endpoint != nil && int(p.endpoint.server.Load()) == p.process.Pid
-	return p.process.Status == 0 && await.Closed(p.announced) && !isServer
+	return p.process.Status == 0 && proc.Closed(p.announced) && !isServer
 }
 
 // awaitHandshake returns when there is a handshake or will be none.
@@ -184,11 +184,11 @@ func (p *Life) awaitHandshake() {
 			}
 			exited = nil // a child of it may still print the handshake
 		case <-p.stdout.eof:
-			if await.Closed(p.announced) || p.expected.None {
+			if proc.Closed(p.announced) || p.expected.None {
 				return
 			}
-			await.Within(exitTimeout, p.process.Exited)
-			if !await.Closed(p.process.Exited) {
+			proc.Within(exitTimeout, p.process.Exited)
+			if !proc.Closed(p.process.Exited) {
 				p.fail(&finding.Finding{
 					Kind: finding.ErrNoHandshake, Cause: p.spec.Name() + " closed its stdout without printing a handshake",
 					Remedy: "check that it is a plugin",
@@ -205,6 +205,6 @@ func (p *Life) awaitOutput(c <-chan struct{}) {
 	select {
 	case <-c:
 	case <-p.abandoned:
-		await.Within(signalSkew, c) // allow a moment for buffered output
+		proc.Within(signalSkew, c) // allow a moment for buffered output
 	}
 }

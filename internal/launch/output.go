@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 func (p *Life) takeStderr(chunk []byte) {
@@ -28,7 +28,7 @@ func (p *Life) writeStderr(chunk []byte) {
 }
 
 func (p *Life) takeStdout(chunk []byte) {
-	if await.Closed(p.announced) || p.expected.None {
+	if proc.Closed(p.announced) || p.expected.None {
 		if p.passing {
 			p.spec.Observer.RecordOutput(chunk, false)
 		}

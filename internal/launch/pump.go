@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
@@ -62,12 +62,12 @@ func (p *pump) start(batching <-chan struct{}) {
 		return
 	}
 	go func() {
-		for !await.Closed(p.eof) {
+		for !proc.Closed(p.eof) {
 			if err := p.waiter.Wait(p.fd, unix.EPOLLIN); err != nil {
 				return
 			}
 			n := p.step()
-			if n > 0 && n < pumpSize/2 && await.Closed(batching) {
+			if n > 0 && n < pumpSize/2 && proc.Closed(batching) {
 				time.Sleep(batchTime)
 			}
 		}
@@ -78,7 +78,7 @@ func (p *pump) start(batching <-chan struct{}) {
 func (p *pump) step() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if await.Closed(p.eof) {
+	if proc.Closed(p.eof) {
 		return 0
 	}
 	n, err := p.file.Read(p.buffer)

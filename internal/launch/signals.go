@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // Signal sends sig to the plugin, whose death of it is then no crash. Once the plugin has exited, TERM, HUP, QUIT and
@@ -29,7 +29,7 @@ func (p *Life) abandon() { p.abandoning.Do(func() { close(p.abandoned) }) }
 
 // signalAll also reaches a plugin that a script started without exec.
 func (p *Life) signalAll(sig syscall.Signal) {
-	if !await.Closed(p.done) {
+	if !proc.Closed(p.done) {
 		SignalWriters(p.process.Ancestor(), p.process.Pid, pipesOf(p.stdout, p.stderr), sig)
 	}
 	p.process.Signal(sig)
@@ -38,7 +38,7 @@ func (p *Life) signalAll(sig syscall.Signal) {
 // Stop sends TERM, and KILL if the plugin still runs a while later. It does not wait. A plugin that serves a host
 // which has died gets time to cancel its work first.
 func (p *Life) Stop(hostGone bool) {
-	if hostGone && await.Closed(p.announced) {
+	if hostGone && proc.Closed(p.announced) {
 		p.stopAfter(cancelTime)
 	} else {
 		p.stopAfter(0)
@@ -51,11 +51,11 @@ func (p *Life) stopAfter(delay time.Duration) {
 	}
 	p.signalled.Or(1 << unix.SIGTERM)
 	go func() {
-		if ended := await.Within(delay, p.done); ended {
+		if ended := proc.Within(delay, p.done); ended {
 			return
 		}
 		p.signalAll(unix.SIGTERM)
-		if ended := await.Within(grace, p.done); !ended {
+		if ended := proc.Within(grace, p.done); !ended {
 			p.Signal(unix.SIGKILL)
 		}
 	}()

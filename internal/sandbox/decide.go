@@ -38,7 +38,7 @@ type Sandbox struct {
 	Rules   []policy.Rule    // one for each policy
 	Confine []confine.Access // one for each policy that confines it
 	// Supervised is what its supervisor is told; nil if the plugin has none.
-	Supervised *denial.Plugin
+	Supervised *denial.Supervised
 	create     []string // directories to make first
 	unfiltered []string // its environment before any policy
 
@@ -119,7 +119,7 @@ func filesNamed(arg, dir string) (files []string) {
 
 // chooseSupervisor gives the plugin a supervisor, if it has denials or connect or is audited.
 func (s *Sandbox) chooseSupervisor(layers []denial.Layer) {
-	w := &denial.Plugin{
+	w := &denial.Supervised{
 		Name: s.plugin.Name(), Path: s.Spec.Cmd.Path, File: s.file, Dir: s.dir, Home: s.home,
 		Offline: s.Offline, Layers: layers, Watcher: s.Watcher, Auditor: s.Auditor,
 	}

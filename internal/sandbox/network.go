@@ -5,8 +5,7 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
@@ -14,11 +13,11 @@ import (
 // This file decides what a plugin's network needs: a gate, and which proxy variables.
 
 // needsGate reports whether the plugin needs a supervisor for its connections, even if its denials are off.
-func needsGate(w *denial.Plugin) bool { return len(w.Lists()) > 0 }
+func needsGate(w *denial.Supervised) bool { return len(w.Lists()) > 0 }
 
 // hasNetwork reports whether the plugin may reach any address.
-func hasNetwork(w *denial.Plugin) bool {
-	return !w.Offline && !slices.ContainsFunc(w.Lists(), func(list destination.List) bool { return len(list) == 0 })
+func hasNetwork(w *denial.Supervised) bool {
+	return !w.Offline && !slices.ContainsFunc(w.Lists(), func(list policy.Destinations) bool { return len(list) == 0 })
 }
 
 // arrangeProxy decides on a supervised plugin's proxy variables.
@@ -63,7 +62,7 @@ func (s *Sandbox) passProxyOn(settings []string) (missed denial.Use) {
 	s.Spec.Env = environ.Keep(s.Spec.Env, func(key string) bool { return !policy.IsProxyVariable(key) })
 	for _, entry := range settings {
 		key, value, _ := strings.Cut(entry, "=")
-		shown, canHide := proxy.WithoutPassword(value)
+		shown, canHide := network.WithoutPassword(value)
 		switch {
 		case strings.EqualFold(key, "NO_PROXY"):
 			s.Spec.Env = append(s.Spec.Env, entry)

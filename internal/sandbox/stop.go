@@ -13,7 +13,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // This file is the wrapper's part in a stop. supervisor/stop.go has the rest.
@@ -30,7 +29,7 @@ func (s *Sandbox) prepareStop(attr *syscall.ProcAttr) (host supervisor.Host, err
 	}
 	// Only a watcher can fail the host's status, and keep a Ctrl-C from becoming the second interrupt.
 	tracer := proc.StatusNumber(host.Pid, "TracerPid")
-	if isShim := strings.HasPrefix(proc.Read(tracee.Dir(tracer)+"/cmdline"), "shim\x00"); !isShim {
+	if isShim := strings.HasPrefix(proc.Read(proc.Dir(tracer)+"/cmdline"), "shim\x00"); !isShim {
 		return host, &finding.Finding{
 			Cause:  "shim wrap alone can't safely stop a command that changes things",
 			Remedy: "start the host with shim run",

@@ -41,7 +41,7 @@ func undecided(rule policy.Rule, env []string, cookie string) (names []string) {
 
 // arrangeVariables runs for each confined or audited plugin, once its rules have been
 // applied. w is what its supervisor will be told, if it gets one. proxies has the proxy settings that it would miss.
-func (s *Sandbox) arrangeVariables(w *denial.Plugin, proxies denial.Use) {
+func (s *Sandbox) arrangeVariables(w *denial.Supervised, proxies denial.Use) {
 	if hasNetwork(w) {
 		s.giveCertificates(w)
 	}
@@ -86,7 +86,7 @@ func (s *Sandbox) arrangeVariables(w *denial.Plugin, proxies denial.Use) {
 // Undecided returns the denial that a plugin would meet at its launch under one rule, for its variables, or nil.
 func Undecided(p policy.Policy, rule policy.Rule, plugin hosts.PluginID, env []string) *denial.Denial {
 	s := &Sandbox{Spec: &launch.Spec{}, plugin: plugin, unfiltered: env}
-	w := &denial.Plugin{Name: plugin.Name(), Offline: rule.Offline, Layers: []denial.Layer{denial.NewLayer(p, rule, "/")}}
+	w := &denial.Supervised{Name: plugin.Name(), Offline: rule.Offline, Layers: []denial.Layer{denial.NewLayer(p, rule, "/")}}
 	w.Layers[0].Undecided = undecided(rule, env, "")
 	s.arrangeVariables(w, denial.Use{})
 	for _, u := range w.AtStart {
@@ -110,12 +110,12 @@ func draft(names, env []string) (uses []denial.Use) {
 }
 
 // withheldOnPurpose reports whether one of a plugin's policies withholds a variable by withhold or ignore.
-func withheldOnPurpose(w *denial.Plugin, key string) bool {
+func withheldOnPurpose(w *denial.Supervised, key string) bool {
 	return w.Has(func(l denial.Layer) bool { return l.Withholds(key) })
 }
 
 // giveCertificates gives the plugin the variables that say whom to trust, and the certificates that they name.
-func (s *Sandbox) giveCertificates(w *denial.Plugin) {
+func (s *Sandbox) giveCertificates(w *denial.Supervised) {
 	for _, entry := range environ.Keep(s.unfiltered, policy.IsCertVariable) {
 		if key := environ.Key(entry); !withheldOnPurpose(w, key) && !environ.Has(s.Spec.Env, key) {
 			s.Spec.Env = append(s.Spec.Env, entry)

@@ -18,7 +18,7 @@ import (
 )
 
 // deniedBy returns the names in the denial that some uses lead to.
-func deniedBy(w *denial.Plugin, uses []denial.Use) string {
+func deniedBy(w *denial.Supervised, uses []denial.Use) string {
 	for _, u := range uses {
 		if d, _ := w.Judge(u); d != nil {
 			return d.What

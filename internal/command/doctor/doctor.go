@@ -45,12 +45,12 @@ func Main(asked Visit) (healthy bool, err error) {
 	v.KeepOrphans = false // a trial has to end
 
 	zombies := checkZombies() // first, as the other checks leave one too
-	r := Report{Environment: slices.Concat(v.environment(), v.checkReattached(), zombies), Plugins: []Plugin{}}
+	r := Report{Environment: slices.Concat(v.environment(), v.checkReattached(), zombies), Plugins: []PluginCheck{}}
 	if v.settingsErr == nil { // otherwise a plugin might run without the isolation that was meant
 		r.Plugins = findPlugins(asked.Targets)
 		v.examineAll(r.Plugins)
 		r.Environment = append(r.Environment, v.checkPolicies(r.Plugins)...)
-		if !slices.ContainsFunc(r.Plugins, func(p Plugin) bool { return len(p.Rules) > 0 }) {
+		if !slices.ContainsFunc(r.Plugins, func(p PluginCheck) bool { return len(p.Rules) > 0 }) {
 			r.rules = v.listRules()
 		}
 	}
@@ -80,7 +80,7 @@ func printJSON(r Report) error {
 // maxTrials is how many plugins run at once.
 const maxTrials = 4
 
-func (v *visit) examineAll(plugins []Plugin) {
+func (v *visit) examineAll(plugins []PluginCheck) {
 	slots, finished := make(chan struct{}, maxTrials), make(chan struct{})
 	for i := range plugins {
 		go func() {

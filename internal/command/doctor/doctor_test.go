@@ -32,7 +32,7 @@ func inTree(t *testing.T, files map[string]string) {
 	}
 }
 
-func pathsOf(plugins []Plugin) (all []string) {
+func pathsOf(plugins []PluginCheck) (all []string) {
 	for _, p := range plugins {
 		all = append(all, p.Path)
 	}
@@ -56,7 +56,7 @@ func TestATerragruntTreeIsWalkedOnce(t *testing.T) {
 
 func TestOnlyANamedDirectoryIsSearchedDeeply(t *testing.T) {
 	inTree(t, map[string]string{"a/b/c/d/e/terragrunt.hcl": ""})
-	require.Equal(t, []Plugin{}, findPlugins(nil))
+	require.Equal(t, []PluginCheck{}, findPlugins(nil))
 	require.Len(t, findPlugins([]string{"."}), 1)
 	t.Chdir("a")
 	require.Len(t, findPlugins(nil), 1)

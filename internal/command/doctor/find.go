@@ -33,8 +33,8 @@ var otherPlugins = []string{"packer-plugin-*", "*/*/*/packer-plugin-*", "tflint-
 
 // findPlugins lists the plugins to examine. One that is not where it should be
 // is returned with its status set.
-func findPlugins(targets []string) []Plugin {
-	all := []Plugin{}
+func findPlugins(targets []string) []PluginCheck {
+	all := []PluginCheck{}
 	if len(targets) == 0 {
 		return append(all, pluginsHere()...)
 	}
@@ -51,7 +51,7 @@ func findPlugins(targets []string) []Plugin {
 // pluginsHere lists the plugins of the working directory, if it holds a
 // configuration or Terragrunt's units. It may be a home directory or the root, so
 // the search for a first unit goes only a few levels down.
-func pluginsHere() []Plugin {
+func pluginsHere() []PluginCheck {
 	if len(glob(".", append(configFiles, ".terraform", "root.hcl", "terragrunt.stack.hcl")...)) > 0 {
 		return pluginsIn(".")
 	}
@@ -60,7 +60,7 @@ func pluginsHere() []Plugin {
 
 // pluginsIn lists the providers of a configuration, of Terragrunt's units or of a
 // plugin cache, or the plugins that Packer or TFLint has installed.
-func pluginsIn(dir string) (all []Plugin) {
+func pluginsIn(dir string) (all []PluginCheck) {
 	if len(glob(dir, ".terraform")) > 0 && len(glob(dir, unitFile)) == 0 {
 		return providers(dir)
 	}
@@ -90,7 +90,7 @@ func isDir(path string) bool {
 }
 
 // unitPlugins lists the providers of Terragrunt's units, once for each file.
-func unitPlugins(units []string) (all []Plugin) {
+func unitPlugins(units []string) (all []PluginCheck) {
 	seen := map[string]bool{} // units that share a cache share their files
 	for _, unit := range units {
 		for _, p := range unitProviders(unit) {
@@ -104,7 +104,7 @@ func unitPlugins(units []string) (all []Plugin) {
 }
 
 // unitProviders looks in Terragrunt's cache, where the host runs on a copy.
-func unitProviders(unit string) (all []Plugin) {
+func unitProviders(unit string) (all []PluginCheck) {
 	cache := filepath.Join(unit, policy.TerragruntCache)
 	if downloads := cmp.Or(os.Getenv("TG_DOWNLOAD_DIR"), os.Getenv("TERRAGRUNT_DOWNLOAD")); downloads != "" {
 		absolute, _ := filepath.Abs(unit)
@@ -149,23 +149,23 @@ func findDirs(top, marker string, maxDepth int) (found []string) {
 	return found
 }
 
-func pluginAt(path string) Plugin {
-	return Plugin{
+func pluginAt(path string) PluginCheck {
+	return PluginCheck{
 		Check: Check{Name: filepath.Base(path)}, Path: environ.AsPath(path), Source: hosts.Identify(path).Source(),
 	}
 }
 
-func noProviders(dir, detail, remedy string) []Plugin {
-	return []Plugin{{Path: dir, Check: Check{Name: dir, Status: Warn, Detail: detail, Remedy: remedy}}}
+func noProviders(dir, detail, remedy string) []PluginCheck {
+	return []PluginCheck{{Path: dir, Check: Check{Name: dir, Status: Warn, Detail: detail, Remedy: remedy}}}
 }
 
-func missing(name, path, detail string) Plugin {
-	return Plugin{Check: Check{Name: name, Status: Fail, Detail: detail, Remedy: runInit}, Path: path}
+func missing(name, path, detail string) PluginCheck {
+	return PluginCheck{Check: Check{Name: name, Status: Fail, Detail: detail, Remedy: runInit}, Path: path}
 }
 
 // providers lists those of a Terraform or OpenTofu directory. The lock file
 // says which are current, as older versions stay installed beside them.
-func providers(dir string) (all []Plugin) {
+func providers(dir string) (all []PluginCheck) {
 	data := cmp.Or(os.Getenv("TF_DATA_DIR"), ".terraform")
 	if !filepath.IsAbs(data) {
 		data = filepath.Join(dir, data)
@@ -185,7 +185,7 @@ func providers(dir string) (all []Plugin) {
 
 	overrides, err := devOverrides(string(lock))
 	if err != nil {
-		all = append(all, Plugin{Path: dir, Check: problem("CLI configuration", Fail, err)})
+		all = append(all, PluginCheck{Path: dir, Check: problem("CLI configuration", Fail, err)})
 	}
 	modules := moduleDirs(dir, data)
 	for _, o := range overrides {
@@ -213,7 +213,7 @@ func providers(dir string) (all []Plugin) {
 }
 
 // inPackage returns the provider in the directory .../TYPE/VERSION/PLATFORM.
-func inPackage(pkg string) Plugin {
+func inPackage(pkg string) PluginCheck {
 	if files := glob(pkg, hosts.ProviderPrefix+"*"); len(files) > 0 {
 		return pluginAt(files[0]) // hosts run the first
 	}

@@ -19,9 +19,9 @@ import (
 // override is an entry of dev_overrides: the host runs the provider in dir.
 type override struct{ source, dir string }
 
-func (o override) plugin() Plugin {
+func (o override) plugin() PluginCheck {
 	name := hosts.ProviderPrefix + filepath.Base(o.source)
-	p := Plugin{
+	p := PluginCheck{
 		Path: o.dir, Check: Check{
 			Name: name, Status: Fail, Detail: "dev_overrides names " + o.dir + ", which holds no " + name,
 			Remedy: "build it there, or remove the override",

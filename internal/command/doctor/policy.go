@@ -20,7 +20,7 @@ import (
 )
 
 // rules says what each policy gives a plugin.
-func (v *visit) rules(box *sandbox.Sandbox) (rules []Rule) {
+func (v *visit) rules(box *sandbox.Sandbox) (rules []RuleView) {
 	for i, rule := range box.Rules {
 		shown := show(v.Policies[i], rule, box.Spec.Cmd.Dir)
 		if shown.Confined {
@@ -31,8 +31,8 @@ func (v *visit) rules(box *sandbox.Sandbox) (rules []Rule) {
 	return rules
 }
 
-func show(p policy.Policy, rule policy.Rule, dir string) Rule {
-	shown := Rule{
+func show(p policy.Policy, rule policy.Rule, dir string) RuleView {
+	shown := RuleView{
 		File: p.File, Line: rule.Line, Confined: !rule.Unconfined, Set: keys(rule.Set), Read: rule.Read, Write: rule.Write,
 		Create: rule.Create,
 	}
@@ -76,7 +76,7 @@ func keys(env []string) (names []string) {
 
 // checkPolicies says what the kernel can't enforce, and which rules may not do
 // what their author meant.
-func (v *visit) checkPolicies(all []Plugin) (checks []Check) {
+func (v *visit) checkPolicies(all []PluginCheck) (checks []Check) {
 	if v.Confines() {
 		checks = append(checks, checkLandlock(confine.Version()))
 	}
@@ -135,11 +135,11 @@ func policyWarnings(warnings []error) (checks []Check) {
 }
 
 // review looks at a rule from the directories of the plugins that it applies to.
-func (v *visit) review(p policy.Policy, rule policy.Rule, all []Plugin) (warnings []error) {
+func (v *visit) review(p policy.Policy, rule policy.Rule, all []PluginCheck) (warnings []error) {
 	if rule.Unconfined {
 		return draft.Overreach(p, rule, []string{"anything, the policy and other plugins' files too"})
 	}
-	applies := func(plugin Plugin) bool {
+	applies := func(plugin PluginCheck) bool {
 		applied, _ := p.RuleFor(hosts.Identify(plugin.Path))
 		return slices.Equal(applied.Match, rule.Match)
 	}

@@ -22,9 +22,9 @@ const (
 
 // Report is the answer. Its JSON is an interface: fields may only be added.
 type Report struct {
-	Healthy     bool     `json:"healthy"`
-	Environment []Check  `json:"environment"`
-	Plugins     []Plugin `json:"plugins"`
+	Healthy     bool          `json:"healthy"`
+	Environment []Check       `json:"environment"`
+	Plugins     []PluginCheck `json:"plugins"`
 
 	rules []string // the policies in words, if no plugin shows a rule
 }
@@ -37,25 +37,25 @@ type Check struct {
 	Remedy string `json:"remedy,omitempty"`
 }
 
-// Plugin is the check of a plugin, or of a place where one should be.
-type Plugin struct {
+// PluginCheck is the check of a plugin, or of a place where one should be.
+type PluginCheck struct {
 	Check
-	Path     string `json:"path"`
-	Format   string `json:"format,omitempty"`
-	Machine  string `json:"machine,omitempty"`
-	Loader   string `json:"loader,omitempty"`
-	GoPlugin string `json:"go_plugin,omitempty"`
-	Protocol string `json:"protocol,omitempty"`
-	Source   string `json:"source,omitempty"`
-	Override bool   `json:"dev_override,omitempty"`
-	Offline  bool   `json:"offline,omitempty"`
-	Rules    []Rule `json:"rules,omitempty"`
+	Path     string     `json:"path"`
+	Format   string     `json:"format,omitempty"`
+	Machine  string     `json:"machine,omitempty"`
+	Loader   string     `json:"loader,omitempty"`
+	GoPlugin string     `json:"go_plugin,omitempty"`
+	Protocol string     `json:"protocol,omitempty"`
+	Source   string     `json:"source,omitempty"`
+	Override bool       `json:"dev_override,omitempty"`
+	Offline  bool       `json:"offline,omitempty"`
+	Rules    []RuleView `json:"rules,omitempty"`
 
 	dir string // where its host would run; "" for here
 }
 
-// Rule is what a policy gives a plugin. It names variables, and never has their values.
-type Rule struct {
+// RuleView is what a policy gives a plugin. It names variables, and never has their values.
+type RuleView struct {
 	File     string   `json:"file"`
 	Line     int      `json:"line,omitempty"`
 	Confined bool     `json:"confined"`
@@ -87,7 +87,7 @@ func problem(name string, status Status, err error) Check {
 }
 
 // row is the plugin's check, under its source address if it has one.
-func (p Plugin) row() Check {
+func (p PluginCheck) row() Check {
 	p.Name = cmp.Or(p.Source, p.Name)
 	return p.Check
 }
@@ -129,7 +129,7 @@ func (r Report) Text(colour bool) string {
 	}
 	for _, p := range r.Plugins {
 		facts := p.facts()
-		nameIsShared := slices.ContainsFunc(r.Plugins, func(other Plugin) bool {
+		nameIsShared := slices.ContainsFunc(r.Plugins, func(other PluginCheck) bool {
 			return other.row().Name == p.row().Name && other.Path != p.Path
 		})
 		if nameIsShared && !p.Override {
@@ -140,7 +140,7 @@ func (r Report) Text(colour bool) string {
 	switch {
 	case !r.Healthy:
 		out.WriteString("\nNot healthy: see the lines marked fail.\n")
-	case slices.ContainsFunc(r.Plugins, func(p Plugin) bool { return p.Status != OK }):
+	case slices.ContainsFunc(r.Plugins, func(p PluginCheck) bool { return p.Status != OK }):
 		out.WriteString("\nNothing failed, but see the plugins marked warn.\n")
 	case slices.ContainsFunc(r.Environment, func(c Check) bool { return c.Name == variablesCheck }):
 		out.WriteString("\nNothing failed, but see the variables marked warn.\n")
@@ -152,7 +152,7 @@ func (r Report) Text(colour bool) string {
 	return out.String()
 }
 
-func (p Plugin) facts() (lines []string) {
+func (p PluginCheck) facts() (lines []string) {
 	facts := p.Format
 	for _, fact := range [][2]string{{" for ", p.Machine}, {", loader ", p.Loader}, {", go-plugin ", p.GoPlugin}} {
 		if fact[1] != "" {
@@ -180,7 +180,7 @@ func (p Plugin) facts() (lines []string) {
 	return lines
 }
 
-func (r Rule) lines() []string {
+func (r RuleView) lines() []string {
 	gets := "confined to the base"
 	if !r.Confined {
 		gets = "not confined"

@@ -25,7 +25,7 @@ import (
 // trialLimit bounds one plugin's trial.
 const trialLimit = 10 * time.Second
 
-func (v *visit) examinePlugin(p *Plugin) {
+func (v *visit) examinePlugin(p *PluginCheck) {
 	file, who := executable.Inspect(p.Path), hosts.Identify(p.Path)
 	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader,
 		executable.ReadBuild(p.Path).GoPlugin

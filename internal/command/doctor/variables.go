@@ -16,7 +16,7 @@ const variablesCheck = "variables"
 
 // checkVariables lists the variables that a rule leaves undecided for its plugins. A plugin whose trial was refused
 // has listed them itself. If no plugin was found, the rule's patterns stand for them.
-func checkVariables(p policy.Policy, rule policy.Rule, all []Plugin) (checks []Check) {
+func checkVariables(p policy.Policy, rule policy.Rule, all []PluginCheck) (checks []Check) {
 	var readers []hosts.PluginID
 	for _, plugin := range all {
 		reader := hosts.Identify(plugin.Path)

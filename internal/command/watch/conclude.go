@@ -14,7 +14,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
@@ -78,7 +77,7 @@ func (w *watcher) end(status int) {
 		}
 		// We may stay for a daemon. Whoever reads the host's stderr must not wait.
 		_ = unix.Dup3(0, 2, 0)
-		await.Within(hostTimeout, await.Background(w.sweep))
+		proc.Within(hostTimeout, proc.Background(w.sweep))
 		if w.Outer.HandsOverRoot {
 			summary.RootStatus = &status
 		}

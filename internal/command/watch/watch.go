@@ -22,7 +22,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
@@ -42,7 +41,7 @@ type watcher struct {
 	shown      sync.Map // texts that are shown only once
 
 	listsMu          sync.Mutex
-	denials, audited denial.List
+	denials, audited denial.Tally
 	hiddenWarnings   []string // they are shown if the host fails, as they may say why
 
 	refusedTasks   int // by the cgroup, when the host started
@@ -130,7 +129,7 @@ func (w *watcher) sweep() {
 
 // awaitReaping returns when a process has ended and no watcher holds it back any more.
 func awaitReaping(pid int) {
-	await.Exit(pid)
+	proc.AwaitExit(pid)
 	for deadline := time.Now().Add(2 * reportTimeout); unix.Kill(pid, 0) == nil && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -155,7 +154,7 @@ func (w *watcher) showOnce(text string) {
 }
 
 func show(text string) {
-	await.Within(hostTimeout, await.Background(func() { fmt.Fprint(os.Stderr, text) }))
+	proc.Within(hostTimeout, proc.Background(func() { fmt.Fprint(os.Stderr, text) }))
 }
 
 func (w *watcher) handOver(asker intercept.Program, isRoot, isLetGo bool) string {

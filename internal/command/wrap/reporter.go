@@ -27,8 +27,8 @@ type reporter struct {
 
 	log        hclog.Logger
 	line       *wire.Uplink
-	describing bool        // the plugin only answers Packer's describe
-	denied     denial.List // belongs to Tell
+	describing bool         // the plugin only answers Packer's describe
+	denied     denial.Tally // belongs to Tell
 }
 
 // begin makes this the reporter of a launch, and opens the launch's line to the watcher.

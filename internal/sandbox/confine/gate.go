@@ -24,7 +24,7 @@ type GateMode struct {
 }
 
 // InstallGate installs the gate's filter on the calling thread, which must be under
-// Limits. It returns the close-on-exec descriptor for gate.Serve. Once that
+// Limits. It returns the close-on-exec descriptor for network.Serve. Once that
 // is closed, no socket can be made or connected.
 func InstallGate(mode GateMode) (listener int, err error) {
 	listener, err = install(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, eachABI(func(i int, a abi) []unix.SockFilter {

@@ -6,7 +6,7 @@ import (
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sys/capability"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
@@ -43,10 +43,10 @@ func (l Limits) Apply(files int) error {
 	if err := sock.CloseOnExecFrom(files); err != nil { // Landlock does not limit what is open already
 		return err
 	}
-	return capability.Keep(forFiles | 1<<unix.CAP_NET_BIND_SERVICE)
+	return proc.KeepCapabilities(forFiles | 1<<unix.CAP_NET_BIND_SERVICE)
 }
 
 // forFiles is all that a confined root keeps, besides the ports below 1024. It lets root use the files of other
 // owners that its rule gives it, and set their modes and owners. With more, it could read the host's
 // environment in /proc in spite of Landlock.
-const forFiles capability.Set = 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_CHOWN
+const forFiles proc.Capabilities = 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_CHOWN

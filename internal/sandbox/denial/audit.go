@@ -12,7 +12,7 @@ import (
 
 // Audit returns what a draft has to allow for u, or nil. For a file, the result's What is the real path that a rule
 // has to cover. Its Entry is the same, but relative to Dir if the plugin gave it so.
-func (p *Plugin) Audit(u Use) *Denial {
+func (p *Supervised) Audit(u Use) *Denial {
 	if p.Auditor == "" || p.Allows(Layer{Rule: policy.Rule{HasConnect: true}}, u) ||
 		u.Kind == Read && u.Key == "" && (p.inBaseNow(u) || confine.IsListable(u.What)) ||
 		isHarmless(u) || p.Has(func(l Layer) bool { return p.Ignores(l, u) }) {
@@ -40,7 +40,7 @@ func (p *Plugin) Audit(u Use) *Denial {
 
 // narrowest returns the key and the path that would allow u. A file that is made or removed is listed by its name where
 // its directory holds too much, such as the configuration.
-func (p *Plugin) narrowest(u Use) (key, path string) {
+func (p *Supervised) narrowest(u Use) (key, path string) {
 	if u.ByName && (Place{Dir: p.Dir, Home: p.Home}).IsBroad(WriteKey, u.Needs) {
 		return WriteKey, u.What
 	}
@@ -49,7 +49,7 @@ func (p *Plugin) narrowest(u Use) (key, path string) {
 
 // wasTemporary reports whether a file that the plugin has made is gone again, and has a name such as out.1234, which
 // will differ in the next run.
-func (p *Plugin) wasTemporary(file string) bool {
+func (p *Supervised) wasTemporary(file string) bool {
 	if !p.renewed[file] || !strings.ContainsAny(filepath.Base(file), "0123456789") {
 		return false
 	}
@@ -57,7 +57,7 @@ func (p *Plugin) wasTemporary(file string) bool {
 	return err != nil
 }
 
-func (p *Plugin) noteChange(u Use, key, path string) {
+func (p *Supervised) noteChange(u Use, key, path string) {
 	if p.filled == nil {
 		p.filled, p.renewed = map[string]bool{}, map[string]bool{}
 	}
@@ -71,7 +71,7 @@ func (p *Plugin) noteChange(u Use, key, path string) {
 }
 
 // isCreated reports whether the draft has a directory in create that holds a file, and that stays in its place.
-func (p *Plugin) isCreated(file string) (found bool) {
+func (p *Supervised) isCreated(file string) (found bool) {
 	for ; file != filepath.Dir(file); file = filepath.Dir(file) {
 		found = p.filled[file] || found
 		found = found && !p.renewed[file]

@@ -70,8 +70,8 @@ const (
 	MaxAudited = 20000
 )
 
-// List counts denials in bounded memory.
-type List struct {
+// Tally counts denials in bounded memory.
+type Tally struct {
 	Limit int      // for each plugin
 	Items []Denial // in the order in which they came
 
@@ -86,7 +86,7 @@ type identity struct {
 }
 
 // Add counts denials, and returns those by which the list has grown.
-func (l *List) Add(denials ...Denial) (added []Denial) {
+func (l *Tally) Add(denials ...Denial) (added []Denial) {
 	if l.index == nil {
 		l.index, l.sizes = map[identity]int{}, map[string]int{}
 	}
@@ -108,7 +108,7 @@ func (l *List) Add(denials ...Denial) (added []Denial) {
 }
 
 // Drain returns what has been counted since it was last called.
-func (l *List) Drain() (counted []Denial) {
+func (l *Tally) Drain() (counted []Denial) {
 	for i, d := range l.Items {
 		if d.Count > 0 {
 			counted, l.Items[i].Count = append(counted, d), 0

@@ -8,7 +8,7 @@ import (
 )
 
 func TestAListCountsRepeatsAndIsCutForEachPlugin(t *testing.T) {
-	l := List{Limit: 2}
+	l := Tally{Limit: 2}
 	for i := range 1_000_000 {
 		l.Add(Denial{Plugin: "a", Kind: Read, What: fmt.Sprint("/", i), Count: 1})
 	}

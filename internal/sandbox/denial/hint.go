@@ -54,7 +54,7 @@ func joinNotes(notes ...string) string {
 	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
 }
 
-func (p *Plugin) describe(l Layer, u Use) *Denial {
+func (p *Supervised) describe(l Layer, u Use) *Denial {
 	d := &Denial{Plugin: p.Name, Kind: u.Kind, What: u.What, Count: 1, Key: u.key(), Entry: u.What, Rule: l.Where}
 	place := Place{Dir: p.Dir, Home: p.Home, Anchors: l.Anchors, Outputs: l.Outputs, Env: l.Env}
 	switch u.Kind {
@@ -71,7 +71,7 @@ func (p *Plugin) describe(l Layer, u Use) *Denial {
 	return d
 }
 
-func (p *Plugin) describeFile(l Layer, u Use, d *Denial, place Place) {
+func (p *Supervised) describeFile(l Layer, u Use, d *Denial, place Place) {
 	if u.Key == "ignore" {
 		d.Note = NeedsNoConfinement
 		return
@@ -109,7 +109,7 @@ func (l Layer) hasKey(key string) bool {
 }
 
 // describeDestination fills in the entry of connect, and says why that alone may not be enough.
-func (p *Plugin) describeDestination(u Use, d *Denial, place Place) {
+func (p *Supervised) describeDestination(u Use, d *Denial, place Place) {
 	d.Note = u.Note
 	isListable := !strings.HasPrefix(u.What, "@")
 	switch {
@@ -162,7 +162,7 @@ func (d *Denial) suggestPath(place Place, key, covered string, isRelative bool) 
 
 // replaced returns the path by which a layer was meant to allow u, or "". Landlock holds on to the file that a path
 // led to at the start, and the supervisor can't make up for that in every call.
-func (p *Plugin) replaced(l Layer, u Use) string {
+func (p *Supervised) replaced(l Layer, u Use) string {
 	if u.Kind == Read && slices.Contains(l.Links, u.Asked) {
 		return u.Asked
 	} else if u.ByName = false; u.Needs == "" || !p.Allows(l, u) {

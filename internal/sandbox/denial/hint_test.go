@@ -32,13 +32,13 @@ func TestEverySuggestedLineWorksWhenPasted(t *testing.T) {
 	t.Setenv("HOME", home)
 	t.Chdir(repo)
 	// judge returns what a rule with this line denies a plugin that runs in dir.
-	judge := func(line, dir string, u Use) (*Denial, *Plugin) {
+	judge := func(line, dir string, u Use) (*Denial, *Supervised) {
 		if !strings.HasPrefix(line, "connect") {
 			line += "\nconnect = []"
 		}
 		p, err := policy.Parse("policy.toml", []byte("version = 1\n[[plugin]]\nmatch = '*'\n"+line))
 		require.NoError(t, err, "%q for %q", line, u.What)
-		plugin := &Plugin{Dir: dir, Home: home, Layers: []Layer{NewLayer(p, p.Rules[0], dir)}}
+		plugin := &Supervised{Dir: dir, Home: home, Layers: []Layer{NewLayer(p, p.Rules[0], dir)}}
 		denied, _ := plugin.Judge(u)
 		return denied, plugin
 	}
@@ -75,10 +75,10 @@ func TestEverySuggestedLineWorksWhenPasted(t *testing.T) {
 func TestAHintIgnoresThePathThatAVariableHolds(t *testing.T) {
 	t.Setenv("HOOK", "/made-up/.git/hooks/pre-push")
 	u := making(os.Getenv("HOOK"), "/made-up/.git/hooks")
-	under := func(line string) *Plugin {
+	under := func(line string) *Supervised {
 		p, err := policy.Parse("policy.toml", []byte("version = 1\nignore = ['a']\n[[plugin]]\nmatch = '*'\n"+line))
 		require.NoError(t, err)
-		return &Plugin{Dir: "/srv/unit", Home: "/home/u", Layers: []Layer{NewLayer(p, p.Rules[0], "/srv/unit")}}
+		return &Supervised{Dir: "/srv/unit", Home: "/home/u", Layers: []Layer{NewLayer(p, p.Rules[0], "/srv/unit")}}
 	}
 	denied, _ := under("").Judge(u)
 	require.Equal(t, `ignore = ["$HOOK/"]`, denied.Line())

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -31,8 +30,8 @@ type Use struct {
 	OwnRules bool   // the path is listed, but Landlock rules that the program has added itself may have refused it
 }
 
-// Plugin is what a supervisor needs to know of its plugin.
-type Plugin struct {
+// Supervised is what a supervisor needs to know of its plugin.
+type Supervised struct {
 	Name, Path string // the plugin's
 	File       string // its path without links
 	Dir, Home  string // its working directory and HOME, without links
@@ -78,13 +77,15 @@ func NewLayer(p policy.Policy, rule policy.Rule, dir string) Layer {
 }
 
 // Has reports whether quality is true of any layer.
-func (p *Plugin) Has(quality func(Layer) bool) bool { return slices.ContainsFunc(p.Layers, quality) }
+func (p *Supervised) Has(quality func(Layer) bool) bool {
+	return slices.ContainsFunc(p.Layers, quality)
+}
 
 // SeesFiles reports whether the plugin's files and variables are looked at, and not only its connections.
-func (p *Plugin) SeesFiles() bool { return p.Auditor != "" || p.Has(Layer.SeesDenials) }
+func (p *Supervised) SeesFiles() bool { return p.Auditor != "" || p.Has(Layer.SeesDenials) }
 
 // Lists returns the entries of connect, for each rule that has the key.
-func (p *Plugin) Lists() (lists destination.Lists) {
+func (p *Supervised) Lists() (lists policy.ConnectLists) {
 	for _, l := range p.Layers {
 		if l.HasConnect {
 			lists = append(lists, l.Connect)
@@ -96,7 +97,7 @@ func (p *Plugin) Lists() (lists destination.Lists) {
 // Causes picks the uses that made a call fail, such as only the target of a rename. Those
 // are the ones that a rule does not allow. If the rules allow all of them, one of a rule's
 // paths has been replaced, so it picks the uses that depend on a rule.
-func (p *Plugin) Causes(call []Use) []Use {
+func (p *Supervised) Causes(call []Use) []Use {
 	denied := slices.DeleteFunc(slices.Clone(call), func(u Use) bool { return len(p.denying(u)) == 0 })
 	if len(denied) > 0 {
 		return denied
@@ -105,12 +106,12 @@ func (p *Plugin) Causes(call []Use) []Use {
 	return slices.DeleteFunc(slices.Clone(call), func(u Use) bool { return len(call) > 1 && isBystander(u) })
 }
 
-func (p *Plugin) denying(u Use) []Layer {
+func (p *Supervised) denying(u Use) []Layer {
 	return slices.DeleteFunc(slices.Clone(p.Layers), func(l Layer) bool { return p.Allows(l, u) })
 }
 
 // Judge returns the denial to report for u, or nil, and whether the plugin has to be stopped.
-func (p *Plugin) Judge(u Use) (denied *Denial, stop bool) {
+func (p *Supervised) Judge(u Use) (denied *Denial, stop bool) {
 	if !u.Refused || isHarmless(u) {
 		return nil, false
 	}
@@ -130,14 +131,14 @@ func (p *Plugin) Judge(u Use) (denied *Denial, stop bool) {
 }
 
 // Allows reports whether a layer allows u, as far as names tell.
-func (p *Plugin) Allows(l Layer, u Use) bool {
+func (p *Supervised) Allows(l Layer, u Use) bool {
 	switch u.Kind {
 	case Unknown, Call:
 		return false
 	case Variable, Choice: // those with a What are for a draft
 		return u.What == "" && len(l.undecided(u)) == 0
 	case Connect:
-		return !l.HasConnect || destination.List(l.Connect).Allows(u.What)
+		return !l.HasConnect || policy.Destinations(l.Connect).Allows(u.What)
 	}
 	if u.Key == "ignore" {
 		return false
@@ -150,12 +151,12 @@ func (p *Plugin) Allows(l Layer, u Use) bool {
 }
 
 // Ignores reports whether an entry of a layer's ignore matches u.
-func (p *Plugin) Ignores(l Layer, u Use) bool {
+func (p *Supervised) Ignores(l Layer, u Use) bool {
 	return slices.ContainsFunc(l.Ignore, func(glob string) bool {
 		if !path.IsAbs(u.What) {
-			entry, _ := destination.Parse(glob)
+			entry, _ := policy.ParseDestination(glob)
 			return policy.MatchGlob(strings.ToLower(glob), strings.ToLower(u.What)) ||
-				u.Kind == Connect && entry != "" && destination.List{entry}.Allows(u.What)
+				u.Kind == Connect && entry != "" && policy.Destinations{entry}.Allows(u.What)
 		}
 		matches := func(glob string) bool { return policy.MatchGlob(glob, u.What) || policy.MatchGlob(glob, u.Asked) }
 		return matches(glob) || matches(paths.InDir(Glob(p.Dir), glob))

@@ -9,8 +9,8 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
-func watchOf(rules ...policy.Rule) *Plugin {
-	p := &Plugin{Name: "x", Dir: "/home/u/project", Home: "/home/u", OwnDir: "/own"}
+func watchOf(rules ...policy.Rule) *Supervised {
+	p := &Supervised{Name: "x", Dir: "/home/u/project", Home: "/home/u", OwnDir: "/own"}
 	for i, rule := range rules {
 		where := []string{"outer", "inner"}[i]
 		p.Layers = append(p.Layers, Layer{Rule: rule, Where: where, Undecided: []string{"STAGE"}})

@@ -17,7 +17,7 @@ import (
 // ListsPath reports whether every layer lets the plugin read, or write, the real path u.What as things are now. The
 // supervisor makes calls for the plugin on the strength of that, so it follows no link that a plugin could have made.
 // u.Asked only says which listed paths are worth following.
-func (p *Plugin) ListsPath(u Use) bool {
+func (p *Supervised) ListsPath(u Use) bool {
 	if len(p.Layers) == 0 || u.Kind != Read && u.Kind != Write {
 		return false
 	} else if paths.Contains(p.OwnDir, u.What) && (u.Kind == Read || u.What != p.OwnDir) {
@@ -35,11 +35,11 @@ func (p *Plugin) ListsPath(u Use) bool {
 	})
 }
 
-func (p *Plugin) inBaseNow(u Use) bool { return p.leadsTo(confine.ReadableBase(), nil, u) }
+func (p *Supervised) inBaseNow(u Use) bool { return p.leadsTo(confine.ReadableBase(), nil, u) }
 
 // leadsTo reports whether u.What lies in one of these paths, or where one of them leads by now. links are paths that
 // led through a link at the start.
-func (p *Plugin) leadsTo(listed, links []string, u Use) bool {
+func (p *Supervised) leadsTo(listed, links []string, u Use) bool {
 	if paths.Covers(listed, p.Dir, u.What) {
 		return true
 	}
@@ -51,7 +51,7 @@ func (p *Plugin) leadsTo(listed, links []string, u Use) bool {
 }
 
 // writers returns policies that let plugins write wherever this run's do.
-func (p *Plugin) writers() (policies []policy.Policy) {
+func (p *Supervised) writers() (policies []policy.Policy) {
 	for _, l := range p.Layers {
 		writes := slices.Concat(l.AllWrites, l.Write)
 		for _, path := range writes {
@@ -66,7 +66,7 @@ func (p *Plugin) writers() (policies []policy.Policy) {
 }
 
 // isLate reports whether a layer lists a path, but only by entries that were not there at the launch.
-func (p *Plugin) isLate(l Layer, path string) (isListed bool) {
+func (p *Supervised) isLate(l Layer, path string) (isListed bool) {
 	for _, entry := range slices.Concat(l.Read, l.Write) {
 		if entry = paths.InDir(p.Dir, entry); !paths.Contains(entry, path) {
 			continue

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
 // clouds has the domains below which a name changes with the region, the account or the resource.
@@ -85,7 +85,7 @@ func isPublicSuffix(domain string) bool {
 // MetadataChoice explains the choice that a metadata server needs, or returns "" for another destination. Providers
 // ask such a server even if they have a login, so a connection does not show that one is needed.
 func (p Place) MetadataChoice(seen string) string {
-	if !destination.IsMetadata(seen, p.Variables) {
+	if !policy.IsMetadata(seen, p.Variables) {
 		return ""
 	}
 	return "a metadata server, which hands out the machine's credentials; if the plugin logs in another way, add " +

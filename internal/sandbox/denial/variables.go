@@ -24,7 +24,7 @@ func (l Layer) undecided(u Use) []string {
 }
 
 // describeVariables names the variables, and the entries that would decide them.
-func (p *Plugin) describeVariables(l Layer, u Use, d *Denial) {
+func (p *Supervised) describeVariables(l Layer, u Use, d *Denial) {
 	var names, entries []string
 	for _, name := range l.undecided(u) {
 		entry := policy.SpellVariable(name)

@@ -165,7 +165,7 @@ func (d *Draft) add(file string, uses []denial.Denial, made []string) error {
 
 // settles reports whether a rule allows a use already, or denies it on purpose.
 func settles(rule policy.Rule, d denial.Denial) bool {
-	plugin, layer := denial.Plugin{Dir: d.Dir}, denial.Layer{Rule: rule}
+	plugin, layer := denial.Supervised{Dir: d.Dir}, denial.Layer{Rule: rule}
 	use := denial.Use{Kind: d.Kind, What: d.What, Needs: d.What}
 	switch {
 	case d.Kind == "", rule.Unconfined, plugin.Ignores(layer, use):

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // This file saves a draft. A whole copy is written beside the policy first, and then takes its name, so a crash
@@ -37,9 +37,9 @@ func lock(file string) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	locked := await.Background(func() { _ = unix.Flock(int(dir.Fd()), unix.LOCK_EX) })
-	await.Within(lockTimeout, locked)
-	if !await.Closed(locked) {
+	locked := proc.Background(func() { _ = unix.Flock(int(dir.Fd()), unix.LOCK_EX) })
+	proc.Within(lockTimeout, locked)
+	if !proc.Closed(locked) {
 		return nil, fmt.Errorf("another process keeps %s locked", dir.Name())
 	}
 	return func() { _ = dir.Close() }, nil

@@ -25,7 +25,7 @@ func Foresee(p policy.Policy, rule policy.Rule, dir string) (warnings []error) {
 	home, _ := policy.Follow(os.Getenv("HOME"))
 	rule.Denials = policy.List // so that Judge describes what it denies
 	layer := denial.NewLayer(p, rule, dir)
-	plugin := &denial.Plugin{Dir: dir, Home: home, Layers: []denial.Layer{layer}}
+	plugin := &denial.Supervised{Dir: dir, Home: home, Layers: []denial.Layer{layer}}
 	check := func(path, how string) {
 		target, err := paths.RealPath(path)
 		use := denial.Use{Kind: denial.Read, What: target, Asked: path, Needs: target, Refused: true}

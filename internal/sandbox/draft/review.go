@@ -15,7 +15,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
@@ -52,7 +51,7 @@ func OpenNetworks(p policy.Policy) (warnings []error) {
 			why, remedy = "has confine = false", "if its plugins need no network, add offline = true"
 		case !rule.HasConnect:
 			why, remedy = "has no connect", "give it connect = [], and let an audit list the servers"
-		case slices.Contains(rule.Connect, destination.Anywhere):
+		case slices.Contains(rule.Connect, policy.Anywhere):
 			why, remedy = `has "*" in connect`, "unless its plugins need UDP, list their servers instead"
 		default:
 			continue

@@ -8,8 +8,7 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/names"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
@@ -94,7 +93,7 @@ func (n *needs) addSocket(spelled string, isListable bool) {
 func (n *needs) addDestinations(reached []string) {
 	var dialled, lookedUp []string
 	for _, one := range reached {
-		switch _, err := destination.Parse(one); {
+		switch _, err := policy.ParseDestination(one); {
 		case err != nil:
 			n.gaps = append(n.gaps, "Left out: connect can't list "+one)
 		case strings.Contains(one, ":"):
@@ -104,15 +103,15 @@ func (n *needs) addDestinations(reached []string) {
 		}
 	}
 	// A name that is listed with a port may be looked up. Listed without one, it would open every port.
-	entries, listed := denial.DestinationEntries(dialled), destination.List{}
+	entries, listed := denial.DestinationEntries(dialled), policy.Destinations{}
 	for _, entry := range entries {
 		name, _, _ := strings.Cut(entry, ":")
 		listed = append(listed, name)
 	}
-	entries = append(entries, denial.DestinationEntries(names.Unlisted(listed, lookedUp))...)
-	if slices.Contains(entries, destination.Anywhere) {
-		entries = append(slices.DeleteFunc(entries, destination.List{destination.Anywhere}.Allows), destination.Anywhere)
-		n.addCost(destination.Anywhere, "reach the whole network. No narrower entry allows what it did")
+	entries = append(entries, denial.DestinationEntries(network.UnlistedName(listed, lookedUp))...)
+	if slices.Contains(entries, policy.Anywhere) {
+		entries = append(slices.DeleteFunc(entries, policy.Destinations{policy.Anywhere}.Allows), policy.Anywhere)
+		n.addCost(policy.Anywhere, "reach the whole network. No narrower entry allows what it did")
 	}
 	for _, entry := range entries {
 		n.add("connect", entry)

@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
 )
@@ -46,7 +45,7 @@ func FindAnchors() Anchors {
 	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
 		name, value, _ := strings.Cut(entry, "=")
 		switch {
-		case slices.Contains(destination.MetadataVariables, name):
+		case slices.Contains(MetadataVariables, name):
 			a.Variables = append(a.Variables, entry)
 		case len(a.Variables) < maxPathVariables && namesPath(name, value):
 			path, _ := Follow(value)

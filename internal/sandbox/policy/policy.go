@@ -1,5 +1,6 @@
-// Package policy reads policy files, and finds the rule for a plugin. Start with Load and Rule.
-// rulekeys.go has one case for each key.
+// Package policy reads policy files, finds the rule for a plugin, and knows what a rule's entries mean. Start with Load
+// and Rule. rulekeys.go has one case for each key, destination.go the entries of connect, and readers.go the variables
+// that well-known providers read.
 package policy
 
 import (

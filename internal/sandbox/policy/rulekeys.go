@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -207,5 +206,5 @@ func parseDestination(text string) (_ string, err error) {
 			return text, err
 		}
 	}
-	return destination.Parse(text)
+	return ParseDestination(text)
 }

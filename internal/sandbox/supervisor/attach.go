@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -55,7 +54,7 @@ func (a Attachment) Attach() error {
 		}
 	}
 	if a.Files {
-		return observe.Install()
+		return installTrace()
 	}
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
 // Host is the Terraform, OpenTofu or Packer that has started a plugin. The zero value stands for any other.
@@ -26,7 +25,7 @@ type Host struct {
 func FindHost(pid int) Host {
 	for ; pid > 0; pid = proc.StatusNumber(pid, "PPid") {
 		program := programOf(pid)
-		args := strings.Split(proc.Read(tracee.Dir(pid)+"/cmdline"), "\x00")
+		args := strings.Split(proc.Read(proc.Dir(pid)+"/cmdline"), "\x00")
 		if work := hosts.WorkOf(program, args); work != hosts.UnknownWork {
 			return Host{Pid: pid, Work: work}
 		}
@@ -38,7 +37,7 @@ func FindHost(pid int) Host {
 }
 
 func programOf(pid int) hosts.Program {
-	exe := tracee.Dir(pid) + "/exe"
+	exe := proc.Dir(pid) + "/exe"
 	file, _ := os.Readlink(exe)
 	build := executable.ReadBuild(exe)
 	return hosts.Program{Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != ""}

@@ -16,21 +16,21 @@ import (
 // denialLog keeps a plugin's denials and audited uses, and passes them on. A new denial is
 // sent at once. Counts and uses wait for the plugin's end.
 type denialLog struct {
-	*denial.Plugin
+	*denial.Supervised
 	events  io.Writer
 	sendTo  func(watcher string, news News) error
 	stopper *stopper
 	unit    func() string // the plugin's Terragrunt unit, or ""
 
 	mu              sync.Mutex
-	denied, audited denial.List
+	denied, audited denial.Tally
 	ended           bool
 	// While these are open, the watchers wait for what is still to be sent.
 	lines []*wire.Uplink
 }
 
-func newDenialLog(w *denial.Plugin, events io.Writer, sendTo func(watcher string, news News) error) *denialLog {
-	b := &denialLog{Plugin: w, events: events, sendTo: sendTo}
+func newDenialLog(w *denial.Supervised, events io.Writer, sendTo func(watcher string, news News) error) *denialLog {
+	b := &denialLog{Supervised: w, events: events, sendTo: sendTo}
 	b.lines = []*wire.Uplink{wire.OpenUplink(w.Watcher), wire.OpenUplink(w.Auditor)}
 	b.denied.Limit, b.audited.Limit = denial.MaxListed, denial.MaxAudited
 	b.unit = sync.OnceValue(func() string {

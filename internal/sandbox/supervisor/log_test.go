@@ -15,7 +15,7 @@ import (
 
 func TestANewDenialIsSentAtOnceAndItsCountAtTheEnd(t *testing.T) {
 	var sent bytes.Buffer
-	plugin := &denial.Plugin{Layers: []denial.Layer{{Rule: policy.Rule{Denials: policy.List}}}}
+	plugin := &denial.Supervised{Layers: []denial.Layer{{Rule: policy.Rule{Denials: policy.List}}}}
 	b := newDenialLog(plugin, &sent, func(string, News) error { return io.EOF })
 	deny := func(path string) {
 		b.record(0, denial.Use{Kind: denial.Read, What: path, Asked: path, Needs: path, Refused: true})

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
@@ -60,7 +59,7 @@ func Main(send func(watcher string, news News) error) error {
 		spare, _ := unix.FcntlInt(uintptr(listeners[0]), unix.F_DUPFD_CLOEXEC, 0)
 		defer sock.Close(spare)
 		if err := serveGate(listeners[0], w, log); err != nil {
-			release := log.record(0, observe.Unknown("its network calls can't be answered", err))
+			release := log.record(0, unknownUse("its network calls can't be answered", err))
 			if release == nil {
 				os.Exit(finding.StatusFailed)
 			}
@@ -71,7 +70,7 @@ func Main(send func(watcher string, news News) error) error {
 }
 
 // seize starts to trace the helper. If that fails, the plugin goes on only where no promise depends on it.
-func seize(tracer *observe.Tracer, pid int, log *denialLog) answer {
+func seize(tracer *fileTracer, pid int, log *denialLog) answer {
 	why := &finding.Finding{Cause: "that needs a /proc of this pid namespace"}
 	if proc.Works() {
 		errno := tracer.Seize(pid)

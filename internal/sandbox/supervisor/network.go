@@ -3,22 +3,19 @@ package supervisor
 import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/confine"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/destination"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/gate"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/network/proxy"
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/observe"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
-	"github.com/plugin-shim/plugin-shim/internal/sys/tracee"
 )
 
-// This file connects the supervisor to package gate.
+// This file connects the supervisor to the gate in package network.
 
 // gateMode returns nil if the plugin needs no gate.
-func gateMode(w *denial.Plugin) *confine.GateMode {
+func gateMode(w *denial.Supervised) *confine.GateMode {
 	lists, audited := w.Lists(), w.Auditor != ""
 	mode := confine.GateMode{Enforces: len(w.Layers) > 0, Lists: len(lists) > 0, Binds: !w.SeesFiles()}
 	// Even under "*", a proxy that is given by its name is known only from the answer for that name.
-	needsNames := !lists.Allows(destination.Anywhere) || len(proxy.Parse(w.ProxyEnv).Names()) > 0
+	needsNames := !lists.Allows(policy.Anywhere) || len(network.ParseProxies(w.ProxyEnv).Names()) > 0
 	mode.Names = !w.Offline && (audited || needsNames)
 	if mode.Lists || mode.Names || mode.Enforces && !landlockClosesSockets(w) {
 		return &mode
@@ -30,15 +27,15 @@ func gateMode(w *denial.Plugin) *confine.GateMode {
 
 // landlockClosesSockets is false for a plugin that calls its host. Landlock can only open the host's whole TMPDIR to
 // that plugin, where an SSH agent may listen.
-func landlockClosesSockets(w *denial.Plugin) bool {
+func landlockClosesSockets(w *denial.Supervised) bool {
 	version, _ := confine.Version()
 	return version >= confine.ClosesSockets && w.HostDir == ""
 }
 
 // serveGate answers the plugin's network calls until its last process has ended.
-func serveGate(listener int, w *denial.Plugin, log *denialLog) error {
-	return gate.Serve(listener, gate.Config{
-		Mode: *gateMode(w), Lists: w.Lists(), Offline: w.Offline, Audit: w.Auditor != "", Proxies: proxy.Parse(w.ProxyEnv),
+func serveGate(listener int, w *denial.Supervised, log *denialLog) error {
+	return network.Serve(listener, network.Reach{
+		Mode: *gateMode(w), Lists: w.Lists(), Offline: w.Offline, Audit: w.Auditor != "", Proxies: network.ParseProxies(w.ProxyEnv),
 		OwnDir: w.OwnDir, HostDir: w.HostDir, Processes: proc.Tracees, Signals: &gateSignals, Report: log.record,
 		Handover: handovers.Give,
 		MayWrite: func(path string) bool {
@@ -50,11 +47,11 @@ func serveGate(listener int, w *denial.Plugin, log *denialLog) error {
 }
 
 var (
-	gateSignals gate.Signals
-	handovers   observe.Handovers
+	gateSignals network.Signals
+	handovers   Handovers
 )
 
 // restartGatedCall is called by the tracer before a thread takes a signal.
 func restartGatedCall(tid int) {
-	tracee.Restart(tid, func(number int, args [6]uint64) bool { return gateSignals.Restarts(tid, number, args) })
+	proc.Restart(tid, func(number int, args [6]uint64) bool { return gateSignals.Restarts(tid, number, args) })
 }

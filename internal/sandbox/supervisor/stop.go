@@ -10,7 +10,6 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
@@ -111,7 +110,7 @@ func (s *stopper) carryOut(how method, tid int, d denial.Denial, why *finding.Fi
 		s.signalHost(how)
 		s.kill(why)
 	}
-	return await.Background(func() {
+	return proc.Background(func() {
 		s.signalled.Do(func() { s.signalHost(how) })
 		if how == cancelPlan {
 			time.Sleep(planHold)

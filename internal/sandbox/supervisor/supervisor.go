@@ -1,5 +1,5 @@
 // Package supervisor is the process that stays with a confined or audited plugin. It traces the plugin's use of files
-// (tracer.go), answers its network calls (network.go), keeps its denials (log.go), and stops it at one (stop.go).
+// (trace.go), answers its network calls (network.go), keeps its denials (log.go), and stops it at one (stop.go).
 // The wrapper calls Start, the helper calls Attach, and the process itself runs Main.
 //
 // The supervisor stays outside the plugin's limits, and ends with the last process that it traces. If it dies, the
@@ -19,9 +19,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
-	"github.com/plugin-shim/plugin-shim/internal/sys/await"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
@@ -40,7 +40,7 @@ const (
 
 // Setup is what a supervisor is told at its start.
 type Setup struct {
-	Plugin *denial.Plugin
+	Plugin *denial.Supervised
 	Host   Host     // the one that a denial stops
 	Pipes  []uint64 // the inodes of the plugin's stdout and stderr
 }
@@ -127,7 +127,7 @@ func (s *Supervisor) follow(setup Setup, tell func(News)) {
 	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
 		_, err = syscall.Wait4(s.Attachment.Pid, &status, 0, nil)
 	}
-	if status != 0 && !await.Closed(s.settled) {
+	if status != 0 && !proc.Closed(s.settled) {
 		const cause = "%s was ended, as the shim process that watches it died with status %d"
 		s.failure.CompareAndSwap(nil, &finding.Finding{
 			Cause: fmt.Sprintf(cause, setup.Plugin.Name, finding.ExitStatus(status)),
@@ -153,8 +153,8 @@ func (s *Supervisor) HasStopped() bool {
 
 // Wait is called when the plugin has ended. It returns the cause, if that lies with the supervisor.
 func (s *Supervisor) Wait() error {
-	await.Within(lastNewsTimeout, s.settled)
-	await.Within(exitTimeout, s.gone)
+	proc.Within(lastNewsTimeout, s.settled)
+	proc.Within(exitTimeout, s.gone)
 	if failure := s.failure.Load(); failure != nil {
 		return failure
 	}

@@ -19,7 +19,7 @@ func hear(t *testing.T, last string, events ...event) (s *Supervisor, heard []de
 		script += "echo '" + string(wire.Encode(e)) + "' >&3\n"
 	}
 	require.NoError(t, os.WriteFile(path, []byte(script+last), 0o700))
-	s, err := Start(path, Setup{Plugin: &denial.Plugin{Name: "x"}}, func(n News) { heard = append(heard, n.Denials...) })
+	s, err := Start(path, Setup{Plugin: &denial.Supervised{Name: "x"}}, func(n News) { heard = append(heard, n.Denials...) })
 	require.NoError(t, err)
 	sock.Close(s.Attachment.FD)
 	<-s.gone
@@ -47,6 +47,6 @@ func TestWhyASupervisorEndedItsPlugin(t *testing.T) {
 }
 
 func TestAMissingShimIsNamed(t *testing.T) {
-	_, err := Start("/missing/shim", Setup{Plugin: &denial.Plugin{}}, nil)
+	_, err := Start("/missing/shim", Setup{Plugin: &denial.Supervised{}}, nil)
 	require.ErrorContains(t, err, "/missing/shim")
 }

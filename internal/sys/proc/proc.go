@@ -1,4 +1,5 @@
-// Package proc reads what /proc and the cgroup files say of processes.
+// Package proc is how shim deals with processes, its own included: what /proc and the cgroup files say of them, their
+// limits and capabilities, waiting for them, interrupting them, and looking into them with ptrace.
 package proc
 
 import (

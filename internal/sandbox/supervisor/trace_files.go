@@ -1,0 +1,244 @@
+package supervisor
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/paths"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
+)
+
+// This file says which files a call uses, and how.
+
+// attempt is a call that a thread has entered.
+type attempt struct {
+	call
+	row      int // for callAt
+	number   int64
+	isNative bool
+	args     [6]uint64
+	memory   *proc.Memory
+	tries    int // how often the tracer has had it made before
+
+	how unix.OpenHow // of an open. It is read once, as the thread's memory may change
+
+	uses []use
+	err  error // why uses is not known
+
+	proof proof // what its success would show
+}
+
+// use is a denial.Use, with the permission that it needs without a policy.
+type use struct {
+	denial.Use
+	of   string // as the tracer finds it; "" if Landlock has no say
+	mode uint32
+}
+
+// failsBare reports whether the call would have been refused without a policy too.
+func (a *attempt) failsBare(errno unix.Errno) (bool, error) {
+	if errno == unix.EXDEV && !a.onOneMount() {
+		return true, nil
+	}
+	for _, u := range a.uses {
+		if u.of == "" {
+			return true, nil
+		}
+		var st unix.Stat_t
+		switch err := cmp.Or(unix.Stat(u.of, &st), unix.Access(u.of, u.mode)); {
+		case isOneOf(err, unix.EACCES, unix.EPERM, unix.EROFS, unix.ETXTBSY):
+			return true, nil
+		case isOneOf(err, unix.ENOENT, unix.ESRCH): // it was there a moment ago, and has its name
+		case err != nil:
+			return false, err
+		case u.mode == unix.X_OK && st.Mode&unix.S_IFMT != unix.S_IFREG:
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// describe fills in the uses. Its error counts only if the kernel has got as far as the files.
+func (a *attempt) describe(tid int) error {
+	if err := a.readHow(tid); err != nil {
+		return err
+	}
+	for _, i := range a.paths {
+		path, err := a.path(tid, i)
+		if err != nil {
+			return err
+		}
+		isLinkSource := a.action == links && i == a.paths[0]
+		if path == "" && a.action != executes && !isLinkSource { // those may be given a descriptor alone
+			continue
+		}
+		f, err := locate(tid, a.dir(i), path)
+		if err != nil {
+			return err
+		}
+		follows := path == "" || a.at && a.args[4]&unix.AT_SYMLINK_FOLLOW != 0
+		if isLinkSource && follows && paths.SameFile(f.view, f.real) {
+			f.view = f.real // what counts is the file's own directory
+		}
+		if err := a.describeFile(tid, f); err != nil {
+			return err
+		}
+	}
+	if a.action == links && len(a.uses) == 2 {
+		a.uses[0].mode = unix.F_OK
+		if paths.Contains("/proc", a.uses[0].What) { // that names a descriptor, whose file it has made with O_TMPFILE
+			a.uses = a.uses[1:]
+		}
+	}
+	return nil
+}
+
+func (a *attempt) readHow(tid int) error {
+	switch a.action {
+	case opens:
+		a.how = unix.OpenHow{Flags: uint64(uint32(a.next(0))), Mode: a.next(1) & 0o7777}
+	case opensHow:
+		m, at := a.memory.Reset(tid), a.next(0)
+		a.how = unix.OpenHow{Flags: m.Word(at), Mode: m.Word(at + 8), Resolve: m.Word(at + 16)}
+		return m.Err
+	case creates:
+		a.how = unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC, Mode: a.next(0) & 0o7777}
+	case truncates, connects:
+		a.how.Flags = unix.O_WRONLY
+	case opensPeer:
+		a.how.Flags = uint64(uint32(a.args[2]))
+	}
+	return nil
+}
+
+func (a *attempt) describeFile(tid int, f file) error {
+	switch {
+	case a.opensFile(), a.action == truncates, a.action == connects:
+		return a.opened(f, a.how.Flags)
+	case a.action == executes:
+		return a.executed(tid, f)
+	}
+	return a.entry(f)
+}
+
+func (a *attempt) opensFile() bool {
+	return a.action == opens || a.action == opensHow || a.action == creates
+}
+
+// next returns an argument that follows the last path: with 0, the first of those.
+func (a *attempt) next(i int) uint64 { return a.args[a.paths[len(a.paths)-1]+1+i] }
+
+// flags returns those of open or openat.
+func (a *attempt) flags() uint64 { return a.next(0) }
+
+// dir returns the descriptor at which the path in an argument starts.
+func (a *attempt) dir(argument int) int32 {
+	if a.at {
+		return int32(a.args[argument-1])
+	}
+	return unix.AT_FDCWD
+}
+
+// errHidden is said of a process that has closed its memory to tracers, as ssh-agent does.
+var errHidden = errors.New("it hides its memory")
+
+func (a *attempt) path(tid, argument int) (path string, err error) {
+	memory := a.memory.Reset(tid)
+	if a.action != binds && a.action != connects {
+		path = memory.Text(a.args[argument])
+	} else {
+		address := make([]byte, max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix)))
+		if binary.NativeEndian.Uint16(memory.Fill(address, a.args[argument])) == unix.AF_UNIX {
+			path = unix.ByteSliceToString(address[2:])
+		}
+	}
+	if errors.Is(memory.Err, unix.EPERM) {
+		return "", errHidden
+	}
+	return path, memory.Err
+}
+
+func (a *attempt) add(f file, kind denial.Kind, mode uint32) *use {
+	u := use{Use: denial.Use{Kind: kind, What: f.real, Asked: f.asked, Relative: f.relative, Needs: f.real}, mode: mode}
+	if f.presence == there {
+		u.of = f.view
+	}
+	a.uses = append(a.uses, u)
+	return &a.uses[len(a.uses)-1]
+}
+
+func (a *attempt) opened(f file, flags uint64) error {
+	switch {
+	case flags&unix.O_PATH != 0:
+	case f.presence == missing && flags&unix.O_CREAT != 0:
+		return a.entry(f)
+	case f.presence == missing:
+		return f.notFound()
+	case readsOnly(flags &^ unix.O_CREAT):
+		a.add(f, denial.Read, unix.R_OK)
+	default:
+		a.add(f, denial.Write, unix.W_OK)
+	}
+	return nil
+}
+
+func readsOnly(flags uint64) bool {
+	return flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY
+}
+
+// executed adds a program, and the interpreter or loader that the kernel opens for it.
+func (a *attempt) executed(tid int, f file) (err error) {
+	if f.presence == missing {
+		return f.notFound()
+	}
+	for f.presence != missing && len(a.uses) < maxExecuted {
+		a.add(f, denial.Read, unix.X_OK).Executes = true
+		program := executable.Inspect(f.view)
+		if program.Format == "" && program.Denied == nil && program.Mode.IsRegular() && !isExecuteOnly(f.view) {
+			return fmt.Errorf("%s can't be opened", f.real)
+		} else if program.Loader == "" {
+			break
+		}
+		if f, err = locate(tid, unix.AT_FDCWD, program.Loader); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isExecuteOnly(path string) bool {
+	return errors.Is(unix.Access(path, unix.R_OK), os.ErrPermission)
+}
+
+// entry adds the use of making, removing or renaming the file, which changes its directory.
+func (a *attempt) entry(f file) (err error) {
+	var dir, name string
+	f.view, name = filepath.Split(strings.TrimRight(f.view, "/"))
+	if dir, f.presence, err = resolve(f.view); err != nil {
+		return err
+	} else if f.presence == missing {
+		return f.notFound()
+	}
+	f.real = filepath.Join(dir, name)
+	u := a.add(f, denial.Write, unix.W_OK|unix.X_OK)
+	u.Key = "create"
+	isShared := slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm"}, dir) // there, names are random
+	if a.action != makesDir || isShared {
+		u.Needs = dir
+		u.ByName = !isShared && !a.makesTempFile() && !slices.Contains([]action{makesNode, makesSymlink, binds}, a.action)
+	}
+	return nil
+}
+
+// makesTempFile reports whether the call is that of mkstemp or the like, which picks a random name.
+func (a *attempt) makesTempFile() bool { return a.how.Flags&unix.O_EXCL != 0 && a.how.Mode == 0o600 }
