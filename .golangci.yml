@@ -21,7 +21,7 @@ linters:
           files: ["**/launcher/**", "**/netns/**", "**/relay/**", "**/internal/launch/**", "**/internal/explain/**", "!$test"]
           deny:
             - pkg: github.com/plugin-shim/plugin-shim/internal/sandbox
-              desc: the cure links no sandbox; add to an interface in launcher/parts.go
+              desc: the cure links no sandbox; add to an interface in internal/launch/parts.go
             - pkg: github.com/plugin-shim/plugin-shim/internal/intercept
               desc: only internal/command traces hosts
             - pkg: github.com/plugin-shim/plugin-shim/internal/command
@@ -30,7 +30,7 @@ linters:
           files: ["**/netns/**", "**/relay/**", "**/internal/launch/**", "!$test"]
           deny:
             - pkg: github.com/plugin-shim/plugin-shim/internal/explain
-              desc: sandbox and intercept import this package, and may not reach explain
+              desc: sandbox imports this package, and may not reach explain
             - pkg: github.com/plugin-shim/plugin-shim/launcher
               desc: launcher is made of this package
         sandbox:

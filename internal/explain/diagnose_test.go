@@ -96,8 +96,8 @@ func TestWithoutEvidenceOnlyFactsAreGiven(t *testing.T) {
 	sound := executable.File{Path: "/p", Mode: 0o755, Format: executable.ELF}
 	require.EqualError(t, executable.CantStart(sound, unix.ENOMEM), "/p could not be started: cannot allocate memory")
 	require.EqualError(t, executable.CantStart(sound, unix.ENOENT), "/p could not be started: no such file or directory")
-	require.NotContains(t, Killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGKILL)}).Error(), "memory")
-	require.NotContains(t, Killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGBUS), OOMKills: 1}).Error(),
+	require.NotContains(t, killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGKILL)}).Error(), "memory")
+	require.NotContains(t, killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGBUS), OOMKills: 1}).Error(),
 		"memory")
 	require.Nil(t, WrongVersion("p", "5", ""))
 	require.Nil(t, WrongVersion("p", "05", "6, 5"))
@@ -107,7 +107,7 @@ func TestMuslsComplaintIsRead(t *testing.T) {
 	var w LastWords
 	w.Add([]byte("Error loading shared library libz.so.1: No such file or directory (needed by p)\n"))
 	w.Add([]byte("Error relocating p: x: symbol not found\n"))
-	explain := func(words string) error { return EndedEarly(Exit{Status: 127 << 8, LastWords: words}) }
+	explain := func(words string) error { return endedEarly(Exit{Status: 127 << 8, LastWords: words}) }
 	require.ErrorContains(t, explain(w.String()), "needs the shared library libz.so.1")
 	for _, library := range []string{"ld-linux-x86-64.so.2", "libresolv.so.2"} {
 		words := "Error loading shared library " + library + ": No such file or directory (needed by p)"
@@ -154,5 +154,5 @@ func TestTheTaskLimitIsNamed(t *testing.T) {
 		Status: 2 << 8, LastWords: "runtime: failed to create new OS thread (have 3 already; errno=11)",
 		Tasks: proc.TaskLimits{User: 120, Cgroup: 64},
 	}
-	require.ErrorContains(t, EndedEarly(exit), "ulimit -u is 120, and the cgroup's pids.max is 64")
+	require.ErrorContains(t, endedEarly(exit), "ulimit -u is 120, and the cgroup's pids.max is 64")
 }

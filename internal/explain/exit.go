@@ -19,7 +19,7 @@ import (
 // This file explains why a program did not start, or how it ended, with a cause and a remedy. Where the evidence names
 // no cause, it states only the facts.
 //
-// A new cause of a failed start is a new case in EndedEarly.
+// A new cause of a failed start is a new case in endedEarly.
 
 // Exit is the evidence of how a plugin ended.
 type Exit struct {
@@ -40,8 +40,8 @@ func (e Exit) name() string {
 	return filepath.Base(e.File.Path)
 }
 
-// EndedEarly explains an end that came before the handshake.
-func EndedEarly(e Exit) *finding.Finding {
+// endedEarly explains an end that came before the handshake.
+func endedEarly(e Exit) *finding.Finding {
 	name := e.name()
 	found := &finding.Finding{
 		Kind:   finding.ErrNoHandshake,
@@ -89,8 +89,8 @@ const (
 	FIPSRemedy = "set GODEBUG=fips140=only,tlsmlkem=0"
 )
 
-// Killed explains a death by signal in mid-run.
-func Killed(e Exit) *finding.Finding {
+// killed explains a death by signal in mid-run.
+func killed(e Exit) *finding.Finding {
 	found := &finding.Finding{
 		Cause:  e.name() + " " + e.how() + " while in use",
 		Remedy: "the system log (dmesg) may say why",

@@ -162,9 +162,9 @@ func (w *witness) Exit(status syscall.WaitStatus) Exit {
 	}
 }
 
-// EndedEarly explains an end before the handshake.
+// endedEarly explains an end before the handshake.
 func (w *witness) EndedEarly(status syscall.WaitStatus) error {
-	found := EndedEarly(w.Exit(status))
+	found := endedEarly(w.Exit(status))
 	if errors.Is(found, finding.ErrOutOfMemory) {
 		w.Tell(found) // the watcher adds how many copies ran
 	}
@@ -181,7 +181,7 @@ func (w *witness) Crashed(status syscall.WaitStatus) {
 	w.mu.Unlock()
 	switch {
 	case status.Signaled():
-		w.Tell(Killed(e))
+		w.Tell(killed(e))
 	case status.ExitStatus() == finding.StatusSignalBase+int(syscall.SIGINT):
 	case panicked && e.Tasks.Tight(): // the first line of a long trace is gone by now
 		w.Tell(proc.MaybeOutOfTasks(e.name()+" crashed", e.Tasks))

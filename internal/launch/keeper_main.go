@@ -173,7 +173,7 @@ func (k *keeping) obey(orders *bufio.Reader, tell func(watcher int, used Usage))
 	}
 	if wrapperKilled := err != nil; wrapperKilled {
 		k.signal(unix.SIGKILL)
-		SignalWriters(os.Getpid(), 0, k.Pipes, unix.SIGKILL)
+		signalWriters(os.Getpid(), 0, k.Pipes, unix.SIGKILL)
 		k.awaitDying()
 		if proc.Closed(k.childless) {
 			k.releaseDir()

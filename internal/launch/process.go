@@ -97,10 +97,10 @@ func (p *process) Signal(sig syscall.Signal) bool {
 // anyAncestor stands for an ancestor when orphans may have gone to init.
 const anyAncestor = 0
 
-// SignalWriters signals the processes below ancestor that write to the plugin's
+// signalWriters signals the processes below ancestor that write to the plugin's
 // pipes, except one. They are what the host would take for the plugin. The
 // programs and daemons that a provider runs have pipes of their own.
-func SignalWriters(ancestor, except int, pipes []uint64, sig syscall.Signal) {
+func signalWriters(ancestor, except int, pipes []uint64, sig syscall.Signal) {
 	candidates := proc.Descendants(ancestor)
 	if ancestor == anyAncestor && proc.Works() {
 		for _, dir := range proc.Processes(func(string) bool { return true }) {

@@ -30,7 +30,7 @@ func (p *Life) abandon() { p.abandoning.Do(func() { close(p.abandoned) }) }
 // signalAll also reaches a plugin that a script started without exec.
 func (p *Life) signalAll(sig syscall.Signal) {
 	if !proc.Closed(p.done) {
-		SignalWriters(p.process.Ancestor(), p.process.Pid, pipesOf(p.stdout, p.stderr), sig)
+		signalWriters(p.process.Ancestor(), p.process.Pid, pipesOf(p.stdout, p.stderr), sig)
 	}
 	p.process.Signal(sig)
 }

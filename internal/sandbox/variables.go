@@ -86,8 +86,9 @@ func (s *Sandbox) arrangeVariables(w *denial.Supervised, proxies denial.Use) {
 // Undecided returns the denial that a plugin would meet at its launch under one rule, for its variables, or nil.
 func Undecided(p policy.Policy, rule policy.Rule, plugin hosts.PluginID, env []string) *denial.Denial {
 	s := &Sandbox{Spec: &launch.Spec{}, plugin: plugin, unfiltered: env}
-	w := &denial.Supervised{Name: plugin.Name(), Offline: rule.Offline, Layers: []denial.Layer{denial.NewLayer(p, rule, "/")}}
-	w.Layers[0].Undecided = undecided(rule, env, "")
+	layer := denial.NewLayer(p, rule, "/")
+	layer.Undecided = undecided(rule, env, "")
+	w := &denial.Supervised{Name: plugin.Name(), Offline: rule.Offline, Layers: []denial.Layer{layer}}
 	s.arrangeVariables(w, denial.Use{})
 	for _, u := range w.AtStart {
 		if denied, _ := w.Judge(u); denied != nil {

@@ -78,8 +78,8 @@ func (m Message) Encode() string {
 	return text
 }
 
-// Decode is the reverse of Encode. Its error is wire.ErrOtherBuild only if the reader may go on without the message.
-func Decode(text string) (Message, error) {
+// decode is the reverse of Encode. Its error is wire.ErrOtherBuild only if the reader may go on without the message.
+func decode(text string) (Message, error) {
 	lines := strings.Split(text, "\n")
 	m, err := wire.Decode[Message]([]byte(lines[len(lines)-1]))
 	switch {
@@ -111,7 +111,7 @@ func Received(env []string) (Message, error) {
 	for i := 0; len(text) == i*maxPart; i++ {
 		text += environ.Get(env, partVar(i))
 	}
-	return Decode(text)
+	return decode(text)
 }
 
 func partVar(i int) string {
@@ -134,7 +134,7 @@ func (c *Config) Inherit(handover string, scope options.Scope) error {
 	if handover == "" {
 		return nil
 	}
-	outer, err := Decode(handover)
+	outer, err := decode(handover)
 	if errors.Is(err, wire.ErrOtherBuild) {
 		c.Outer.OtherBuild = true
 		return nil

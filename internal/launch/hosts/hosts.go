@@ -90,7 +90,7 @@ func Named(path string, extra []string) bool {
 	return slices.Contains(extra, file) || slices.ContainsFunc(names, func(name string) bool {
 		rest, ok := strings.CutPrefix(strings.TrimLeft(file, "."), name)
 		words := strings.FieldsFunc(rest, func(r rune) bool { return strings.ContainsRune("-_.@", r) })
-		return ok && (len(words) == 0 || IsVersion(words[0]) ||
+		return ok && (len(words) == 0 || isVersion(words[0]) ||
 			words[0] != rest && slices.Contains(endings, words[0]))
 	})
 }

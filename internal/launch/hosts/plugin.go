@@ -35,7 +35,7 @@ func Identify(path string) PluginID {
 	}
 	parts = parts[len(parts)-6:]
 	isRegistry := strings.ContainsAny(strings.Trim(parts[0], "."), ".:") || parts[0] == "localhost"
-	if isRegistry && IsVersion(parts[3]) && strings.Contains(parts[4], "_") {
+	if isRegistry && isVersion(parts[3]) && strings.Contains(parts[4], "_") {
 		p.Registry, p.Namespace, p.Type = parts[0], parts[1], parts[2]
 	}
 	return p
@@ -72,7 +72,7 @@ func (p PluginID) Name() string { return cmp.Or(p.Source(), p.File) }
 // Unversioned is its file name without an ending such as _v1.2.3 or _v1.2.3_x5.
 func (p PluginID) Unversioned() string {
 	for i := 1; i < len(p.File); i++ {
-		if strings.HasPrefix(strings.ToLower(p.File[i:]), "_v") && IsVersion(p.File[i+2:]) {
+		if strings.HasPrefix(strings.ToLower(p.File[i:]), "_v") && isVersion(p.File[i+2:]) {
 			return p.File[:i]
 		}
 	}
@@ -105,8 +105,8 @@ func IsDescribe(path string, args []string) bool {
 	return Identify(path).IsPackers() && len(args) == 2 && args[1] == "describe"
 }
 
-// IsVersion reports whether a word starts like 1.2 or v1.2.
-func IsVersion(word string) bool {
+// isVersion reports whether a word starts like 1.2 or v1.2.
+func isVersion(word string) bool {
 	word = strings.TrimPrefix(word, "v")
 	return word != "" && '0' <= word[0] && word[0] <= '9'
 }

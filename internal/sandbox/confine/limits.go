@@ -49,4 +49,5 @@ func (l Limits) Apply(files int) error {
 // forFiles is all that a confined root keeps, besides the ports below 1024. It lets root use the files of other
 // owners that its rule gives it, and set their modes and owners. With more, it could read the host's
 // environment in /proc in spite of Landlock.
-const forFiles proc.Capabilities = 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_CHOWN
+const forFiles proc.Capabilities = 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID |
+	1<<unix.CAP_CHOWN

@@ -24,7 +24,7 @@ func (p *Supervised) Audit(u Use) *Denial {
 	switch {
 	case u.Key == "ignore" && u.Kind != Connect:
 		d.Note = NeedsNoConfinement
-	case u.Kind == Write && IsIndex(u.What):
+	case u.Kind == Write && isIndex(u.What):
 		d.Key, d.What = "ignore", filepath.Dir(u.What)+"/index.lock"
 	case u.Kind == Write:
 		p.noteChange(u, key, path)

@@ -122,7 +122,7 @@ func (p *Supervised) describeDestination(u Use, d *Denial, place Place) {
 		if choice := place.MetadataChoice(u.What); choice != "" {
 			d.Note = joinNotes(d.Note, "that is "+choice)
 		}
-		d.Entry = DestinationEntry(u.What)
+		d.Entry = destinationEntry(u.What)
 		d.Note = joinNotes(d.Note, costNote(d.Entry, DestinationCost(d.Entry)))
 	default: // an abstract socket
 		d.Entry = strings.ReplaceAll(u.What, "$", "$$")
@@ -149,7 +149,7 @@ func (d *Denial) suggestPath(place Place, key, covered string, isRelative bool) 
 			out, path.Base(d.What), PolicyLine(CreateKey, out))
 	}
 	switch danger := place.Danger(key, covered); {
-	case d.Kind == Write && IsIndex(d.What):
+	case d.Kind == Write && isIndex(d.What):
 		d.Key, d.Entry, advice = "ignore", IndexLock, "git works without refreshing its index"
 	case danger != "":
 		warning = d.Line() + " " + danger

@@ -13,7 +13,7 @@ import (
 // This file turns what a plugin used in one run into an entry of a rule that also holds in the next: in another
 // checkout, at another depth, and with other names. An audit's draft and a denial's hint both come from here.
 //
-// Start with Place.Cover, which chooses a path, and Place.Spell, which writes it. DestinationEntry does both for the
+// Start with Place.Cover, which chooses a path, and Place.Spell, which writes it. destinationEntry does both for the
 // network.
 
 // The keys of a rule that take paths.

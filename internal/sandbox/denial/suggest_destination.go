@@ -19,9 +19,9 @@ func clouds() []string {
 	}
 }
 
-// DestinationEntry returns the entry of connect for a destination: a wildcard if it is a name in a cloud's
+// destinationEntry returns the entry of connect for a destination: a wildcard if it is a name in a cloud's
 // domain, and otherwise the destination itself.
-func DestinationEntry(seen string) string {
+func destinationEntry(seen string) string {
 	name, port := splitName(seen)
 	for _, domain := range clouds() {
 		if strings.HasSuffix(name, "."+domain) {
@@ -37,7 +37,7 @@ func DestinationEntries(seen []string) []string {
 	var entries []string
 	below := map[string]int{}
 	for _, one := range slices.Compact(slices.Sorted(slices.Values(seen))) {
-		entries = append(entries, DestinationEntry(one))
+		entries = append(entries, destinationEntry(one))
 		below[siblingsOf(one)]++
 	}
 	for i, entry := range entries {

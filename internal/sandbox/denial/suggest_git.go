@@ -14,8 +14,8 @@ import (
 // IndexLock is the entry of ignore that keeps git from refreshing its index, which it does well without.
 const IndexLock = "*/.git/*index.lock"
 
-// IsIndex reports whether git writes a file when it refreshes its index, as git status and git describe do.
-func IsIndex(file string) bool {
+// isIndex reports whether git writes a file when it refreshes its index, as git status and git describe do.
+func isIndex(file string) bool {
 	return gitDirOf(file) != "" && strings.TrimSuffix(filepath.Base(file), ".lock") == "index"
 }
 

@@ -98,10 +98,10 @@ func TestANameThatChangesBetweenJobsBecomesAWildcard(t *testing.T) {
 		"bus": "servicebus.windows.net", "a.blob.core": "usgovcloudapi.net", "management": "chinacloudapi.cn",
 		"sts.eusc-de-east-1": "amazonaws.eu",
 	} {
-		assert.Equal(t, "*."+domain+":443", DestinationEntry(name+"."+domain+":443"))
+		assert.Equal(t, "*."+domain+":443", destinationEntry(name+"."+domain+":443"))
 		assert.Contains(t, DestinationCost("*."+domain+":443"), "an attacker's too")
 	}
-	assert.Equal(t, "raw.githubusercontent.com:443", DestinationEntry("raw.githubusercontent.com:443"))
+	assert.Equal(t, "raw.githubusercontent.com:443", destinationEntry("raw.githubusercontent.com:443"))
 }
 
 func TestAMetadataServerIsAChoice(t *testing.T) {

@@ -33,7 +33,8 @@ type learned struct {
 	fresh bool // no connection has followed the question yet
 }
 
-// newNameBook returns an empty Book. Besides what the lists allow, the plugin may look up its proxies and the machine itself.
+// newNameBook returns an empty Book. Besides what the lists allow, the plugin may look up its proxies and the machine
+// itself.
 func newNameBook(lists policy.ConnectLists, proxies []string) *nameBook {
 	hostname, _ := os.Hostname()
 	hostname = strings.ToLower(hostname)

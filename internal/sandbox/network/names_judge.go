@@ -52,8 +52,8 @@ func (b *nameBook) judge(asked string) (verdict, error) {
 	return v, nil
 }
 
-// UnlistedName takes the names that a plugin has asked about, in their order. It returns those that a draft has to add to
-// its entries: one for each search, and none for a search that leads to an entry. That one is the name that the
+// UnlistedName takes the names that a plugin has asked about, in their order. It returns those that a draft has to add
+// to its entries: one for each search, and none for a search that leads to an entry. That one is the name that the
 // program gave or, with the fewest labels and asked last, the one that ended the search.
 func UnlistedName(entries policy.Destinations, asked []string) (unlisted []string) {
 	b := newNameBook(policy.ConnectLists{entries}, nil)

@@ -211,7 +211,9 @@ func TestAPasswordIsHiddenOrTheValueWithheld(t *testing.T) {
 }
 
 func TestAProxyIsKnownByItsAddressOrName(t *testing.T) {
-	all := ParseProxies([]string{"a=Proxy.test.", "b=http://[::1]:3128/", "c=socks5://localhost", "no_proxy=proxy.test", "d="})
+	all := ParseProxies([]string{
+		"a=Proxy.test.", "b=http://[::1]:3128/", "c=socks5://localhost", "no_proxy=proxy.test", "d=",
+	})
 	assert.Equal(t, []string{"proxy.test", "localhost"}, all.Names())
 	for to, want := range map[string]string{
 		"192.0.2.1:80": "a", "192.0.2.1:1080": "a", "192.0.2.1:3128": "", "[::1]:3128": "b", "127.0.0.1:1080": "c",

@@ -59,13 +59,15 @@ func FuzzParse(f *testing.F) {
 			first := netip.PrefixFrom(e.addresses.Addr(), e.addresses.Addr().BitLen())
 			require.True(t, Destinations{canonical}.Allows(entry{addresses: first, port: e.port}.String()))
 		} else if ok {
-			require.True(t, Destinations{canonical}.Allows(strings.TrimPrefix(canonical, "*.")) != strings.HasPrefix(e.name, "*."))
+			allowsItself := Destinations{canonical}.Allows(strings.TrimPrefix(canonical, "*."))
+			require.True(t, allowsItself != strings.HasPrefix(e.name, "*."))
 		}
 	})
 }
 
 func TestWhatAListAllows(t *testing.T) {
-	l, star := Destinations{"a.test:443", "*.b.test", "10.0.0.0/8:22", "::1", "/run/a.sock"}, Destinations{"*", "127.0.0.1:80"}
+	l := Destinations{"a.test:443", "*.b.test", "10.0.0.0/8:22", "::1", "/run/a.sock"}
+	star := Destinations{"*", "127.0.0.1:80"}
 	for _, c := range []struct {
 		lists           ConnectLists
 		allows, refuses string

@@ -35,8 +35,9 @@ func landlockClosesSockets(w *denial.Supervised) bool {
 // serveGate answers the plugin's network calls until its last process has ended.
 func serveGate(listener int, w *denial.Supervised, log *denialLog) error {
 	return network.Serve(listener, network.Reach{
-		Mode: *gateMode(w), Lists: w.Lists(), Offline: w.Offline, Audit: w.Auditor != "", Proxies: network.ParseProxies(w.ProxyEnv),
-		OwnDir: w.OwnDir, HostDir: w.HostDir, Processes: proc.Tracees, Signals: &gateSignals, Report: log.record,
+		Mode: *gateMode(w), Lists: w.Lists(), Offline: w.Offline, Audit: w.Auditor != "",
+		Proxies: network.ParseProxies(w.ProxyEnv),
+		OwnDir:  w.OwnDir, HostDir: w.HostDir, Processes: proc.Tracees, Signals: &gateSignals, Report: log.record,
 		Handover: handovers.Give,
 		MayWrite: func(path string) bool {
 			return !w.Has(func(l denial.Layer) bool {

@@ -19,7 +19,8 @@ func hear(t *testing.T, last string, events ...event) (s *Supervisor, heard []de
 		script += "echo '" + string(wire.Encode(e)) + "' >&3\n"
 	}
 	require.NoError(t, os.WriteFile(path, []byte(script+last), 0o700))
-	s, err := Start(path, Setup{Plugin: &denial.Supervised{Name: "x"}}, func(n News) { heard = append(heard, n.Denials...) })
+	setup := Setup{Plugin: &denial.Supervised{Name: "x"}}
+	s, err := Start(path, setup, func(n News) { heard = append(heard, n.Denials...) })
 	require.NoError(t, err)
 	sock.Close(s.Attachment.FD)
 	<-s.gone

@@ -94,7 +94,7 @@ func Privilege(path string) string {
 		what = "has file capabilities"
 	}
 	noNewPrivs, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
-	if noNewPrivs == 1 || MountedWith(path, unix.ST_NOSUID) {
+	if noNewPrivs == 1 || mountedWith(path, unix.ST_NOSUID) {
 		return ""
 	}
 	return what

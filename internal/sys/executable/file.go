@@ -85,7 +85,7 @@ func Inspect(path string) File {
 		return f
 	}
 	f.Mode = info.Mode()
-	f.NoExec = MountedWith(path, unix.ST_NOEXEC)
+	f.NoExec = mountedWith(path, unix.ST_NOEXEC)
 	file, err := paths.OpenRegular(path)
 	if err != nil {
 		return f
@@ -110,8 +110,8 @@ func Inspect(path string) File {
 }
 
 // mountedWith reports whether the file system of path has a flag such as ST_NOEXEC.
-// MountedWith reports whether the file system of path has a mount flag, such as unix.ST_NOEXEC.
-func MountedWith(path string, flag int64) bool {
+// mountedWith reports whether the file system of path has a mount flag, such as unix.ST_NOEXEC.
+func mountedWith(path string, flag int64) bool {
 	var fs unix.Statfs_t
 	err := unix.Statfs(path, &fs)
 	return err == nil && int64(fs.Flags)&flag != 0 //nolint:unconvert // 32 bits on some machines

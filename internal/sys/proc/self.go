@@ -2,10 +2,8 @@ package proc
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -26,11 +24,7 @@ var Self = sync.OnceValues(func() (string, error) {
 	if path, err := os.Executable(); err == nil {
 		return path, nil
 	}
-	path, err := exec.LookPath(os.Args[0]) // there is no /proc
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		return "", errors.New("shim can't find its own file, as /proc is not mounted")
-	}
-	return filepath.Abs(path)
+	return filepath.Abs(ExecutedAs()) // there is no /proc
 })
 
 // SelfExe is what this process, or a fork of it, executes to start the same build. Without /proc, that is Self.
