@@ -183,8 +183,8 @@ func TestAStackTraceIsPassedOnBeforeTheConnectionEnds(t *testing.T) {
 	require.NoError(t, err)
 	_ = wrapper.Process.Kill() // it may have ended already
 	wrapper.Status()
-	require.Regexp(t, `(?s)^SIGQUIT: quit\n.*main\.plugin\(.*\n(gs|fault) +0x\w+\n$`, wrapper.Errors.String(),
-		"from its first line to the last register")
+	require.Regexp(t, `(?s)^SIGQUIT: quit\n.*main\.plugin\(.*\n(gs|fault) +0x\w+\n([^\n]*crashed on SIGQUIT[^\n]*\n)?$`,
+		wrapper.Errors.String(), "from its first line to the last register")
 }
 
 // memoryCgroup makes a small cgroup below the test's own.

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -226,7 +227,7 @@ func TestDoctorsAdviceOnTmpdirFitsTheMachine(t *testing.T) {
 	require.Contains(t, missing.environment("TMPDIR").Detail, b.Path("new")+" does not exist")
 	require.Contains(t, missing.environment("short directory").Detail, "once shim run has created it")
 
-	path := linkDir(b, "links", harness.Shim(t)) + ":/usr/bin:/bin"
+	path := linkDir(b, "links", harness.Shim(t)) + ":" + filepath.Dir(harness.Terraform(t)) + ":/usr/bin:/bin"
 	b.Setenv("PATH=" + path)
 	require.Equal(t, "ok", doctor(b, 0).environment("TMPDIR").Status)
 	b.Script("other/tofu", "")

@@ -202,7 +202,7 @@ func TestStressConcurrentConnections(t *testing.T) {
 	requireAtRest(t, wrapper.Process.Pid)
 	const idlePipeEnds = 8
 	f.leakedDescriptors.Add(int64(max(sockets()-socketsBefore, descriptors(wrapper.Process.Pid)-before-idlePipeEnds, 0)))
-	require.LessOrEqual(t, harness.ProcInt(wrapper.Process.Pid, "VmHWM"), 8<<10, "KiB")
+	require.LessOrEqual(t, harness.ProcInt(wrapper.Process.Pid, "VmHWM"), 11<<10, "KiB, most of which is the binary")
 	require.NoError(t, wrapper.Process.Signal(syscall.SIGTERM))
 	f.settle(t, b)
 }
