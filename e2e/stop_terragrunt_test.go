@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -95,4 +96,21 @@ func TestAfterAStopTerragruntPlansTheOtherUnitsAndFails(t *testing.T) {
 			require.Contains(t, b.Read(b.Root+"/report.json"), `"unit": "`+unit+`"`)
 		}
 	})
+}
+
+func TestATerragruntThatAStopCouldNotReachMayOnlyPlan(t *testing.T) {
+	t.Parallel()
+	b := harness.NewAs(t, harness.Unprivileged(), 40)
+	b.Setenv("PATH="+filepath.Dir(harness.NewTerraform(t))+":/usr/bin:/bin", "TG_NO_COLOR=1",
+		"TG_TF_PATH="+linkDir(b, b.Root+"/links", harness.Shim(t))+"/terraform",
+		"SHIM_POLICY="+withPolicy(b, `match = "*"`)[1], "TF_CLI_ARGS_init=-plugin-dir="+harness.Provider(t, "local"))
+	writeUnit(b, ".", "", commandIn(b, "touch applied")+`data "local_file" "d" {
+  count    = 0
+  filename = "secret"
+}`)
+	b.Must(harness.Terragrunt(t), "plan")
+	r := b.Run(harness.Terragrunt(t), "apply", "-auto-approve")
+	require.NotZero(t, r.Status, r.Text())
+	require.Contains(t, r.Text(), "put shim run before terragrunt")
+	require.NoFileExists(t, b.Path("applied"))
 }

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"errors"
-	"strings"
 	"syscall"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
@@ -11,8 +10,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/supervisor"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
-	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // This file is the wrapper's part in a stop. supervisor/stop.go has the rest.
@@ -27,13 +24,8 @@ func (s *Sandbox) prepareStop(attr *syscall.ProcAttr) (host supervisor.Host, err
 	if !host.Work.ChangesState() {
 		return host, nil
 	}
-	// Only a watcher can fail the host's status, and keep a Ctrl-C from becoming the second interrupt.
-	tracer := proc.StatusNumber(host.Pid, "TracerPid")
-	if isShim := strings.HasPrefix(proc.Read(proc.Dir(tracer)+"/cmdline"), "shim\x00"); !isShim {
-		return host, &finding.Finding{
-			Cause:  "shim wrap alone can't safely stop a command that changes things",
-			Remedy: "start the host with shim run",
-		}
+	if err := host.CheckStoppable(); err != nil {
+		return host, err
 	}
 	if !hosts.SpeaksProviderGRPC(attr.Env) {
 		return host, nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
@@ -34,6 +35,26 @@ func FindHost(pid int) Host {
 		}
 	}
 	return Host{}
+}
+
+// CheckStoppable returns why a stop could not keep its promise for a host that changes things, or nil. Only a watcher
+// can fail a process's status, keep a Ctrl-C from becoming the second interrupt, and hold back Terragrunt's next unit.
+func (h Host) CheckStoppable() error {
+	isUnwatched := func(pid int) bool {
+		tracer := proc.StatusNumber(pid, "TracerPid")
+		return !strings.HasPrefix(proc.Read(proc.Dir(tracer)+"/cmdline"), "shim\x00")
+	}
+	switch {
+	case isUnwatched(h.Pid):
+		return &finding.Finding{
+			Cause: "shim wrap alone can't safely stop a command that changes things", Remedy: "start the host with shim run",
+		}
+	case slices.ContainsFunc(terragruntsAbove(h.Pid), isUnwatched):
+		return &finding.Finding{
+			Cause: "a stop could not keep Terragrunt from changing other units", Remedy: "put shim run before terragrunt",
+		}
+	}
+	return nil
 }
 
 func programOf(pid int) hosts.Program {
