@@ -109,6 +109,9 @@ func PrepareKeeper() (discard func()) {
 // initReaps is a variable for the tests.
 var initReaps = proc.InitReaps
 
+// errNoKeeper happens under an emulator that the kernel does not know, or without /proc once shim's file is removed.
+var errNoKeeper = errors.New("shim can't execute its own file, to start the plugin's keeper")
+
 func startKeeper() (*keeperProcess, error) {
 	args := []string{"shim", KeeperCommand}
 	if !initReaps() {
@@ -130,6 +133,9 @@ func startKeeper() (*keeperProcess, error) {
 	})
 	if err != nil {
 		_ = k.control.Close()
+		if errors.Is(err, unix.ENOEXEC) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
+			return nil, errNoKeeper
+		}
 		return nil, err
 	}
 	return k, nil

@@ -49,7 +49,10 @@ func startProcess(path string, argv []string, attr *syscall.ProcAttr, k *keeperD
 	exited := make(chan struct{})
 	p := &process{Exited: exited}
 	if k != nil {
-		return p, p.startBelow(k, path, argv, attr, exited)
+		// A plugin is better off without a keeper than not started, unless the keeper was to limit its signals.
+		if err := p.startBelow(k, path, argv, attr, exited); !errors.Is(err, errNoKeeper) || k.Landlock >= 0 {
+			return p, err
+		}
 	}
 	sys, withSignal := *attr.Sys, *attr
 	sys.Pdeathsig, withSignal.Sys = unix.SIGKILL, &sys
