@@ -86,7 +86,7 @@ func TestAPathThroughProcIsNoHarmlessProbe(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
 	secret := b.Write("secret", "made-up")
-	o := run(b, launch{Policy: rule(`denials = "list"`), Script: "cat /proc/self/cwd/secret /proc/1/environ"})
+	o := run(b, launch{Policy: rule(`denials = "list"`), Script: "cat /proc/self/cwd/secret /proc/self/environ"})
 	require.Contains(t, o.Stderr, "reading "+secret)
 	require.NotContains(t, o.Stderr, "reading /proc")
 }

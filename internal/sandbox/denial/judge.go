@@ -163,7 +163,7 @@ func (p *Supervised) Ignores(l Layer, u Use) bool {
 	})
 }
 
-// harmless are the files that any program may try to write, and on which no result depends. Package observe knows the
+// harmless are the files that any program may try to write, and on which no result depends. The supervisor knows the
 // probes of single programs.
 var harmless = []string{
 	"/proc/*/comm", "/proc/*/coredump_filter", // a thread's name, and what a core dump holds
