@@ -88,6 +88,8 @@ func (l *loop) connect() (err error) {
 	case err != nil:
 		l.trouble("connect", err)
 		sock.Close(d.client, d.server)
+	case l.Divert != nil:
+		l.Divert(d.client, d.server)
 	default:
 		client := &end{fd: d.client}
 		client.peer = &end{fd: d.server, peer: client, server: true}

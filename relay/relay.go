@@ -31,6 +31,8 @@ type Config struct {
 	// Connect connects a fresh non-blocking socket to the server. After EAGAIN,
 	// a full backlog, it is called again later.
 	Connect func(socket int) error
+	// Divert, if it is set, is given each connected pair of sockets to own. The relay then moves no bytes.
+	Divert func(client, server int)
 	// ServerClosed is called before a client is told that the server closed a
 	// connection that the client was still using.
 	ServerClosed func()

@@ -1,13 +1,13 @@
 package launch
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -29,8 +29,11 @@ type endpoint struct {
 	group      int          // who may connect besides its owner
 	server     atomic.Int32 // the process that listens, once it has been connected to
 	relay      *relay.Relay
-	carry      Carry    // the sandbox's, which stands between the relay and the plugin; or nil
 	files      []string // sockets to remove at the end
+
+	carry    Carry // the sandbox's, which takes each connection over from the relay; or nil
+	carrying sync.WaitGroup
+	carried  atomic.Int64 // bytes
 }
 
 // newEndpoint relays the socket that a handshake names. The result has to be closed, also after an error.
@@ -155,20 +158,28 @@ func (p *Life) startRelay(e *endpoint, transport options.Transport) error {
 	if err != nil {
 		return err
 	}
-	e.relay, err = relay.Start(relay.Config{
+	config := relay.Config{
 		Listener:      listener,
 		Admit:         func(conn int) error { return sock.CheckPeer(conn, e.group) },
 		Connect:       e.connect,
-		BeforeRequest: func() { p.restoreTmp(); p.spec.Observer.Asked() },
+		BeforeRequest: p.beforeRequest,
 		Greeting:      p.checkGreeting,
 		Progress:      func(s relay.Stats) { p.spec.Reporter.Record(Usage{RelayedBytes: s.Spliced + s.Copied}) },
 		ServerClosed:  func() { p.awaitExplanation(int(e.server.Load())) },
 		Trouble:       func(err error) { p.spec.Logger.Warn("relay: " + err.Error()) },
-	})
-	if err == nil {
+	}
+	if e.carry != nil {
+		config.Divert = func(host, plugin int) { p.startCarrying(e, host, plugin) }
+	}
+	if e.relay, err = relay.Start(config); err == nil {
 		e.address = address
 	}
 	return err
+}
+
+func (p *Life) beforeRequest() {
+	p.restoreTmp()
+	p.spec.Observer.Asked()
 }
 
 func (p *Life) checkGreeting(start []byte) {
@@ -189,23 +200,7 @@ func (e *endpoint) connect(fd int) (err error) {
 	if peer, credErr := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && credErr == nil {
 		e.server.Store(peer.Pid)
 	}
-	if err != nil || e.carry == nil {
-		return err
-	}
-	return e.startCarrying(fd)
-}
-
-// startCarrying gives carry the connection to the plugin that fd has, and connects fd to carry instead.
-func (e *endpoint) startCarrying(fd int) error {
-	plugin, dupErr := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	relaySide, host, pairErr := sock.Pair(unix.SOCK_NONBLOCK)
-	defer sock.Close(relaySide)
-	if err := cmp.Or(dupErr, pairErr, unix.Dup3(relaySide, fd, unix.O_CLOEXEC)); err != nil {
-		sock.Close(plugin, host)
-		return err
-	}
-	go e.carry(os.NewFile(uintptr(host), "host"), os.NewFile(uintptr(plugin), "plugin"))
-	return nil
+	return err
 }
 
 func (e *endpoint) removeFiles() {
@@ -218,6 +213,7 @@ func (e *endpoint) close() (stats relay.Stats) {
 	if e.relay != nil {
 		stats = e.relay.Close()
 	}
+	stats.Copied += e.carried.Load()
 	sock.Close(e.pin)
 	return stats
 }

@@ -121,7 +121,7 @@ func (p *Life) live() {
 
 	endpoint.removeFiles()
 	if endpoint.relay != nil {
-		p.awaitOutput(endpoint.relay.Drain())
+		p.awaitOutput(proc.Background(func() { <-endpoint.relay.Drain(); endpoint.carrying.Wait() }))
 	}
 	p.release(endpoint)
 }

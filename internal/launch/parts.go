@@ -1,7 +1,7 @@
 package launch
 
 import (
-	"os"
+	"net"
 	"syscall"
 	"time"
 )
@@ -58,8 +58,8 @@ type Command struct {
 // the process of the first. The keeper, if there is one, shares the Landlock ruleset, unless that is -1.
 type Fork func(path string, argv []string, attr *syscall.ProcAttr, ruleset int) (pid int, err error)
 
-// Carry passes bytes between a host's and a plugin's non-blocking sockets until either ends, and then closes both.
-type Carry func(host, plugin *os.File)
+// Carry passes bytes between a host and a plugin, and returns when either has ended.
+type Carry func(host, plugin net.Conn)
 
 // Ending is how a plugin's life ended.
 type Ending int

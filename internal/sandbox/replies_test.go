@@ -3,10 +3,8 @@ package sandbox
 import (
 	"bytes"
 	"context"
-	"io"
 	"math/rand/v2"
 	"net"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -26,8 +23,6 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/emptypb"
-
-	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
 // change is a request with a type's name, a prior state, and a planned state of some size.
@@ -57,20 +52,16 @@ func echoThrough(t *testing.T, filter *replyFilter) *grpc.ClientConn {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 
-	pair := func() (ours, theirs *os.File) {
-		a, b, err := sock.Pair(unix.SOCK_NONBLOCK)
-		require.NoError(t, err)
-		return os.NewFile(uintptr(a), "ours"), os.NewFile(uintptr(b), "theirs")
-	}
-	host, hostSide := pair()
-	provider, providerSide := pair()
+	toFilter := bufconn.Listen(1 << 16)
 	served, err := listener.Dial()
 	require.NoError(t, err)
-	go func() { _, _ = io.Copy(served, provider) }()
-	go func() { _, _ = io.Copy(provider, served) }()
-	go filter.Carry(hostSide, providerSide)
+	go func() {
+		if host, err := toFilter.Accept(); err == nil {
+			filter.Carry(host, served)
+		}
+	}()
 	client, err := grpc.Dial("filter", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return socket{host}, nil }))
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return toFilter.Dial() }))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return client

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"time"
 )
 
@@ -92,10 +91,8 @@ func newCertificate() (tls.Certificate, error) {
 	return tls.Certificate{Certificate: [][]byte{encoded}, PrivateKey: key}, err
 }
 
-// Carry serves one connection between two non-blocking sockets, and closes them.
-func (f *replyFilter) Carry(hostSocket, providerSocket *os.File) {
-	defer func() { _, _ = hostSocket.Close(), providerSocket.Close() }()
-	var host, provider net.Conn = socket{hostSocket}, socket{providerSocket}
+// Carry is a launch.Carry.
+func (f *replyFilter) Carry(host, provider net.Conn) {
 	if f.asServer != nil {
 		server := tls.Server(host, f.asServer)
 		if err := server.Handshake(); err != nil {
@@ -105,9 +102,3 @@ func (f *replyFilter) Carry(hostSocket, providerSocket *os.File) {
 	}
 	carry(host, provider, f.IsStopped)
 }
-
-// socket is a net.Conn that needs no second descriptor, as net.FileConn would.
-type socket struct{ *os.File }
-
-func (socket) LocalAddr() net.Addr  { return &net.UnixAddr{} }
-func (socket) RemoteAddr() net.Addr { return &net.UnixAddr{} }
