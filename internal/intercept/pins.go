@@ -9,7 +9,7 @@ import (
 // pins keeps the tracer and the children that it steps on one processor. They
 // only take turns, up to 130 times for a child of a Go program, and waking
 // another processor for each turn costs more than the turn itself. Where skip.go
-// does not work, an apply of 200 provisioners takes a fifth longer without this.
+// does not work, an apply of 200 provisioners takes half as long again without this.
 type pins struct {
 	count    int
 	own, one unix.CPUSet

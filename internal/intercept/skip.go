@@ -16,7 +16,7 @@ import (
 // instruction pass, and turns the first from anywhere else into a SIGSYS. The
 // tracer takes that signal away, and steps on from the same call.
 //
-// An apply of 200 provisioners takes a fifth longer without this: see BenchmarkProvisioners.
+// An apply of 200 provisioners takes a third longer without this: see BenchmarkProvisioners.
 
 // dispatchConfig is struct ptrace_sud_config, with no selector.
 type dispatchConfig struct{ mode, _, offset, length uint64 }
