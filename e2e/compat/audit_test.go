@@ -82,7 +82,9 @@ func TestADraftOfATerragruntTreeWorksForDeeperUnitsInAnotherCheckout(t *testing.
 				b.Setenv(setting + "=" + draft)
 				argv := []string{terragrunt.path(t), "run", "--all", "apply"}
 				if way == "link" {
-					b.Setenv("PATH=" + linkDir(b, openTofu) + ":" + openTofu.dir(t) + ":/usr/bin:/bin")
+					links := linkDir(b, openTofu, terragrunt)
+					argv[0] = links + "/terragrunt" // or a stop could not hold back its other units
+					b.Setenv("PATH=" + links + ":" + openTofu.dir(t) + ":" + terragrunt.dir(t) + ":/usr/bin:/bin")
 				} else {
 					argv = b.Shim(nil, argv...)
 				}
