@@ -85,7 +85,7 @@ func TestBazelExample(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotEqual(t, ours+"\n", b.Read("bazel-bin/probe/net.txt"))
 
-	requireRelayed(t, b.Read("bazel-testlogs/policy_test/test.log"))
+	requireFiltered(t, b.Read("bazel-testlogs/policy_test/test.log"))
 	b.Write("policy.toml", strings.Replace(b.Read("policy.toml"), "create", "read", 1))
 
 	r = b.Run(bazel("test", "--keep_going", "--test_output=summary", "//:bare_test", "//:bare_hello", "//:policy_test")...)
@@ -184,7 +184,7 @@ func TestBazelInAUsersWorkspace(t *testing.T) {
 	assert.Equal(t, "found found  it's $HOME ./main.tf\n", b.Read("bazel-bin/tool.txt"))
 	assert.Contains(t, b.Read("bazel-testlogs/test/test.log"), "found found own tested\n")
 	assert.Equal(t, "hello", b.Read("bazel-bin/toolchain.txt"))
-	requireRelayed(t, r.Stderr)
+	requireFiltered(t, r.Stderr)
 	assert.Equal(t, "found found own it's $HOME ./main.tf\n", b.Must(bazel("run", "//:wrapped")...).Stdout)
 
 	// From here on the module is a copy in the workspace. With no shim on PATH, the binary has to come from a tarball.

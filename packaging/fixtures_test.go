@@ -167,3 +167,10 @@ func requireRelayed(t *testing.T, log string) {
 	t.Helper()
 	require.Regexp(t, `the plugin has ended: .*spliced=[1-9]`, log)
 }
+
+// requireFiltered is requireRelayed for an apply under a policy, in which shim reads the replies and so can't splice.
+func requireFiltered(t *testing.T, log string) {
+	t.Helper()
+	require.Regexp(t, `the plugin has ended: .*copied=[1-9]`, log)
+	require.NotRegexp(t, `spliced=[1-9]`, log)
+}

@@ -77,7 +77,11 @@ func TestNixBuild(t *testing.T) {
 				r := build(attribute, `write = ["."]`)
 				require.Zero(t, r.Status, r.Stderr)
 				assert.Equal(t, "hello", b.Read("result"))
-				requireRelayed(t, r.Stderr)
+				if attribute == "confined" {
+					requireFiltered(t, r.Stderr)
+				} else {
+					requireRelayed(t, r.Stderr)
+				}
 			}
 			assert.Equal(t, build("wrapped", "").Stdout, build("pluginsLast", "").Stdout, "withPlugins may come before or after")
 			require.Regexp(t, "permission denied.*the policy confined hashicorp/local",
