@@ -129,8 +129,11 @@ func (s *Spec) CommandLine() (path string, args []string) {
 func (s *Spec) Subject() (file, through string) {
 	file = s.Cmd.Path
 	isPlugin := func(arg string) bool {
+		if !hosts.Identify(arg).HasUsualName() {
+			return false
+		}
 		info, err := os.Stat(paths.From(s.Cmd.Dir, arg))
-		return hosts.Identify(arg).HasUsualName() && err == nil && info.Mode().IsRegular()
+		return err == nil && info.Mode().IsRegular()
 	}
 	if i := slices.IndexFunc(s.Arguments(), isPlugin); i >= 0 && !s.Plugin().HasUsualName() {
 		file, through = s.Arguments()[i], s.Plugin().File

@@ -33,17 +33,18 @@ type tempDirs struct {
 func (p *Life) prepareTempDirs() error {
 	t, req, log := &tempDirs{isAlone: p.spec.Host.Pid == 0}, p.spec.TmpRequest(), p.spec.Logger
 	p.tmp = t
-	if p.spec.Tmp() == Tmpfs {
+	kind, socketDir := p.spec.Tmp(), p.spec.SocketDir()
+	if kind == Tmpfs {
 		return nil // made inside the namespace
 	}
-	if p.spec.SocketDir() != "" {
-		if err := shortdir.Check(p.spec.SocketDir(), shortdir.MaxLen); err != nil {
+	if socketDir != "" {
+		if err := shortdir.Check(socketDir, shortdir.MaxLen); err != nil {
 			log.Info("ignoring "+hosts.SocketDir, "reason", err)
 		} else {
-			t.sockets = p.spec.SocketDir()
+			t.sockets = socketDir
 		}
 	}
-	if p.spec.Tmp() == KeepIfUsable {
+	if kind == KeepIfUsable {
 		given := cmp.Or(req.TmpDir, "/tmp")
 		if err := shortdir.Check(given, shortdir.MaxLenWithoutPacker); err == nil {
 			t.shared, req.TmpDir = shortdir.TrimSlash(given), given
@@ -52,7 +53,7 @@ func (p *Life) prepareTempDirs() error {
 	}
 
 	// Even beside a shared TMPDIR, sockets go to a private directory, which is swept.
-	sharing := p.spec.Tmp() == Shared || t.shared != ""
+	sharing := kind == Shared || t.shared != ""
 	if !sharing || t.sockets == "" {
 		t.private, t.unusable = shortdir.Make(req, p.spec.Plugin().Identity())
 		if t.unusable != nil && (p.spec.NeedsOwnTmp || p.spec.Dir != "") {
