@@ -14,7 +14,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
-// This file carries the plugin's DNS questions to package names, and to the name server.
+// This file carries the plugin's DNS questions to names.go, and to the name server.
 
 var sentUDP = denial.Use{
 	Kind: denial.Connect, What: policy.Anywhere, Refused: true, Note: "it sent UDP, which only that entry allows",

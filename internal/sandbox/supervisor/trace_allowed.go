@@ -17,7 +17,7 @@ import (
 // A path's name does not tell: Landlock holds on to the file that a rule led to at the start, which may have been
 // replaced. But once a file in a rule's directory was opened, all there can be, while that directory stays the same.
 
-// proof is a path of Tracer.Readable, and what it led to.
+// proof is a path of fileTracer.Readable, and what it led to.
 type proof struct {
 	path          string
 	device, inode uint64
