@@ -73,79 +73,78 @@ func inParallel(total, atOnce int, do func(i int)) {
 	wg.Wait()
 }
 
-// Each launch has its own host and watcher. A victim is killed a random time
-// after it is first known, which spans from before the handshake to mid-stream.
+// victims are the processes of a launch. Each function finds one, or returns less than 1 while it is not there yet.
+var victims = []struct {
+	name string
+	find func(host, wrapper int) int
+}{
+	{"host", func(host, _ int) int { return host }},
+	{"wrapper", func(_, wrapper int) int { return wrapper }},
+	{"plugin", func(_, wrapper int) int { return childOf(keeperOf(wrapper)) }},
+	{"keeper", func(_, wrapper int) int { return keeperOf(wrapper) }},
+	{"watcher", func(host, _ int) int { return harness.Watcher(host) }},
+	{"nobody", nil},
+}
+
+// Each launch has its own host and watcher. A victim is killed a random time after it is first seen, which spans from
+// before the handshake to after the stream. The host lingers until then, so that no kill comes too early or too late,
+// however slow the machine is.
 func TestStressLaunchesWithRandomKills(t *testing.T) {
 	b, f := harness.NewAs(t, harness.Unprivileged(), 150), &faults{}
-	var kills [5]atomic.Int64
+	t.Log("seed", *stressSeed)
 	inParallel(scaled(10_000, 300), 64, func(i int) {
 		rng := rand.New(rand.NewPCG(*stressSeed, uint64(i)))
-		victim, mode := rng.IntN(6), [][]string{nil, nil, flags("--transport=path"), flags("--transport=direct")}[rng.IntN(4)]
-		cmd := b.Command(fakeHost(b, mode, fmt.Sprint("-bytes=", rng.IntN(1<<20)), harness.Fake(t))...)
+		victim := victims[i%len(victims)]
+		mode := [][]string{nil, nil, flags("--transport=path"), flags("--transport=direct")}[rng.IntN(4)]
+		cmd := b.Command(fakeHost(b, mode, "-linger", fmt.Sprint("-bytes=", rng.IntN(1<<20)), harness.Fake(t))...)
 		var stderr strings.Builder
 		cmd.Stderr = &stderr
-		stdout, err := cmd.StdoutPipe()
-		if !assert.NoError(t, errors.Join(err, cmd.Start())) {
+		stdin, errIn := cmd.StdinPipe()
+		stdout, errOut := cmd.StdoutPipe()
+		if !assert.NoError(t, errors.Join(errIn, errOut, cmd.Start())) {
 			return
 		}
 		hang := time.AfterFunc(time.Minute, func() { f.hangs.Add(1); _ = cmd.Process.Kill() })
 		lines, wrapper := bufio.NewReader(stdout), 0
-		if victim != 0 || rng.IntN(4) > 0 {
+		if victim.name != "host" || rng.IntN(4) > 0 {
 			_, _ = fmt.Fscanln(lines, &wrapper)
 		}
-		time.Sleep(time.Duration(rng.Int64N(int64(time.Millisecond) << rng.IntN(9))))
-		if victim < len(kills) && killMember(cmd.Process.Pid, wrapper, victim) {
-			kills[victim].Add(1)
+		if victim.find != nil {
+			delay := time.Duration(rng.Int64N(int64(time.Millisecond) << rng.IntN(9)))
+			err := killOnceSeen(func() int { return victim.find(cmd.Process.Pid, wrapper) }, delay)
+			assert.NoError(t, err, "the %s of launch %d", victim.name, i)
 		}
+		_ = stdin.Close()
 		_, _ = io.Copy(io.Discard, lines)
-		err = cmd.Wait()
+		err := cmd.Wait()
 		hang.Stop()
 		switch {
 		case strings.Contains(stderr.String(), "corrupt"):
 			f.corruptStreams.Add(1)
 		case errors.Is(err, exec.ErrWaitDelay):
 			f.hangs.Add(1)
-		case err != nil && victim >= 4: // without its watcher too, a host has to finish
+		case err != nil && (victim.name == "watcher" || victim.find == nil): // without its watcher too, a host has to finish
 			t.Log(err, &stderr)
 			f.failures.Add(1)
 		}
 	})
-	t.Logf("seed %d; killed %d hosts, %d wrappers, %d plugins, %d keepers, %d watchers", *stressSeed,
-		kills[0].Load(), kills[1].Load(), kills[2].Load(), kills[3].Load(), kills[4].Load())
-	for i := range kills {
-		require.NotZero(t, kills[i].Load())
-	}
 	f.settle(t, b)
 }
 
-// killMember kills the host, its wrapper, the plugin, its keeper or the watcher. Each is
-// held by a handle and checked for kinship first, as pids are soon reused here.
-func killMember(host, wrapper, victim int) bool {
-	pid, related := host, func() bool { return true }
-	switch victim {
-	case 1:
-		pid, related = wrapper, func() bool { return harness.ProcInt(wrapper, "PPid") == host }
-	case 2:
-		pid, related = childOf(keeperOf(wrapper)), func() bool {
-			return harness.ProcInt(pid, "PPid") == keeperOf(wrapper) && harness.ProcInt(wrapper, "PPid") == host
+// killOnceSeen waits until find gives a process, and kills that after a delay. It holds the process by a handle
+// meanwhile, as pids are soon reused here.
+func killOnceSeen(find func() int, delay time.Duration) error {
+	pid := find()
+	for deadline := time.Now().Add(time.Minute); pid < 1; pid = find() {
+		if time.Now().After(deadline) {
+			return errors.New("it never appeared")
 		}
-	case 3:
-		pid, related = keeperOf(wrapper), func() bool {
-			return pid == keeperOf(wrapper) && harness.ProcInt(wrapper, "PPid") == host
-		}
-	case 4:
-		pid = harness.Watcher(host)
-		related = func() bool { return harness.Watcher(host) == pid }
+		time.Sleep(5 * time.Millisecond)
 	}
-	if pid <= 0 {
-		return false
-	}
-	process, err := os.FindProcess(pid)
-	if err != nil {
-		return false
-	}
+	process, _ := os.FindProcess(pid)
 	defer func() { _ = process.Release() }()
-	return related() && process.Kill() == nil
+	time.Sleep(delay)
+	return process.Kill()
 }
 
 // keeperOf returns -1 if a wrapper has no keeper now.
