@@ -221,3 +221,14 @@ func TestAProvidersProgramEndsWhenTheHostIsKilled(t *testing.T) {
 		}
 	})
 }
+
+// As under `docker run`, where the wrapper's parent has no pid that it could see.
+func TestAHostOutsideTheWrappersPidNamespaceIsNotTakenForDead(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t, 150)
+	wrapper := b.Start(harness.Need(t, "bwrap"), "--dev-bind", "/", "/", "--unshare-pid", "--as-pid-1", "--proc", "/proc",
+		harness.Shim(t), "wrap", b.Script("plugin", "sleep 0.2; exec "+harness.Fake(t)+" -once"))
+	require.NoError(t, echo(dial(t, wrapper.Plugin().Address), 1, 10))
+	require.Zero(t, wrapper.Status(), &wrapper.Errors)
+	b.RequireCleanTmp()
+}

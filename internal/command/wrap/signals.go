@@ -36,7 +36,7 @@ func catchSignals() <-chan os.Signal {
 // first round needs no signal, since the host may be gone already.
 func forward(signals <-chan os.Signal, plugin *launch.Life, host int) {
 	for sig := hostSignal; ; sig = (<-signals).(unix.Signal) {
-		if os.Getppid() != host {
+		if parentPid() != host {
 			plugin.Stop(true)
 		}
 		if sig != unix.SIGINT && sig != hostSignal {

@@ -48,9 +48,12 @@ func Redirected(argv []string) int {
 	return wrap(&reporter{Config: m.Config, launch: m.Launch}, ownCommand(m.Argv0, argv), parent(m.Config))
 }
 
+// parentPid is -1 for a parent outside this pid namespace, as under `docker run`.
+func parentPid() int { return cmp.Or(os.Getppid(), -1) }
+
 // parent describes the process that has started this one.
 func parent(c settings.Config) launch.Host {
-	host := launch.Host{Pid: cmp.Or(os.Getppid(), -1), Nested: launch.IsNested()} // 0 is outside this pid namespace
+	host := launch.Host{Pid: parentPid(), Nested: launch.IsNested()}
 	if len(c.Policies) > 0 && (!host.Nested || c.Run.Watcher != "") {
 		host.Env = proc.Environment(host.Pid)
 	}
