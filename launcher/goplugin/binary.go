@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -14,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -36,6 +39,29 @@ func (c *chosen) throughBinary(cfg *plugin.ClientConfig) error {
 	cmd.Args = launch.ChannelArgs(c.flags, 3+len(cmd.ExtraFiles), program...)
 	cmd.Path, cmd.ExtraFiles, cfg.SecureConfig = c.shim, append(slices.Clip(cmd.ExtraFiles), request), nil
 	return nil
+}
+
+// shortenBrokerDir gives the host's own sockets a directory, if they don't fit in TMPDIR. go-plugin makes one only for
+// a RunnerFunc, but uses whichever it finds in a private field, and removes it in Kill. Without a directory the plugin
+// starts all the same, as it may not need the broker.
+func shortenBrokerDir(cfg *plugin.ClientConfig, sockets plugin.UnixSocketConfig, req shortdir.Request) {
+	field := reflect.ValueOf(&sockets).Elem().FieldByName("socketDir")
+	if field.Kind() != reflect.String || shortdir.Check(os.TempDir(), shortdir.MaxLenWithoutPacker) == nil {
+		return
+	}
+	name, err := shortdir.Find(req)
+	if err != nil {
+		return
+	}
+	runtime.AddCleanup(&sockets, (*shortdir.Name).Close, name) // an alias in /proc has to last as long as the config
+	dir, err := os.MkdirTemp(name.Path, "plugin-dir")
+	if err != nil {
+		return
+	}
+	if req.Group {
+		_ = os.Chmod(dir, 0o711) // each socket has the group's permissions
+	}
+	*(*string)(field.Addr().UnsafePointer()), cfg.UnixSocketConfig = dir, &sockets
 }
 
 // checkWithShim finds a mistake in a pattern or a policy before any plugin is started.
