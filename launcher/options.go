@@ -47,6 +47,8 @@ type Options struct {
 	// Wrapper is a path and arguments to put before the plugin.
 	Wrapper []string
 	// Dedicated has no effect.
+	//
+	// Deprecated: Leave it out.
 	Dedicated bool
 
 	// Logger is told of each decision. It may be nil.

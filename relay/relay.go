@@ -47,8 +47,6 @@ type Config struct {
 	// Trouble is told of what the relay works around or refuses, once for each
 	// kind of trouble.
 	Trouble func(error)
-	// Dedicated has no effect.
-	Dedicated bool
 }
 
 // Stats counts the bytes that were delivered, in both directions.
