@@ -2,6 +2,7 @@ package policy
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -100,4 +101,17 @@ func TestTheAnchorsHaveTheVariablesThatNameAPath(t *testing.T) {
 		return !strings.Contains(entry, top) && !strings.HasPrefix(entry, "X_")
 	})
 	require.Equal(t, []string{"X_FILE=" + top + "/real/f"}, named)
+}
+
+func TestAUnitIsUnknownWhereSHA1IsForbidden(t *testing.T) {
+	if os.Getenv("GODEBUG") != "fips140=only" {
+		again := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
+		again.Env = []string{"GODEBUG=fips140=only"}
+		out, err := again.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return
+	}
+	top, hash := t.TempDir(), strings.Repeat("h", 27)
+	dir := filepath.Join(top, "downloads", hash, hash)
+	require.Equal(t, Unit{Dir: dir}, Anchors{Start: top}.UnitOf(dir))
 }

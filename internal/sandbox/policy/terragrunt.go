@@ -22,10 +22,14 @@ type Unit struct {
 	Cache string // the directory with Terragrunt's copies of it, or ""
 }
 
-// UnitHash returns the name that Terragrunt gives to the directory with a unit's copies.
+// UnitHash returns the name that Terragrunt gives to the directory with a unit's copies. It returns "" in Go's
+// FIPS-only mode, which forbids SHA-1, and in which Terragrunt does not run either.
 func UnitHash(unit string) string {
-	sum := sha1.Sum([]byte(unit))
-	return base64.RawURLEncoding.EncodeToString(sum[:])
+	hash := sha1.New()
+	if _, err := hash.Write([]byte(unit)); err != nil { // sha1.Sum would panic
+		return ""
+	}
+	return base64.RawURLEncoding.EncodeToString(hash.Sum(nil))
 }
 
 // cacheOf returns the part of dir that ends with the first of two hashes, or "".
