@@ -20,7 +20,8 @@ const (
 		"MSI_ENDPOINT MSI_SECRET DEFAULT_IDENTITY_CLIENT_ID"
 	github = "GITHUB_TOKEN GITHUB_OWNER GITHUB_ORGANIZATION GITHUB_BASE_URL GITHUB_APP_* GITHUB_CACHE_PATH " +
 		"GITHUB_LEGACY_CLIENT GITHUB_MAX_PER_PAGE GH_PATH"
-	google    = "GOOGLE_* GCLOUD_* CLOUDSDK_* GCE_METADATA_HOST USER_PROJECT_OVERRIDE"
+	gitlab    = "GITLAB_TOKEN GITLAB_BASE_URL GITLAB_CONFIG GITLAB_CONFIG_FILE GITLAB_CONTEXT GITLAB_EARLY_AUTH_CHECK"
+	google    = "GOOGLE_* GCLOUD_* CLOUDSDK_* GCE_METADATA_HOST USER_PROJECT_OVERRIDE BIGTABLE_EMULATOR_HOST"
 	inCluster = "KUBERNETES_SERVICE_HOST KUBERNETES_SERVICE_PORT"
 	oci       = "OCI_* TF_VAR_auth TF_VAR_config_file_profile TF_VAR_fingerprint TF_VAR_private_key " +
 		"TF_VAR_private_key_password TF_VAR_private_key_path TF_VAR_region TF_VAR_tenancy_ocid TF_VAR_user_ocid " +
@@ -41,14 +42,14 @@ var providers = map[string]string{
 	"datadog/datadog":           "DATADOG_* DD_* TERRAFORM_MONITOR_FRAMEWORK_PROVIDER",
 	"digitalocean/digitalocean": "DIGITALOCEAN_* SPACES_*",
 	"gavinbunney/kubectl":       "KUBECTL_PROVIDER_* KUBE_* KUBECONFIG " + inCluster,
-	"gitlabhq/gitlab":           "GITLAB_TOKEN GITLAB_BASE_URL GITLAB_CONFIG_FILE GITLAB_CONTEXT GITLAB_EARLY_AUTH_CHECK",
+	"gitlabhq/gitlab":           gitlab,
 	"hashicorp/aws":             "AWS_* TF_AWS_*",
 	"hashicorp/awscc":           "AWS_*",
 	"hashicorp/azuread":         azure,
 	"hashicorp/azurerm":         azure,
 	"hashicorp/google":          google,
 	"hashicorp/google-beta":     google,
-	"hashicorp/helm":            "HELM_* KUBE_* " + inCluster,
+	"hashicorp/helm":            "HELM_* KUBE_* DOCKER_CONFIG " + inCluster,
 	"hashicorp/kubernetes":      "KUBE_* TF_X_KUBERNETES_MANIFEST_RESOURCE " + inCluster,
 	"hashicorp/tfe":             "TFE_* TFC_AGENT_VERSION TF_CLI_CONFIG_FILE TERRAFORM_CONFIG",
 	"hashicorp/vault":           "VAULT_* TERRAFORM_VAULT_*",

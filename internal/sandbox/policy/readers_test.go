@@ -25,7 +25,7 @@ func readerAt(source string) Reader {
 func TestWhatAPluginReads(t *testing.T) {
 	set := strings.Fields(`AWS_PROFILE aws_profile AWS_PAGER PGHOST PGDATA PG_CONN_STR GITHUB_ORGANIZATION GITHUB_SHA
 		CI_JOB_TOKEN GITLAB_TOKEN MY_CLOUD_KEY LOCAL_X EXTERNAL_X TF_VAR_config_file_profile TF_VAR_db GCE_METADATA_HOST
-		IDENTITY_ENDPOINT IDENTITY_HEADER MSI_ENDPOINT IMDS_ENDPOINT`)
+		IDENTITY_ENDPOINT IDENTITY_HEADER MSI_ENDPOINT IMDS_ENDPOINT GITLAB_CONFIG DOCKER_CONFIG BIGTABLE_EMULATOR_HOST`)
 	for source, want := range map[string]struct {
 		owns    string
 		inTable bool
@@ -33,10 +33,11 @@ func TestWhatAPluginReads(t *testing.T) {
 		"terraform-provider-aws_v6.0.0_x5": {"AWS_PROFILE", true},
 		"cyrilgdn/postgresql":              {"PGHOST", true},
 		"integrations/github":              {"GITHUB_ORGANIZATION", true},
-		"gitlabhq/gitlab":                  {"GITLAB_TOKEN", true},
+		"gitlabhq/gitlab":                  {"GITLAB_TOKEN GITLAB_CONFIG", true},
 		"oracle/oci":                       {"TF_VAR_config_file_profile", true},
 		"hashicorp/oci":                    {"TF_VAR_config_file_profile", true},
-		"hashicorp/google":                 {"GCE_METADATA_HOST", true},
+		"hashicorp/google":                 {"GCE_METADATA_HOST BIGTABLE_EMULATOR_HOST", true},
+		"hashicorp/helm":                   {"DOCKER_CONFIG", true},
 		"Azure/azapi":                      {"IDENTITY_ENDPOINT IDENTITY_HEADER MSI_ENDPOINT IMDS_ENDPOINT", true},
 		"hashicorp/local":                  {"", true},
 		"acme/local":                       {"LOCAL_X", false},
