@@ -1,6 +1,7 @@
 package network
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -133,4 +134,28 @@ func TestANetworkNamespaceBelowThePluginStaysClosed(t *testing.T) {
 	output, _ := run(b, policy(b, "web.corp.test", listing), `unshare --user --net "$0" try connect tcp web.corp.test:80`)
 	assert.Contains(t, output, "network is unreachable")
 	assert.Empty(t, dns.Asked())
+}
+
+// The gate can't read where such a program sends, and its socket is muted.
+func TestADatagramOfAProgramThatHidesItsMemoryIsNotLostInSilence(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	harness.Need(t, python)
+	const hidden = python + ` -Ic 'import ctypes, os; from socket import *
+ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE
+try: print(%s, flush=True)
+except OSError as error: print(error.errno, flush=True)
+os._exit(0)'`
+	const udp = `socket(type=SOCK_DGRAM).sendto(b"a", ("192.0.2.1", 8125))`
+	b := newBox(t)
+	_, said := run(b, policy(b, "", listing), fmt.Sprintf(hidden, udp))
+	assert.Contains(t, said, "a program that forbids tracing has tried to send a datagram")
+
+	for connect, call := range map[string]string{"*": udp, "": "if_nameindex()[0][0]"} { // the second sends to the kernel
+		output, said := run(b, policy(b, connect), fmt.Sprintf(hidden, call))
+		assert.Equal(t, "1\n", output)
+		assert.Empty(t, said)
+	}
 }

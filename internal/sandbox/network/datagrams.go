@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
@@ -21,7 +22,7 @@ func (g *gate) send(c *call) error {
 	}
 	to, err := c.readAddress(m.address, m.addressSize)
 	if err != nil { // as a rule it has none
-		return errProceed
+		return g.sendUnread(m)
 	}
 	id, _, _ := c.place().stat()
 	switch s := g.copies[id]; {
@@ -29,6 +30,18 @@ func (g *gate) send(c *call) error {
 		return g.connectUnix(&request{call: c, socket: s, to: to, sends: &m})
 	case g.Mode.Names && s != nil && s.kind == unix.SOCK_DGRAM && !s.borrowed && !s.isUnixDatagram():
 		return g.sendUDP(c, s, m, to)
+	}
+	return errProceed
+}
+
+// sendUnread is for a send whose address can't be read. Of a program that hides its memory, only the size of sendto's
+// address shows. If that is an internet address's, the call would fail on a muted socket, and nobody would be told.
+func (g *gate) sendUnread(m message) error {
+	isInternet := m.addressSize == unix.SizeofSockaddrInet4 || m.addressSize == unix.SizeofSockaddrInet6
+	if !isInternet || g.Offline || g.Lists.Allows(policy.Anywhere) {
+		return errProceed
+	} else if _, _, err := m.place().stat(); errors.Is(err, errHidden) {
+		return errors.New("a program that forbids tracing has tried to send a datagram")
 	}
 	return errProceed
 }
