@@ -3,6 +3,7 @@ package intercept
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
@@ -46,24 +47,38 @@ func (tr *tracer) interruptThreads(pid int, except *task) {
 
 // watchesExit reports whether t has to stop at each system call, only so that its exit is seen in time.
 func (tr *tracer) watchesExit(t *task) bool {
-	return t.image.mustFail || t.pid == tr.root && tr.Exit != nil && tr.Exit.isArmed.Load()
+	return t.image.mustFail || t.pid == tr.root && tr.Exit != nil && (tr.Exit.isArmed.Load() || t.image.MayExitAnyTime())
 }
 
 // beforeExit is the stop of such a task at a system call.
 func (tr *tracer) beforeExit(t *task) {
 	defer tr.resume(t, 0)
-	r, err := proc.ReadRegisters(t.tid)
-	if err != nil || r.Number() != unix.SYS_EXIT_GROUP {
+	r, status, isExit := readExit(t.tid)
+	if !isExit {
 		return
 	}
-	const planHasChanges = 2 // with -detailed-exitcode
-	status := int(uint8(r.Argument(0)))
-	if t.image.mustFail && (status == 0 || status == planHasChanges) {
-		status = 1
+	if t.image.mustFail {
+		status = asFailure(status, 1)
 	}
 	if t.pid == tr.root && tr.Exit != nil {
+		_ = r.SetArguments(t.tid, uint64(asFailure(status, finding.StatusFailed))) // in case the tracer is killed now
 		tr.Exit.end()
 		status = tr.Exit.exiting(status)
 	}
 	_ = r.SetArguments(t.tid, uint64(status))
+}
+
+// readExit reports whether a thread that has stopped at a system call is about to end its process, and with what status.
+func readExit(tid int) (r proc.Registers, status int, isExit bool) {
+	r, err := proc.ReadRegisters(tid)
+	return r, int(uint8(r.Argument(0))), err == nil && r.Number() == unix.SYS_EXIT_GROUP
+}
+
+// asFailure returns failure in place of a status that could be taken for success.
+func asFailure(status, failure int) int {
+	const planHasChanges = 2 // with -detailed-exitcode
+	if status == 0 || status == planHasChanges {
+		return failure
+	}
+	return status
 }

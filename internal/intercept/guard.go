@@ -23,11 +23,10 @@ type ExitGuard struct {
 // armTimeout is for a process that is stopped, and so takes no signal.
 const armTimeout = time.Second
 
-// NewExitGuard returns a guard for the process root. exiting returns the status to exit with.
-func NewExitGuard(root int, isArmed bool, exiting func(status int) int) *ExitGuard {
+// NewExitGuard returns a guard, not yet armed, for the process root. exiting returns the status to exit with.
+func NewExitGuard(root int, exiting func(status int) int) *ExitGuard {
 	g := &ExitGuard{root: root, exiting: exiting, arming: make(chan chan struct{}, 1), over: make(chan struct{})}
 	g.end = sync.OnceFunc(func() { close(g.over) })
-	g.isArmed.Store(isArmed)
 	return g
 }
 

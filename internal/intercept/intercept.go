@@ -30,6 +30,8 @@ type Program interface {
 	Executed(Exec) Verdict
 	// Failing is called when the process is asked to fail, with proc.AskToFail.
 	Failing()
+	// MayExitAnyTime says that Config.Exit has to guard the first process, even while it is not armed.
+	MayExitAnyTime() bool
 }
 
 // Unlimited is a number of steps.

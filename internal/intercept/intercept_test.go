@@ -110,3 +110,5 @@ func TestASteppedChildKeepsItsAffinityAndSignalMask(t *testing.T) {
 }
 
 func (byComment) Failing() {}
+
+func (byComment) MayExitAnyTime() bool { return false }

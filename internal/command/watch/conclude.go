@@ -34,34 +34,10 @@ func (w *watcher) rootEnded(status int) {
 	w.end(status)
 }
 
-// rootExiting ends an audit while the status can still show that its draft was not written. Plugins that
-// the host has left running end only after it, so such a run ends as usual.
-func (w *watcher) rootExiting(status int) int {
-	var isLost bool
-	if w.endsOuterAudit() {
-		if err := wire.Send(w.Outer.Auditor, Notice{}); err != nil {
-			isLost = true
-			show(finding.Render(fmt.Errorf("the audit was not written, as its watcher is gone: %w", err)))
-		}
-	}
-	if allEnded := w.notices.AwaitLaunches(auditTimeout); allEnded {
-		w.end(status)
-		isLost = isLost || w.draftFailed
-	}
-	if isLost && !hosts.Failed(w.args, status) {
-		return finding.StatusFailed
-	}
-	return status
-}
-
-// endsOuterAudit reports whether this run has taken the place of an audited command. The audit's own watcher then no
-// longer traces that process, so its death would not show in the status.
-func (w *watcher) endsOuterAudit() bool { return w.Outer.HandsOverRoot && w.Outer.Auditor != "" }
-
 func (w *watcher) end(status int) {
 	w.ending.Do(func() {
 		defer close(w.ended)
-		w.notices.Closed.Store(true)
+		w.closed.Store(true)
 		summary, silent := w.ledger.Close()
 		w.listsMu.Lock()
 		denials, audited := slices.Clone(w.denials.Items), slices.Clone(w.audited.Items)
@@ -69,20 +45,21 @@ func (w *watcher) end(status int) {
 		w.conclude(summary, denials, silent, status)
 		w.explainFailure(status)
 		if w.Audit != "" {
-			w.draftFailed = !w.writeDraft(audited)
+			w.writeDraft(audited)
 		}
 		listed := w.passOn(denials)
 		if !listed && w.Log != hclog.Off {
 			show(denial.Text(denials))
 		}
+		w.dismissStandby()
 		// We may stay for a daemon. Whoever reads the host's stderr must not wait.
 		_ = unix.Dup3(0, 2, 0)
 		proc.Within(hostTimeout, proc.Background(w.sweep))
 		if w.Outer.HandsOverRoot {
 			summary.RootStatus = &status
 		}
-		if w.Outer.Watcher != "" {
-			_ = wire.Send(w.Outer.Watcher, Notice{Inner: &summary})
+		if err := wire.Send(w.Outer.Watcher, Notice{Inner: &summary}); err != nil && w.endsOuterAudit() {
+			w.draftFailed.Store(true)
 		}
 	})
 }

@@ -10,15 +10,16 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
-// writeDraft ends an audit. It returns false if the run has to fail, whatever the host's status.
-func (w *watcher) writeDraft(uses []denial.Denial) (ok bool) {
+// writeDraft ends an audit.
+func (w *watcher) writeDraft(uses []denial.Denial) {
 	draft, err := draft.Write(w.Audit, uses)
 	if err != nil {
 		show(finding.Render(&finding.Finding{
 			Cause:  fmt.Sprintf("the audit was not written to %s: %v", w.Audit, err),
 			Remedy: "the draft follows, so that you can save it yourself",
 		}) + printableLines("", strings.Split(strings.TrimSpace(draft.Text), "\n")))
-		return false
+		w.draftFailed.Store(true)
+		return
 	}
 	if w.Warns() {
 		show(describeDraft(w.Audit, draft, w.args))
@@ -26,7 +27,6 @@ func (w *watcher) writeDraft(uses []denial.Denial) (ok bool) {
 	for _, open := range draft.Open {
 		w.warn(open)
 	}
-	return true
 }
 
 // describeDraft says what an audit has added to a file. args is the host's command line.

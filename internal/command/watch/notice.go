@@ -33,6 +33,8 @@ type Notice struct {
 	// It is the name of a listening socket, or the real path of a locked directory.
 	Hold string `json:",omitempty"`
 	File int    `json:"-"`
+
+	Sender int `json:"-"` // its pid
 }
 
 // SendNews sends a supervisor's news to the watcher with this address.

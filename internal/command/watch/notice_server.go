@@ -20,11 +20,9 @@ import (
 // in a goroutine of its own, for as long as the process lives.
 type noticeServer struct {
 	Address string
-	Take    func(Notice)
-	Ended   func(launch int) // a wire.Uplink has ended
-
-	// Closed tells senders that their notices will no longer reach the user.
-	Closed atomic.Bool
+	Take    func(Notice) (isAccepted bool) // if not, wire.Send fails
+	Ended   func(launch int)               // the wire.Uplink of a launch has ended
+	HungUp  func(sender int)               // a connection has ended without a notice
 
 	open  atomic.Int32
 	ended chan struct{} // has a value when a connection has ended
@@ -73,10 +71,8 @@ func (s *noticeServer) AwaitLaunches(limit time.Duration) (allEnded bool) {
 func (s *noticeServer) serve(fd int) {
 	conn := os.NewFile(uintptr(fd), "notice")
 	if sock.CheckPeer(fd, sock.NoGroup) == nil {
-		s.receive(conn)
-	}
-	if s.Closed.Load() {
-		_, _ = conn.WriteString("closed")
+		peer, _ := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		s.receive(conn, int(peer.Pid))
 	}
 	_ = conn.Close()
 	s.open.Add(-1)
@@ -86,8 +82,8 @@ func (s *noticeServer) serve(fd int) {
 	}
 }
 
-func (s *noticeServer) receive(conn *os.File) {
-	in, launch := &receiver{}, 0
+func (s *noticeServer) receive(conn *os.File, sender int) {
+	in, launch, hasSpoken, isAccepted := &receiver{}, 0, false, true
 	in.conn, _ = conn.SyscallConn()
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, 1<<20)
@@ -101,12 +97,19 @@ func (s *noticeServer) receive(conn *os.File) {
 		if n.Start != nil {
 			launch = n.Launch
 		}
-		n.Launch = cmp.Or(n.Launch, launch)
+		n.Launch, n.Sender, hasSpoken = cmp.Or(n.Launch, launch), sender, true
 		if err == nil {
-			s.Take(n)
+			isAccepted = s.Take(n)
 		}
 	}
-	s.Ended(launch)
+	switch {
+	case launch != 0:
+		s.Ended(launch)
+	case !hasSpoken:
+		s.HungUp(sender)
+	case !isAccepted:
+		_, _ = conn.WriteString("no")
+	}
 }
 
 // receiver reads a socket, and collects the descriptors that come with the bytes.

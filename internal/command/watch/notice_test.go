@@ -16,7 +16,8 @@ import (
 func serve(t *testing.T) (s *noticeServer, taken chan Notice, ended chan int) {
 	taken, ended = make(chan Notice, 10), make(chan int, 10)
 	s = &noticeServer{
-		Address: sock.AbstractName(), Take: func(n Notice) { taken <- n }, Ended: func(launch int) { ended <- launch },
+		Address: sock.AbstractName(), Take: func(n Notice) bool { taken <- n; return n.Text != "late" },
+		Ended: func(launch int) { ended <- launch },
 	}
 	require.NoError(t, s.Start())
 	return s, taken, ended
@@ -42,12 +43,12 @@ func TestALineCarriesADescriptorAndItsEndEndsTheWait(t *testing.T) {
 
 	go line.Close()
 	s.AwaitLaunches(time.Hour) // the test would time out if this waited for the limit
-	require.ElementsMatch(t, []int{0, 7}, []int{<-ended, <-ended})
+	require.Len(t, ended, 1)
+	require.Equal(t, 7, <-ended)
 }
 
 func TestASenderLearnsThatTheRunHasEnded(t *testing.T) {
 	s, _, _ := serve(t)
-	s.Closed.Store(true)
 	require.Error(t, wire.Send(s.Address, Notice{Text: "late"}))
 }
 
@@ -65,5 +66,5 @@ func TestAKeepersNewsIsAboutTheLaunchOfItsLine(t *testing.T) {
 	wire.Post(line, Notice{Launch: 7, Start: &explain.Launched{}})
 	PostUsage(line.FD, launch.Usage{PeakMemory: 1})
 	<-taken
-	require.Equal(t, Notice{Launch: 7, Usage: &launch.Usage{PeakMemory: 1}}, <-taken)
+	require.Equal(t, Notice{Launch: 7, Usage: &launch.Usage{PeakMemory: 1}, Sender: os.Getpid()}, <-taken)
 }

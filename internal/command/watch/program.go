@@ -142,9 +142,6 @@ func (p *program) redirect(e intercept.Exec, shim string) (*intercept.Redirect, 
 	plugin := hosts.Identify(path)
 	m := settings.Message{Config: p.w.For(plugin)}
 	m.Config.KeepLogs = m.Config.KeepLogs || !p.terraform // another host may keep every level
-	if !p.terraform {
-		p.w.exit.isSudden.Store(true)
-	}
 	m.Launch = p.w.ledger.Begin(plugin.Name(), !hosts.IsDescribe(path, e.Args))
 	if len(e.Args) > 0 {
 		m.Argv0 = e.Args[0]

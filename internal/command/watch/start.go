@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strconv"
 	"syscall"
 
@@ -22,13 +23,21 @@ import (
 // Command is the subcommand of shim that must call Main.
 const Command = "internal-watcher"
 
-// The watcher is started as: shim Command ROOT-PID. Its stdin and stdout are a
-// socket to that process. It sends its pid and reads a settings.Message. Only then
+// Start runs a go-between, as: shim Command ROOT-PID ROLE. Its stdin and stdout are a socket to the process ROOT-PID.
+// It starts the watcher with the same socket, sends the pids, and exits. The watcher reads a settings.Message. Only then
 // may it start to trace. It answers with an intercept.Refusal.
+const (
+	startsWatcher = "start"
+	startsBoth    = "start-both" // the standby too
+	isWatcher     = "watch"
+	isStandby     = "stand-by"
+)
+
+type pids struct{ Watcher, Standby int }
 
 // The watcher's other descriptors. It takes over the run's stderr only once it has its
 // threads: at a limit, Go's stack traces would bury the message that Start returns.
-const reportFD, stderrFD = 3, 4
+const reportFD, stderrFD, standbyFD = 3, 4, 5
 
 // Start starts a watcher, and returns once that traces this process. It must be
 // called on the first thread, which must then execute the host with args.
@@ -54,10 +63,17 @@ func Start(c *settings.Config, args []string, reportFile *os.File) error {
 		env = environ.With(os.Environ(), env...) // the draft may name a path by a variable
 	}
 	mute, _ := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0) // it takes no writes, and needs no /dev
-	shim := proc.SelfExe()
-	goBetween, err := syscall.ForkExec(shim, []string{"shim", Command, strconv.Itoa(os.Getpid()), shim},
+	report := uintptr(mute)
+	if reportFile != nil {
+		report = reportFile.Fd()
+	}
+	role := startsWatcher
+	if needsStandby(c) {
+		role = startsBoth
+	}
+	goBetween, err := syscall.ForkExec(proc.SelfExe(), []string{"shim", Command, strconv.Itoa(os.Getpid()), role},
 		&syscall.ProcAttr{
-			Env: env, Files: []uintptr{uintptr(theirs), uintptr(theirs), uintptr(mute), reportFile.Fd(), 2},
+			Env: env, Files: []uintptr{uintptr(theirs), uintptr(theirs), uintptr(mute), report, 2},
 			Sys: &syscall.SysProcAttr{Setsid: true},
 		})
 	_, _ = unix.Close(theirs), unix.Close(mute)
@@ -70,10 +86,11 @@ func Start(c *settings.Config, args []string, reportFile *os.File) error {
 
 	var refusal intercept.Refusal
 	replies := bufio.NewReader(control)
-	watcher, err := wire.Read[int](replies)
+	started, err := wire.Read[pids](replies)
 	if err == nil {
-		intercept.Permit(watcher)
-		c.Run.Origin.Holder = watcher
+		intercept.Permit(started.Watcher)
+		defer intercept.Permit(cmp.Or(started.Standby, started.Watcher)) // only one at a time can be permitted
+		c.Run.Origin.Holder = started.Watcher
 		_ = wire.Write(control, settings.Message{Config: *c, Args: args})
 		refusal, err = wire.Read[intercept.Refusal](replies)
 	}
@@ -87,22 +104,45 @@ func Start(c *settings.Config, args []string, reportFile *os.File) error {
 	return errors.New(cause)
 }
 
-// Main is the watcher's main, given the arguments after Command.
+// Main is the main of the go-between, the watcher and the standby, given the arguments after Command.
 func Main(args []string) error {
 	root, err := strconv.Atoi(cmp.Or(args...))
-	if err != nil {
+	if err != nil || len(args) != 2 {
 		return errors.New(Command + " is for shim's own use")
 	}
-	if len(args) == 2 { // the go-between
-		_ = sock.CloseOnExecFrom(stderrFD + 1) // the watcher must not hold a caller's pipes open
-		_, err := syscall.ForkExec(args[1], []string{"shim", Command, args[0]},
-			&syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+	if args[1] == startsWatcher || args[1] == startsBoth {
+		return goBetween(args[0], args[1] == startsBoth)
+	}
+	// Both end only with the host.
+	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
+	if args[1] == isStandby {
+		standBy(root)
+	} else if m, err := wire.Read[settings.Message](bufio.NewReader(os.Stdin)); err == nil { // or else run has died
+		watch(root, m, func(r intercept.Refusal) { _ = wire.Write(os.Stdout, r) })
+	}
+	return nil
+}
+
+func goBetween(root string, withStandby bool) (err error) {
+	start := func(role string, files ...uintptr) (pid int, err error) {
+		attr := &syscall.ProcAttr{Env: os.Environ(), Files: files}
+		return syscall.ForkExec(proc.SelfExe(), []string{"shim", Command, root, role}, attr)
+	}
+	_ = sock.CloseOnExecFrom(reportFD) // neither may hold a caller's pipes open
+	var started pids
+	files := []uintptr{0, 1, 2, reportFD, stderrFD}
+	if withStandby {
+		ours, theirs, err := sock.Pair(0)
+		if err == nil {
+			started.Standby, err = start(isStandby, uintptr(theirs), stderrFD, 2)
+		}
+		if err != nil {
+			return err
+		}
+		files = append(files, uintptr(ours))
+	}
+	if started.Watcher, err = start(isWatcher, files...); err != nil {
 		return err
 	}
-	_ = wire.Write(os.Stdout, os.Getpid())
-	m, err := wire.Read[settings.Message](bufio.NewReader(os.Stdin))
-	if err != nil {
-		return nil // run has died
-	}
-	return watch(root, m, func(r intercept.Refusal) { _ = wire.Write(os.Stdout, r) })
+	return wire.Write(os.Stdout, started)
 }

@@ -7,9 +7,9 @@ package watch
 import (
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -48,12 +48,11 @@ type watcher struct {
 	rootHandedOver bool
 	ending         sync.Once
 	ended          chan struct{}
-	draftFailed    bool // valid once ended is closed
+	closed         atomic.Bool // notices no longer reach the user
+	draftFailed    atomic.Bool
 }
 
-func watch(root int, m settings.Message, attached func(intercept.Refusal)) error {
-	// The watcher ends only with the host.
-	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
+func watch(root int, m settings.Message, attached func(intercept.Refusal)) {
 	c := m.Config
 	w := &watcher{
 		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{},
@@ -62,7 +61,8 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	}
 	w.holdings.limit = holdLimit()
 	w.denials.Limit, w.audited.Limit = denial.MaxListed, denial.MaxAudited
-	if c.Strict() {
+	defer w.dismissStandby()
+	if c.Enforces() {
 		reserveThreads()
 	}
 	_ = unix.Dup3(stderrFD, 2, 0)
@@ -71,10 +71,9 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 		w.reportFile = os.NewFile(reportFD, c.ReportFile)
 	}
 	if c.Audit != "" || w.endsOuterAudit() {
-		w.exit.isSudden.Store(w.endsOuterAudit()) // only the outer watcher hears of the plugins
-		w.exit.guard = intercept.NewExitGuard(root, w.endsOuterAudit(), w.rootExiting)
+		w.exit.guard, w.exit.running = intercept.NewExitGuard(root, w.rootExiting), map[int]bool{}
 	}
-	w.notices = noticeServer{Address: c.Run.Watcher, Take: w.take, Ended: w.ledger.End}
+	w.notices = noticeServer{Address: c.Run.Watcher, Take: w.take, Ended: w.ledger.End, HungUp: w.hungUp}
 	if err := w.notices.Start(); err != nil {
 		w.log.Debug("notices will go to the host's log", "reason", err)
 		w.Run.Watcher = ""
@@ -82,7 +81,7 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	tracing := intercept.Config{
 		Root:      &program{w: w, process: process{belowFrontEnd: true}, units: inheritedUnits(c)},
 		Variables: append([]string{hosts.ReattachVar}, hosts.MarkNames...),
-		HoldAll:   c.Strict(), HandOver: w.handOver, RootEnded: w.rootEnded, Exit: w.exit.guard,
+		HoldAll:   c.Enforces(), HandOver: w.handOver, RootEnded: w.rootEnded, Exit: w.exit.guard,
 	}
 	err := intercept.Trace(root, tracing, func(r intercept.Refusal) {
 		attached(r)
@@ -100,11 +99,10 @@ func watch(root int, m settings.Message, attached func(intercept.Refusal)) error
 	// may leave a directory.
 	w.notices.AwaitLaunches(reportTimeout)
 	w.sweep()
-	return nil
 }
 
 // reserveThreads starts all the threads that the watcher will need, before the host starts. Go
-// crashes when it can't make a thread, and under isolation or an audit the kernel then kills the host too.
+// crashes when it can't make a thread, and under isolation the kernel then kills the host too.
 func reserveThreads() {
 	const count = 7
 	var locked sync.WaitGroup
@@ -169,10 +167,13 @@ func (w *watcher) handOver(asker intercept.Program, isRoot, isLetGo bool) string
 	return c.Handover()
 }
 
-// take deals with a notice.
-func (w *watcher) take(n Notice) {
+// take deals with a notice. It turns down one that comes too late for the user to see. An inner run that has
+// ended this one is turned down if the draft was lost.
+func (w *watcher) take(n Notice) (isAccepted bool) {
 	w.takeNews(n.News, n.InnerDenials)
-	w.exit.count(n.Running)
+	if n.Running != 0 {
+		w.exit.set(n.Sender, n.Running > 0)
+	}
 	if n.OutOfMemory != "" {
 		w.explainMemory(n)
 	} else if n.Text != "" {
@@ -186,8 +187,10 @@ func (w *watcher) take(n Notice) {
 		w.ledger.AddRun(*n.Inner)
 		if n.Inner.RootStatus != nil {
 			w.end(*n.Inner.RootStatus)
+			return !w.draftFailed.Load()
 		}
 	}
+	return !w.closed.Load()
 }
 
 // takeNews keeps a supervisor's denials and uses, and shows a new denial at once. An inner run has shown its own.
@@ -198,7 +201,7 @@ func (w *watcher) takeNews(news supervisor.News, inner []denial.Denial) {
 	added := w.denials.Add(news.Denials...)
 	w.listsMu.Unlock()
 	switch {
-	case w.Log == hclog.Off || w.notices.Closed.Load():
+	case w.Log == hclog.Off || w.closed.Load():
 	case news.Warning != nil:
 		w.warn(news.Warning)
 	case news.Stop != nil && len(added) > 0:

@@ -68,11 +68,11 @@ func Send[T any](address string, message T) error {
 
 func dial(address string) (int, error) {
 	if address == "" {
-		return 0, errors.New("there is no watcher")
+		return -1, errors.New("there is no watcher")
 	}
 	fd, err := sock.New(unix.SOCK_NONBLOCK)
 	if err != nil {
-		return 0, err
+		return -1, err
 	}
 	err = sock.Connect(fd, address)
 	if err == nil {
@@ -80,8 +80,9 @@ func dial(address string) (int, error) {
 	}
 	if err != nil {
 		_ = unix.Close(fd)
+		return -1, err
 	}
-	return fd, err
+	return fd, nil
 }
 
 // sendTimeout keeps a watcher that is stopped from holding up a plugin for good.
