@@ -80,6 +80,7 @@ func refuseCalls(noKeyrings, noNetwork bool) error {
 type Traced struct {
 	Numbers [2]uint32 // the native and the 32-bit one; 0 stands for no call
 	Request uint32    // if it is not 0, the call stops only with this second argument
+	Except  uint32    // if it is not 0, the call does not stop with this first argument
 }
 
 // InstallTrace has the calling thread stop at these calls. The tracer is told the call's index.
@@ -90,6 +91,9 @@ func InstallTrace(calls []Traced) error {
 			stop := steps(verdict(unix.SECCOMP_RET_TRACE | uint32(index)))
 			if call.Request != 0 {
 				stop = append(when(argument(1), call.Request, stop...), accept)
+			}
+			if call.Except != 0 {
+				stop = append(when(argument(0), call.Except, accept), stop...)
 			}
 			if call.Numbers[i] != 0 {
 				block = append(block, ifEqual(call.Numbers[i], stop...)...)

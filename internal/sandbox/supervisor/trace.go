@@ -44,11 +44,11 @@ type fileTracer struct {
 	// Binds, if set, is called before a thread binds a socket, with the place of the address in its memory.
 	Binds func(tid int, address uint64)
 
-	root    int
-	memory  proc.Memory
-	threads map[int]*thread
-	held    map[int]<-chan struct{} // the threads that stay stopped until their channel is closed
-	proved  map[string]proof        // by path
+	root, keeper int // the plugin's first process, and its parent
+	memory       proc.Memory
+	threads      map[int]*thread
+	held         map[int]<-chan struct{} // the threads that stay stopped until their channel is closed
+	proved       map[string]proof        // by path
 
 	sawOwnRules bool // in any thread
 }
@@ -56,7 +56,7 @@ type fileTracer struct {
 // Seize starts tracing the first thread of a process.
 func (t *fileTracer) Seize(pid int) unix.Errno {
 	t.root, t.threads, t.held, t.proved = pid, map[int]*thread{}, map[int]<-chan struct{}{}, map[string]proof{}
-	t.thread(pid).isAnnounced = true
+	t.keeper, t.thread(pid).isAnnounced = proc.StatusNumber(pid, "PPid"), true
 	return proc.Ptrace(unix.PTRACE_SEIZE, pid, proc.FollowOptions|unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESECCOMP)
 }
 
@@ -134,7 +134,12 @@ func (t *fileTracer) entered(th *thread) (resume int, err error) {
 	}
 	a.row, a.number, a.isNative, a.args = int(info.row), info.number, info.isNative(), info.args
 	a.call = callAt(a.row)
-	if a.action == binds && t.Binds != nil {
+	switch p := a.privilege(); {
+	case p != nil:
+		a.needsPrivilege = t.All && p.isNeeded(th)
+	case a.action == signals, a.action == signalsByFD:
+		return t.enteredSignal(th), nil
+	case a.action == binds && t.Binds != nil:
 		t.Binds(th.id, a.args[1])
 	}
 	if a.action == opens && a.flags()&unix.O_ACCMODE != unix.O_WRONLY {
@@ -164,6 +169,9 @@ func (t *fileTracer) left(th *thread) error {
 		return err
 	case a.privilege() != nil:
 		t.leftPrivileged(th, a.privilege(), errno)
+		return nil
+	case a.action == signals, a.action == signalsByFD:
+		t.leftSignal(th, errno)
 		return nil
 	case a.action == confinesSelf:
 		if errno == 0 {

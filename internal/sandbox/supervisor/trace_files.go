@@ -35,6 +35,8 @@ type attempt struct {
 	uses []use
 	err  error // why uses is not known
 
+	needsPrivilege bool // only an audit asks
+
 	proof proof // what its success would show
 }
 

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strconv"
@@ -8,116 +9,117 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // This file has the calls that a confined plugin is refused whatever its rule says. Most need one of root's
 // capabilities, which it has lost.
 
-// privilege is what such a call needs. The tracer has what the plugin would have without a policy.
+// privilege is such a call, with what it needs. The tracer has what the plugin would have without a policy.
 type privilege struct {
+	numbers    numbers
 	name       string // of the call, or of the simplest of its family
 	capability uint
-	// wasNeeded tells an audit whether a call that has succeeded would be refused. If it is nil, an audit can't tell.
-	wasNeeded func(*thread) bool
+	isNeeded   func(*thread) bool // tells an audit, before the call, whether it needs the capability
 }
-
-var (
-	setUID    = &privilege{"setuid", unix.CAP_SETUID, hasOtherIDs}
-	setGID    = &privilege{"setgid", unix.CAP_SETGID, hasOtherIDs}
-	setGroups = &privilege{"setgroups", unix.CAP_SETGID, always}
-	chroot    = &privilege{"chroot", unix.CAP_SYS_CHROOT, always}
-	mount     = &privilege{"mount", unix.CAP_SYS_ADMIN, always}
-	unshare   = &privilege{"unshare", unix.CAP_SYS_ADMIN, leavesRootsNamespaces}
-	setNS     = &privilege{"setns", unix.CAP_SYS_ADMIN, always}
-	setName   = &privilege{"sethostname", unix.CAP_SYS_ADMIN, always}
-	setXattr  = &privilege{"setxattr", unix.CAP_SYS_ADMIN, nil}
-	setLimit  = &privilege{"setrlimit", unix.CAP_SYS_RESOURCE, nil}
-	priority  = &privilege{"setpriority", unix.CAP_SYS_NICE, isUrgent}
-	makeNode  = &privilege{"mknod", unix.CAP_MKNOD, always}
-	kill      = &privilege{name: "kill"}
-	signalFD  = &privilege{name: "kill"} // which is given a process's descriptor
-)
 
 // privilegedCalls extends calls.
-var privilegedCalls = []struct {
-	numbers [4]uint32
-	needs   *privilege
-}{
-	{[4]uint32{105, 213, 146, 213}, setUID},
-	{[4]uint32{113, 203, 145, 203}, setUID}, // setreuid
-	{[4]uint32{117, 208, 147, 208}, setUID}, // setresuid
-	{[4]uint32{106, 214, 144, 214}, setGID},
-	{[4]uint32{114, 204, 143, 204}, setGID}, // setregid
-	{[4]uint32{119, 210, 149, 210}, setGID}, // setresgid
-	{[4]uint32{116, 206, 159, 206}, setGroups},
-	{[4]uint32{161, 61, 51, 61}, chroot},
-	{[4]uint32{165, 21, 40, 21}, mount},
-	{[4]uint32{166, 52, 39, 52}, mount},    // umount2
-	{[4]uint32{428, 428, 428, 428}, mount}, // open_tree
-	{[4]uint32{430, 430, 430, 430}, mount}, // fsopen
-	{[4]uint32{272, 310, 97, 337}, unshare},
-	{[4]uint32{308, 346, 268, 375}, setNS},
-	{[4]uint32{170, 74, 161, 74}, setName},
-	{[4]uint32{188, 226, 5, 226}, setXattr},
-	{[4]uint32{189, 227, 6, 227}, setXattr}, // lsetxattr
-	{[4]uint32{190, 228, 7, 228}, setXattr}, // fsetxattr
-	{[4]uint32{160, 75, 164, 75}, setLimit},
-	{[4]uint32{302, 340, 261, 369}, setLimit}, // prlimit64
-	{[4]uint32{141, 97, 140, 97}, priority},
-	{[4]uint32{62, 37, 129, 37}, kill},
-	{[4]uint32{129, 178, 138, 178}, kill},     // rt_sigqueueinfo
-	{[4]uint32{424, 424, 424, 424}, signalFD}, // pidfd_send_signal
+var privilegedCalls = []privilege{
+	{numbers{105, 213, 146, 213}, "setuid", unix.CAP_SETUID, namesOtherID(os.Geteuid, 1)},
+	{numbers{113, 203, 145, 203}, "setuid", unix.CAP_SETUID, namesOtherID(os.Geteuid, 2)}, // setreuid
+	{numbers{117, 208, 147, 208}, "setuid", unix.CAP_SETUID, namesOtherID(os.Geteuid, 3)}, // setresuid
+	{numbers{106, 214, 144, 214}, "setgid", unix.CAP_SETGID, namesOtherID(os.Getegid, 1)},
+	{numbers{114, 204, 143, 204}, "setgid", unix.CAP_SETGID, namesOtherID(os.Getegid, 2)}, // setregid
+	{numbers{119, 210, 149, 210}, "setgid", unix.CAP_SETGID, namesOtherID(os.Getegid, 3)}, // setresgid
+	{numbers{116, 206, 159, 206}, "setgroups", unix.CAP_SETGID, always},
+	{numbers{161, 61, 51, 61}, "chroot", unix.CAP_SYS_CHROOT, always},
+	{numbers{165, 21, 40, 21}, "mount", unix.CAP_SYS_ADMIN, always},
+	{numbers{166, 52, 39, 52}, "mount", unix.CAP_SYS_ADMIN, always},    // umount2
+	{numbers{428, 428, 428, 428}, "mount", unix.CAP_SYS_ADMIN, always}, // open_tree
+	{numbers{430, 430, 430, 430}, "mount", unix.CAP_SYS_ADMIN, always}, // fsopen
+	{numbers{272, 310, 97, 337}, "unshare", unix.CAP_SYS_ADMIN, leavesRootsNamespaces},
+	{numbers{308, 346, 268, 375}, "setns", unix.CAP_SYS_ADMIN, always},
+	{numbers{170, 74, 161, 74}, "sethostname", unix.CAP_SYS_ADMIN, always},
+	{numbers{188, 226, 5, 226}, "setxattr", unix.CAP_SYS_ADMIN, namesRootsAttribute},
+	{numbers{189, 227, 6, 227}, "setxattr", unix.CAP_SYS_ADMIN, namesRootsAttribute},  // lsetxattr
+	{numbers{190, 228, 7, 228}, "setxattr", unix.CAP_SYS_ADMIN, namesRootsAttribute},  // fsetxattr
+	{numbers{197, 235, 14, 235}, "setxattr", unix.CAP_SYS_ADMIN, namesRootsAttribute}, // removexattr
+	{numbers{198, 236, 15, 236}, "setxattr", unix.CAP_SYS_ADMIN, namesRootsAttribute}, // lremovexattr
+	{numbers{199, 237, 16, 237}, "setxattr", unix.CAP_SYS_ADMIN, namesRootsAttribute}, // fremovexattr
+	{numbers{160, 75, 164, 75}, "setrlimit", unix.CAP_SYS_RESOURCE, raisesHardLimit},
+	{numbers{302, 340, 261, 369}, "setrlimit", unix.CAP_SYS_RESOURCE, raisesHardLimit}, // prlimit64
+	{numbers{141, 97, 140, 97}, "setpriority", unix.CAP_SYS_NICE, isUrgent},
 }
+
+// makeDevice is what mknod, which is in calls, needs for a device.
+var makeDevice = privilege{name: "mknod", capability: unix.CAP_MKNOD, isNeeded: always}
 
 // privilege returns what the call needs, or nil if a rule can allow it.
 func (a *attempt) privilege() *privilege {
 	if a.action == makesNode && slices.Contains([]uint64{unix.S_IFCHR, unix.S_IFBLK}, a.next(0)&unix.S_IFMT) {
-		return makeNode
+		return &makeDevice
 	} else if a.action == isPrivileged {
-		return privilegedCalls[a.row-len(calls)].needs
+		return &privilegedCalls[a.row-len(calls)]
 	}
 	return nil
 }
 
-// isHeldBare reports whether a call that was not permitted would have been without a policy.
-func (p *privilege) isHeldBare(th *thread) bool {
-	switch target := int(int32(th.attempt.args[0])); p {
-	case kill:
-		return unix.Kill(target, 0) == nil
-	case signalFD:
-		info, _ := th.read("fdinfo/" + strconv.Itoa(target))
-		pid, _ := strconv.Atoi(proc.WordAfter(info, "\nPid:"))
-		return unix.Kill(pid, 0) == nil
+// leftPrivileged is called at the end of such a call.
+func (t *fileTracer) leftPrivileged(th *thread, p *privilege, errno unix.Errno) {
+	isRefusal := errno == unix.EPERM || errno == unix.EACCES && (p.name == "setpriority" || p.name == "mknod")
+	worksBare := func() bool {
+		return proc.PermittedCapabilities()&(1<<p.capability) != 0 && (p.name != "setrlimit" || !asksForTooManyFiles(th))
 	}
-	return proc.PermittedCapabilities()&(1<<p.capability) != 0 && (p != setLimit || !asksForTooManyFiles(th))
-}
-
-// asksForTooManyFiles reports whether the call is that of `ulimit -n unlimited`, which even root is refused.
-func asksForTooManyFiles(th *thread) bool {
-	args := th.attempt.args[:]
-	if th.attempt.number == unix.SYS_PRLIMIT64 {
-		args = args[1:]
+	if isRefusal && worksBare() || errno == 0 && th.attempt.needsPrivilege {
+		t.report(th.id, denial.Use{Kind: denial.Call, What: p.name, Key: "ignore", Refused: isRefusal})
 	}
-	most, err := strconv.ParseUint(proc.Read("/proc/sys/fs/nr_open"), 10, 64)
-	return err == nil && args[0] == unix.RLIMIT_NOFILE && proc.MemoryOf(th.id).Word(args[1]+proc.WordSize) > most
 }
 
 func always(*thread) bool { return true }
 
 func isUrgent(th *thread) bool { return int32(th.attempt.args[2]) < 0 }
 
-func hasOtherIDs(th *thread) bool {
-	ids := func(status string) string {
-		_, rest, _ := strings.Cut(status, "\nUid:")
-		uidsAndGids, _, _ := strings.Cut(rest, "\nFDSize:")
-		return uidsAndGids
+// namesOtherID is for a call whose first arguments are ids. -1 leaves an id as it is.
+func namesOtherID(own func() int, arguments int) func(*thread) bool {
+	isOther := func(id uint64) bool { return int32(id) != -1 && int32(id) != int32(own()) }
+	return func(th *thread) bool {
+		return os.Geteuid() == 0 && slices.ContainsFunc(th.attempt.args[:arguments], isOther)
 	}
-	status, err := th.read("status")
-	return err == nil && os.Geteuid() == 0 && ids(status) != ids(proc.Read("/proc/self/status"))
 }
 
 func leavesRootsNamespaces(th *thread) bool {
 	const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC
 	return th.attempt.args[0]&namespaces != 0 && th.attempt.args[0]&unix.CLONE_NEWUSER == 0
+}
+
+// namesRootsAttribute leaves out SELinux's label, which needs no capability.
+func namesRootsAttribute(th *thread) bool {
+	name := proc.MemoryOf(th.id).Text(th.attempt.args[1])
+	return strings.HasPrefix(name, "trusted.") || strings.HasPrefix(name, "security.") && name != "security.selinux"
+}
+
+// askedLimit reads a call of setrlimit or prlimit64. hard is 0 if the call only reads, or is a 32-bit program's.
+func askedLimit(th *thread) (pid, resource int, hard uint64) {
+	pid, args := th.id, th.attempt.args[:]
+	if th.attempt.number == unix.SYS_PRLIMIT64 {
+		pid, args = cmp.Or(int(int32(args[0])), th.id), args[1:]
+	}
+	if th.attempt.isNative && args[1] != 0 {
+		hard = proc.MemoryOf(th.id).Word(args[1] + proc.WordSize)
+	}
+	return pid, int(int32(args[0])), hard
+}
+
+func raisesHardLimit(th *thread) bool {
+	var now unix.Rlimit
+	pid, resource, hard := askedLimit(th)
+	return hard > 0 && unix.Prlimit(pid, resource, nil, &now) == nil && hard > now.Max
+}
+
+// asksForTooManyFiles reports whether the call is that of `ulimit -n unlimited`, which even root is refused.
+func asksForTooManyFiles(th *thread) bool {
+	_, resource, hard := askedLimit(th)
+	most, err := strconv.ParseUint(proc.Read("/proc/sys/fs/nr_open"), 10, 64)
+	return err == nil && resource == unix.RLIMIT_NOFILE && hard > most
 }

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
@@ -83,14 +82,6 @@ func (t *fileTracer) retry(th *thread, err error) error {
 	}
 	th.tries = a.tries + 1
 	return r.Again(th.id, uint64(a.number), a.args[:]...)
-}
-
-// leftPrivileged is called at the end of a call that no rule can allow.
-func (t *fileTracer) leftPrivileged(th *thread, p *privilege, errno unix.Errno) {
-	isRefused := (errno == unix.EPERM || errno == unix.EACCES && (p == priority || p == makeNode)) && p.isHeldBare(th)
-	if isRefused || t.All && errno == 0 && p.wasNeeded != nil && p.wasNeeded(th) {
-		t.report(th.id, denial.Use{Kind: denial.Call, What: p.name, Key: "ignore", Refused: isRefused})
-	}
 }
 
 // onOneMount reports whether all of a call's directories are on one mount, so that EXDEV comes from Landlock.
