@@ -161,9 +161,10 @@ func TestCommonProgramsNeedOnlyTheBase(t *testing.T) {
 		}
 		b := harness.NewAs(t, uid, 40)
 		b.Write("given/A.java", java)
-		// Debian's psql takes its default port from a local server's settings, if there is one.
+		// Debian's psql takes its default port from a local server's settings, if there is one. For root, perl's getpwuid
+		// also returns the password's hash.
 		policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['given']\nconnect = ['127.0.0.1']\n"+
-			"ignore = ['/etc/postgresql/*']")
+			"ignore = ['/etc/postgresql/*', '/etc/shadow']")
 		for _, c := range []struct{ script, want string }{
 			{"curl -V; curl -sS https://127.0.0.1:1", "connect to"},
 			{`git init -q "$TMPDIR"; cd "$TMPDIR"; git status; git ls-remote https://127.0.0.1:1/x`, "connect to"},
@@ -187,24 +188,22 @@ print(platform.platform())'`, "Linux"},
 
 const nobody = 65534
 
-func TestPythonsSearchForModulesIsADenialOnlyWhereItWouldFindOne(t *testing.T) {
+// Nothing tells Python's search for modules from a script's own listing, and any directory there can be imported.
+func TestPythonsSearchForModulesIsADenialOutsideTheWorkingDirectory(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t, 40)
 	harness.Need(t, "/usr/bin/python3")
 	b.Write("alone/script.py", "import json")
-	b.Write("alone/modules/network/main.tf", "")
-	b.Write("package/script.py", "import json")
-	b.Write("package/settings/live/stage.py", "")
+	b.Write("ignored/script.py", "import json")
 	b.Mkdir("empty")
-	b.Write("shared/script.py", "import json")
-	b.Write("shared/helper.py", "")
-	policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['alone/script.py', 'shared/script.py',"+
-		"'package/script.py']")
+	policy := withPolicy(b, "match = '*'\ndenials = 'list'\nread = ['alone/script.py', 'ignored/script.py']\n"+
+		"ignore = ['ignored']")
 	for arguments, denied := range map[string]string{
-		"-c 'import json'": "", "../alone/script.py": "", "../shared/script.py": b.Path("shared"),
-		"../package/script.py":               b.Path("package"),
-		`-c 'import glob; glob.glob("*")'`:   b.Path("empty"),
-		`-c 'import os; list(os.walk("."))'`: b.Path("empty"), // no import has searched yet
+		"-c 'import json'": b.Path("empty"), "../alone/script.py": b.Path("alone"),
+		"-I -c 'import json'": "", "../ignored/script.py": "",
+		`-I -c 'import glob; glob.glob("*")'`: b.Path("empty"),
+		`-I -c 'import os; os.listdir("..")'`: "",
+		`-c 'import os; list(os.walk("."))'`:  b.Path("empty"), // no import has searched yet
 	} {
 		script := "cd empty; /usr/bin/python3 " + arguments
 		r := b.Must(fakeHost(b, policy, "-log", "log", harness.Fake(t), "script", script)...)

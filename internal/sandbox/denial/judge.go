@@ -120,7 +120,7 @@ func (p *Supervised) Judge(u Use) (denied *Denial, stop bool) {
 		denying = p.Layers // by its name it is allowed, so it may have been replaced
 	}
 	for _, l := range denying {
-		if u.OwnRules && !p.isLate(l, u.What) {
+		if u.OwnRules && p.Allows(l, u) && !p.isLate(l, u.What) {
 			continue
 		}
 		if l.SeesDenials() && !stop && !p.Ignores(l, u) {

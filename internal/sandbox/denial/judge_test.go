@@ -127,3 +127,20 @@ func TestOnlyTheDeniedSideOfACallIsBlamed(t *testing.T) {
 	require.Equal(t, []Use{denied}, p.Causes([]Use{own, denied}))
 	require.Equal(t, []Use{given}, p.Causes([]Use{own, given}), "/out has been replaced")
 }
+
+func TestOnlyTheWorkingDirectoryItselfMayBeListed(t *testing.T) {
+	p := watchOf(policy.Rule{Denials: policy.Stop})
+	require.True(t, p.ListsPath(reading(p.Dir)))
+	for _, u := range []Use{reading(p.Dir + "/modules"), reading(p.Home), making(p.Dir, p.Home)} {
+		require.False(t, p.ListsPath(u), u.What)
+	}
+
+	underOwnRules := reading(p.Dir)
+	underOwnRules.OwnRules = true
+	_, stops := p.Judge(underOwnRules)
+	require.True(t, stops, "the supervisor does not open it for such a program")
+
+	for _, p.Dir = range []string{p.Home, "/", "/tmp"} {
+		require.False(t, p.ListsPath(reading(p.Dir)), p.Dir)
+	}
+}

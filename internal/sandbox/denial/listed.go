@@ -35,7 +35,11 @@ func (p *Supervised) ListsPath(u Use) bool {
 	})
 }
 
-func (p *Supervised) inBaseNow(u Use) bool { return p.leadsTo(confine.ReadableBase(), nil, u) }
+// inBaseNow reports whether every plugin may read u.What. That includes the names in its working directory, among which
+// Python looks for modules. Landlock can't allow one directory without those below it, so the supervisor opens that.
+func (p *Supervised) inBaseNow(u Use) bool {
+	return u.What == p.Dir && !(Place{Home: p.Home}).IsShared(p.Dir) || p.leadsTo(confine.ReadableBase(), nil, u)
+}
 
 // leadsTo reports whether u.What lies in one of these paths, or where one of them leads by now. links are paths that
 // led through a link at the start.

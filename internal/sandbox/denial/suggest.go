@@ -154,6 +154,8 @@ func (p Place) Danger(key, path string) string {
 		return "would give it all your files"
 	case path == "/etc":
 		return "would give it the machine's private keys and passwords"
+	case path == "/etc/shadow": // which perl reads whenever root looks up a user
+		return "would give it the machine's passwords"
 	case key != ReadKey && p.opensGit(path):
 		return "would let it plant a hook in .git, which git runs unconfined"
 	}
