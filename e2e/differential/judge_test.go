@@ -50,12 +50,31 @@ func judgeRow(t *testing.T, s *stage) {
 	if s.chosen != "" {
 		s.aside.Write(draft, newRule(t, s.expand(s.chosen)).policy(t))
 	}
-	requireSame(t, want, s.run(audited, "--audit", draft), "")
+	audit := s.run(audited, "--audit", draft)
 	text := s.aside.Read(draft)
 	require.Regexp(t, s.drafted, text)
+	if s.leftOut != "" {
+		require.Equal(t, want.result, audit.result, audit.said)
+		requireLeftOut(t, s, draft)
+		return
+	}
+	requireSame(t, want, audit, "")
 	requireSame(t, want, s.run(underDraft, "--policy", draft), text)
 
 	followHints(t, s, want)
+}
+
+// requireLeftOut follows a choice that a draft leaves to the user. The result may differ once that is in ignore.
+func requireLeftOut(t *testing.T, s *stage, draft string) {
+	text, line := s.aside.Read(draft), `ignore = ["`+s.leftOut+`"]`
+	require.Regexp(t, "# Left out: .*"+regexp.QuoteMeta(`["`+s.leftOut+`"]`), text)
+	stopped := s.run(underDraft, "--policy", draft)
+	require.NotZero(t, stopped.status, stopped.said)
+	require.Contains(t, hintsIn(stopped.said), line, stopped.said)
+
+	ignoring := s.run(underHints, "--policy", s.aside.Write(draft, line+"\n"+text))
+	require.Zero(t, ignoring.status, ignoring.said)
+	require.Empty(t, hintsIn(ignoring.said), ignoring.said)
 }
 
 // followHints starts with a rule that gives nothing but the row's own lines, and adds each hint until the row works.

@@ -49,6 +49,8 @@ type row struct {
 
 	chosen  string // lines that each policy's rule starts with, such as the answer to a draft's "Left out"
 	drafted string // a regexp for a part of the draft
+	// leftOut is what no draft gives. The draft has to name it, and to stop the row until it is in ignore.
+	leftOut string
 	rule    string // more lines for the rule that the hints extend
 	// stops is how often that rule may be stopped, with a hint, before the row works. The default is maxStops.
 	stops int

@@ -170,6 +170,8 @@ func settles(rule policy.Rule, d denial.Denial) bool {
 	switch {
 	case d.Kind == "", rule.Unconfined, plugin.Ignores(layer, use):
 		return true
+	case d.Note == denial.NeedsNoConfinement:
+		return false
 	case d.Kind == denial.Variable, d.Kind == denial.Choice:
 		return rule.Decides(d.What)
 	case d.Kind == denial.Connect && rule.Offline && !strings.HasPrefix(d.What, "/"):
