@@ -60,7 +60,7 @@ func TestTheSupervisorHandsOverNothingUnlisted(t *testing.T) {
 		exec 2>/dev/null` + "\n"
 	for _, route := range []string{
 		"cat new/../file2", "cat new/dir/key", "cat old/cache/key", `cat "$PWD/old/cache/key"`,
-		"ls new/..", "ln file2 new/hard",
+		"ls new/../..", "ln file2 new/hard",
 		"mv file2 new/", "mv closed new/", "echo >new/dir/made", "echo >made", "ln -s file2 planted", "mkfifo planted",
 		"echo >file1", "rm file1", "mv file1 new/", "ln file1 new/read", "echo >>late/given", "mkdir late/dir",
 		"cat late/out", "cat late/closed", "rm socket", "mv new/a.file socket", `mv "$TMPDIR" new/tmp`,
