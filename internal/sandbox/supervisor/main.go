@@ -38,7 +38,7 @@ func Main(send func(watcher string, news News) error) error {
 	log.record(0, w.AtStart...) // a stop for one of these refuses the launch
 	log.stopper.stage = stageOnceStarted
 
-	tracer := newTracer(w, log)
+	tracer := &fileTracer{plugin: w, record: log.record, rootEnded: log.pluginEnded}
 	helper := os.NewFile(helperFD, "helper")
 	var pid int
 	if _, err := fmt.Fscanln(helper, &pid); err != nil {
@@ -58,7 +58,7 @@ func Main(send func(watcher string, news News) error) error {
 		// Once the listener is closed, the plugin's network calls fail. That has to wait until a failure is reported.
 		spare, _ := unix.FcntlInt(uintptr(listeners[0]), unix.F_DUPFD_CLOEXEC, 0)
 		defer sock.Close(spare)
-		if err := serveGate(listeners[0], w, log); err != nil {
+		if err := tracer.serveGate(listeners[0]); err != nil {
 			release := log.record(0, unknownUse("its network calls can't be answered", err))
 			if release == nil {
 				os.Exit(finding.StatusFailed)
@@ -66,14 +66,14 @@ func Main(send func(watcher string, news News) error) error {
 			<-release
 		}
 	}()
-	return tracer.Run()
+	return tracer.run()
 }
 
 // seize starts to trace the helper. If that fails, the plugin goes on only where no promise depends on it.
 func seize(tracer *fileTracer, pid int, log *denialLog) answer {
 	why := &finding.Finding{Cause: "that needs a /proc of this pid namespace"}
 	if proc.Works() {
-		errno := tracer.Seize(pid)
+		errno := tracer.seize(pid)
 		if errno == 0 {
 			return answer{Traced: true}
 		}

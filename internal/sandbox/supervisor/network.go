@@ -32,27 +32,18 @@ func landlockClosesSockets(w *denial.Supervised) bool {
 	return version >= confine.ClosesSockets && w.HostDir == ""
 }
 
-// serveGate answers the plugin's network calls until its last process has ended.
-func serveGate(listener int, w *denial.Supervised, log *denialLog) error {
+// serveGate answers the plugin's network calls until its last process has ended. It runs beside the tracer.
+func (t *fileTracer) serveGate(listener int) error {
+	w := t.plugin
 	return network.Serve(listener, network.Reach{
 		Mode: *gateMode(w), Lists: w.Lists(), Offline: w.Offline, Audit: w.Auditor != "",
 		Proxies: network.ParseProxies(w.ProxyEnv),
-		OwnDir:  w.OwnDir, HostDir: w.HostDir, Processes: proc.Tracees, Signals: &gateSignals, Report: log.record,
-		Handover: handovers.Give,
+		OwnDir:  w.OwnDir, HostDir: w.HostDir, Processes: proc.Tracees, Signals: &t.signals, Report: t.record,
+		Handover: t.handOver,
 		MayWrite: func(path string) bool {
 			return !w.Has(func(l denial.Layer) bool {
 				return !l.HasConnect && !w.Allows(l, denial.Use{Kind: denial.Write, What: path, Needs: path})
 			})
 		},
 	})
-}
-
-var (
-	gateSignals network.Signals
-	handovers   Handovers
-)
-
-// restartGatedCall is called by the tracer before a thread takes a signal.
-func restartGatedCall(tid int) {
-	proc.Restart(tid, func(number int, args [6]uint64) bool { return gateSignals.Restarts(tid, number, args) })
 }

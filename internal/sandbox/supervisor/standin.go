@@ -22,7 +22,7 @@ import (
 //
 // The tracer is not confined, and the plugin can change its memory, descriptors and links at any time. So:
 //
-//   - What the tracer has read from the thread only picks a path, which is absolute and clean. Tracer.Lists judges that
+//   - What the tracer has read from the thread only picks a path, which is absolute and clean. ListsPath judges that
 //     path as text, and the kernel then finds it from the tracer's root, following no link.
 //   - Only regular files and directories are opened, and none in /proc, where the tracer may see more than the plugin.
 //   - A listed path never becomes a link, which a later run would take for the user's own.
@@ -36,11 +36,11 @@ func (t *fileTracer) standIn(th *thread) (fd int, err error) {
 	if len(a.uses) == 0 || len(a.uses) != len(a.paths) || !t.listsAll(a.uses) {
 		return -1, errDeclined
 	}
-	status, err := th.read("status")
+	status := th.read("status")
 	umask, _ := strconv.ParseUint(proc.WordAfter(status, "\nUmask:"), 8, 32)
 	has, _ := strconv.ParseUint(proc.WordAfter(status, "\nCapEff:"), 16, 64)
 	const overrides = 1 << unix.CAP_DAC_OVERRIDE
-	if err != nil || proc.PermittedCapabilities()&^proc.Capabilities(has)&overrides != 0 {
+	if status == "" || proc.PermittedCapabilities()&^proc.Capabilities(has)&overrides != 0 {
 		return -1, errDeclined // it has given up root's power over files
 	}
 	defer unix.Umask(unix.Umask(int(umask)))
@@ -65,7 +65,7 @@ func (t *fileTracer) standIn(th *thread) (fd int, err error) {
 }
 
 func (t *fileTracer) listsAll(uses []use) bool {
-	return t.Lists != nil && !slices.ContainsFunc(uses, func(u use) bool { return !t.Lists(u.Use) })
+	return !slices.ContainsFunc(uses, func(u use) bool { return !t.plugin.ListsPath(u.Use) })
 }
 
 // entry is a name in a directory that the tracer holds.
@@ -80,7 +80,7 @@ func (t *fileTracer) find(u denial.Use) (e entry, err error) {
 	parent := u
 	parent.What = filepath.Dir(u.What)
 	e = entry{name: filepath.Base(u.What), mayWrite: u.Kind == denial.Write}
-	e.isTop = e.mayWrite && !t.Lists(parent)
+	e.isTop = e.mayWrite && !t.plugin.ListsPath(parent)
 	if u.What == "/" || paths.Contains("/proc", u.What) || !filepath.IsAbs(u.What) || filepath.Clean(u.What) != u.What {
 		return e, errDeclined
 	}

@@ -80,11 +80,15 @@ func Start(shim string, setup Setup, tell func(News)) (*Supervisor, error) {
 	null, nullErr := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	stopped, stoppedErr := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	defer sock.Close(theirEvents, theirHelper, null)
+	gate, processors := gateMode(setup.Plugin), "2" // for the tracer and the gate
+	if gate == nil || gate.FilesOnly {
+		processors = "1" // with an idle second one, Go's scheduler would take more time than the tracer does
+	}
 	pid, err := 0, cmp.Or(eventsErr, helperErr, nullErr, stoppedErr)
 	if err == nil {
 		// In a session of its own it gets no Ctrl-C or Ctrl-Z.
 		pid, err = syscall.ForkExec(shim, []string{"shim", Command}, &syscall.ProcAttr{
-			Env: []string{"GOMAXPROCS=2", "HOME=" + os.Getenv("HOME")}, Sys: &syscall.SysProcAttr{Setsid: true},
+			Env: []string{"GOMAXPROCS=" + processors, "HOME=" + os.Getenv("HOME")}, Sys: &syscall.SysProcAttr{Setsid: true},
 			Files: []uintptr{
 				uintptr(null), uintptr(null), uintptr(null), uintptr(theirEvents), uintptr(theirHelper), uintptr(stopped),
 			},
@@ -95,7 +99,7 @@ func Start(shim string, setup Setup, tell func(News)) (*Supervisor, error) {
 		return nil, executable.NotExecuted(shim, "", false, err)
 	}
 	s := &Supervisor{
-		Attachment: Attachment{FD: helper, Pid: pid, Files: setup.Plugin.SeesFiles(), Gate: gateMode(setup.Plugin)},
+		Attachment: Attachment{FD: helper, Pid: pid, Files: setup.Plugin.SeesFiles(), Gate: gate},
 		events:     os.NewFile(uintptr(events), "supervisor"), settled: make(chan struct{}), gone: make(chan struct{}),
 		stopped: stopped,
 	}

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/network"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
@@ -21,47 +23,59 @@ import (
 //
 // Where the tracer fails to see what a call did, it reports a use of the kind Unknown.
 
-// fileTracer traces one plugin. All its methods must be called on one thread. If that
-// ends, the kernel kills every process that it traces.
+// fileTracer traces one plugin. It does so on one thread. If that ends, the kernel kills all that it traces.
 type fileTracer struct {
-	// Used is given the uses of one call, while the process stands still and before it has the result.
+	plugin *denial.Supervised
+	// record is given the uses of one call, while the thread stands still and before it has the result.
 	// If it returns a channel, the thread is held until that is closed, while the others go on.
-	Used func(tid int, call ...denial.Use) (release <-chan struct{})
-	// All asks for the calls that succeed too, but for reads below Readable.
-	All bool
-	// Readable has the paths that Landlock was asked to allow. It makes the tracer faster, for those without links.
-	Readable []string
-	// Lists reports whether the rules let the plugin read or write a use's real path, What. If it is set, with Handovers,
-	// the tracer makes the calls that Landlock refuses all the same.
-	Lists     func(denial.Use) bool
-	Handovers *Handovers
-	// Started, if set, returns the uses of a program that has just been executed, given its file and the process's name.
-	Started func(file, name string) []denial.Use
-	// RootEnded is called when the first process has ended.
-	RootEnded func()
-	// Signalled, if set, is called when a thread has stopped to take a signal.
-	Signalled func(tid int)
-	// Binds, if set, is called before a thread binds a socket, with the place of the address in its memory.
-	Binds func(tid int, address uint64)
+	record    func(tid int, call ...denial.Use) (release <-chan struct{})
+	rootEnded func()
 
 	root, keeper int // the plugin's first process, and its parent
 	memory       proc.Memory
 	threads      map[int]*thread
 	held         map[int]<-chan struct{} // the threads that stay stopped until their channel is closed
-	proved       map[string]proof        // by path
+	sawOwnRules  bool                    // in any thread
 
-	sawOwnRules bool // in any thread
+	// These are shared with the gate:
+	signals network.Signals
+	readyMu sync.Mutex
+	ready   map[int]*handover // by thread
 }
 
-// Seize starts tracing the first thread of a process.
-func (t *fileTracer) Seize(pid int) unix.Errno {
-	t.root, t.threads, t.held, t.proved = pid, map[int]*thread{}, map[int]<-chan struct{}{}, map[string]proof{}
-	t.keeper, t.thread(pid).isAnnounced = proc.StatusNumber(pid, "PPid"), true
+// thread is what the tracer remembers of one, until it ends or executes another program.
+type thread struct {
+	id       int
+	attempt  attempt   // the call that it entered last
+	tries    int       // for its next attempt
+	running  string    // see program
+	handover *handover // nil unless it is fetching a file
+	ancestry
+}
+
+func (t *fileTracer) thread(tid int) *thread {
+	if t.threads[tid] == nil {
+		t.threads[tid] = &thread{id: tid}
+	}
+	return t.threads[tid]
+}
+
+// read returns one of the thread's files in /proc, or "".
+func (th *thread) read(name string) string { return proc.Read(proc.Dir(th.id) + "/" + name) }
+
+// isAudit says that the calls that succeed are reported too.
+func (t *fileTracer) isAudit() bool { return t.plugin.Auditor != "" }
+
+// seize starts tracing the first thread of a process.
+func (t *fileTracer) seize(pid int) unix.Errno {
+	t.root, t.keeper = pid, proc.StatusNumber(pid, "PPid")
+	t.threads, t.held, t.ready = map[int]*thread{}, map[int]<-chan struct{}{}, map[int]*handover{}
+	t.thread(pid).isAnnounced = true
 	return proc.Ptrace(unix.PTRACE_SEIZE, pid, proc.FollowOptions|unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESECCOMP)
 }
 
-// Run returns when the last traced process has ended.
-func (t *fileTracer) Run() error {
+// run returns when the last traced process has ended.
+func (t *fileTracer) run() error {
 	for {
 		var status unix.WaitStatus
 		switch tid, err := t.wait(&status); {
@@ -78,10 +92,27 @@ func (t *fileTracer) Run() error {
 			delete(t.held, tid)
 			if tid == t.root {
 				t.root = 0
-				t.RootEnded()
+				t.rootEnded()
 			}
 		}
 	}
+}
+
+// wait returns the next event. Nothing wakes wait4 when a thread is released, so it polls while any is held.
+func (t *fileTracer) wait(status *unix.WaitStatus) (tid int, err error) {
+	for len(t.held) > 0 {
+		for tid, release := range t.held {
+			if proc.Closed(release) {
+				delete(t.held, tid)
+				_ = proc.Ptrace(unix.PTRACE_CONT, tid, 0)
+			}
+		}
+		if tid, err := unix.Wait4(-1, status, unix.WALL|unix.WNOHANG, nil); tid != 0 {
+			return tid, err
+		}
+		time.Sleep(releasePoll)
+	}
+	return unix.Wait4(-1, status, unix.WALL, nil)
 }
 
 // atStop resumes a thread. That may fail because it was just killed, and its
@@ -106,9 +137,7 @@ func (t *fileTracer) atStop(tid int, status unix.WaitStatus) {
 		t.awaitCreator(t.thread(tid))
 	case event == 0:
 		deliver = sig
-		if t.Signalled != nil {
-			t.Signalled(tid)
-		}
+		proc.Restart(tid, func(number int, args [6]uint64) bool { return t.signals.Restarts(tid, number, args) })
 	}
 	if err != nil {
 		t.reportFailure(tid, err, true)
@@ -136,26 +165,14 @@ func (t *fileTracer) entered(th *thread) (resume int, err error) {
 	a.call = callAt(a.row)
 	switch p := a.privilege(); {
 	case p != nil:
-		a.needsPrivilege = t.All && p.isNeeded(th)
+		a.needsPrivilege = t.isAudit() && p.isNeeded(th)
 	case a.action == signals, a.action == signalsByFD:
 		return t.enteredSignal(th), nil
-	case a.action == binds && t.Binds != nil:
-		t.Binds(th.id, a.args[1])
+	case a.action == binds:
+		t.signals.Binds(th.id, a.args[1])
 	}
-	if a.action == opens && a.flags()&unix.O_ACCMODE != unix.O_WRONLY {
-		path, pathErr := a.path(th.id, a.paths[0])
-		switch {
-		case errors.Is(pathErr, errHidden): // that matters only if the call is refused
-		case pathErr != nil:
-			a.err = pathErr
-		case a.flags()&unix.O_PATH != 0:
-			return unix.PTRACE_CONT, nil
-		case readsOnly(a.flags()) && t.isNoDenial(th.id, a, path):
-			return unix.PTRACE_CONT, nil
-		}
-	}
-	if t.All {
-		a.err = cmp.Or(a.err, a.describe(th.id)) // afterwards, a file is made or gone
+	if t.isAudit() {
+		a.err = a.describe(th.id) // afterwards, a file is made or gone
 	}
 	return unix.PTRACE_SYSCALL, nil
 }
@@ -169,25 +186,17 @@ func (t *fileTracer) left(th *thread) error {
 		return err
 	case a.privilege() != nil:
 		t.leftPrivileged(th, a.privilege(), errno)
-		return nil
 	case a.action == signals, a.action == signalsByFD:
 		t.leftSignal(th, errno)
-		return nil
-	case a.action == confinesSelf:
-		if errno == 0 {
-			t.confinedItself(th)
-		}
-		return nil
+	case errno == 0 && a.action == confinesSelf:
+		t.confinedItself(th)
+	case errno == 0:
+		t.succeeded(th)
 	case errno == unix.EACCES, errno == unix.EXDEV:
 		return t.refused(th, errno)
 	case errno == unix.EPERM && a.action == connects:
 		return t.refusedAbstract(th)
-	case errno != 0:
-		return nil
-	case a.proof.path != "":
-		t.proved[a.proof.path] = a.proof
 	}
-	t.succeeded(th)
 	return nil
 }
 
@@ -202,15 +211,29 @@ func (t *fileTracer) executed(tid int) error {
 	delete(t.threads, int(former))
 	t.threads[tid] = th
 	t.succeeded(th)
-	return t.reportStart(th)
+	t.reportStart(th)
+	return nil
 }
 
 func (t *fileTracer) succeeded(th *thread) {
-	switch a := &th.attempt; {
-	case a.err != nil && t.All:
+	if !t.isAudit() {
+		return
+	}
+	a := &th.attempt
+	if errors.Is(a.err, errGone) && a.opensFile() { // it has appeared while the thread entered its call
+		a.err = a.describe(th.id)
+	}
+	if a.err != nil {
 		t.reportFailure(th.id, a.err, false)
-	case t.All:
+	} else {
 		t.reportUses(th, false)
+	}
+}
+
+// report passes on the uses of one call, and holds the thread if that is asked for.
+func (t *fileTracer) report(tid int, call ...denial.Use) {
+	if release := t.record(tid, call...); release != nil {
+		t.held[tid] = release
 	}
 }
 
@@ -233,8 +256,7 @@ func (t *fileTracer) reportFailure(tid int, err error, refused bool) {
 	if _, gone := unix.PtraceGetEventMsg(tid); errors.Is(gone, unix.ESRCH) {
 		return
 	}
-	name, _ := t.thread(tid).read("comm")
-	u := unknownUse("tracing "+cmp.Or(strings.TrimSpace(name), "a process")+" failed", err)
+	u := unknownUse("tracing "+cmp.Or(t.thread(tid).read("comm"), "a process")+" failed", err)
 	u.Refused = refused
 	t.report(tid, u)
 }

@@ -36,8 +36,6 @@ type attempt struct {
 	err  error // why uses is not known
 
 	needsPrivilege bool // only an audit asks
-
-	proof proof // what its success would show
 }
 
 // use is a denial.Use, with the permission that it needs without a policy.
@@ -139,9 +137,6 @@ func (a *attempt) opensFile() bool {
 
 // next returns an argument that follows the last path: with 0, the first of those.
 func (a *attempt) next(i int) uint64 { return a.args[a.paths[len(a.paths)-1]+1+i] }
-
-// flags returns those of open or openat.
-func (a *attempt) flags() uint64 { return a.next(0) }
 
 // dir returns the descriptor at which the path in an argument starts.
 func (a *attempt) dir(argument int) int32 {

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"fmt"
 	"math"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -16,44 +15,20 @@ import (
 // descriptor, but the gate can. So the tracer has the thread call dup(confine.HandoverFD), which the gate answers, and
 // then puts the thread's registers back. The thread's signals are blocked meanwhile, so it runs no code of its own.
 
-// Handovers holds the files that the tracer has opened for threads, until the gate has given them over. The zero value
-// is ready for use.
-type Handovers struct {
-	mu    sync.Mutex
-	ready map[int]openFile // by thread
-}
-
-// openFile is a descriptor of the tracer's, and the flags with which a thread has asked for it.
-type openFile struct{ fd, flags int }
-
-// Give calls give with the file that is ready for a thread. It may be called from any goroutine.
-func (h *Handovers) Give(tid int, give func(fd, flags int) error) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if file, isReady := h.ready[tid]; isReady {
-		return give(file.fd, file.flags)
+// handOver calls give with the file that is ready for a thread. The gate calls it, from any goroutine.
+func (t *fileTracer) handOver(tid int, give func(fd, flags int) error) error {
+	t.readyMu.Lock()
+	defer t.readyMu.Unlock()
+	if h := t.ready[tid]; h != nil {
+		return give(h.opened, h.flags)
 	}
 	return unix.EBADF
 }
 
-func (h *Handovers) add(tid int, file openFile) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.ready == nil {
-		h.ready = map[int]openFile{}
-	}
-	h.ready[tid] = file
-}
-
-func (h *Handovers) remove(tid int) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	sock.Close(h.ready[tid].fd)
-	delete(h.ready, tid)
-}
-
 // handover is the state of a thread that is fetching a file.
 type handover struct {
+	opened, flags int // a descriptor of the tracer's, and how the thread has asked for it
+
 	registers proc.Registers // at the end of its own call
 	mask      uint64         // of the signals that it had blocked
 	// takesTerminal says that opening the file would have made it the thread's controlling terminal, if it could be.
@@ -63,8 +38,11 @@ type handover struct {
 
 // startHandover takes over fd.
 func (t *fileTracer) startHandover(th *thread, r proc.Registers, fd int, takesTerminal bool) error {
-	th.handover = &handover{registers: r, takesTerminal: takesTerminal, fd: -1}
-	t.Handovers.add(th.id, openFile{fd, int(th.attempt.how.Flags)})
+	flags := int(th.attempt.how.Flags)
+	th.handover = &handover{opened: fd, flags: flags, registers: r, takesTerminal: takesTerminal, fd: -1}
+	t.readyMu.Lock()
+	t.ready[th.id] = th.handover
+	t.readyMu.Unlock()
 	all := uint64(math.MaxUint64)
 	if errno := proc.PtraceWith(unix.PTRACE_GETSIGMASK, th.id, proc.WordSize, &th.handover.mask); errno != 0 {
 		return errno
@@ -102,7 +80,10 @@ func (t *fileTracer) continueHandover(th *thread) error {
 
 func (t *fileTracer) endHandover(th *thread) {
 	if th != nil && th.handover != nil {
-		t.Handovers.remove(th.id)
+		t.readyMu.Lock()
+		defer t.readyMu.Unlock()
+		sock.Close(th.handover.opened)
+		delete(t.ready, th.id)
 		th.handover = nil
 	}
 }

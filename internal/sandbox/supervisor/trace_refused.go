@@ -1,12 +1,15 @@
 package supervisor
 
 import (
+	"encoding/binary"
 	"errors"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
@@ -14,7 +17,7 @@ import (
 // too, or the tracer makes it for the thread, or it is a denial.
 func (t *fileTracer) refused(th *thread, errno unix.Errno) error {
 	a := &th.attempt
-	if !t.All {
+	if !t.isAudit() {
 		a.err = a.describe(th.id)
 	}
 	if a.err != nil {
@@ -41,7 +44,7 @@ func (t *fileTracer) refused(th *thread, errno unix.Errno) error {
 func (t *fileTracer) answer(th *thread) error {
 	a := &th.attempt
 	r, err := proc.ReadRegisters(th.id)
-	if err != nil || !a.isNative || t.mayHaveOwnRules(th) || t.Handovers == nil {
+	if err != nil || !a.isNative || t.mayHaveOwnRules(th) {
 		return errDeclined
 	}
 	fd, err := th.openTerminal()
@@ -93,4 +96,15 @@ func (a *attempt) onOneMount() bool {
 		mounts = append(mounts, st.Mnt_id)
 	}
 	return len(mounts) == 2 && mounts[0] == mounts[1]
+}
+
+// refusedAbstract is for a connect that has failed with EPERM, as Landlock refuses another program's abstract socket.
+func (t *fileTracer) refusedAbstract(th *thread) error {
+	a, memory := &th.attempt, t.memory.Reset(th.id)
+	address := memory.Fill(make([]byte, max(3, min(a.args[2], unix.SizeofSockaddrUnix))), a.args[1])
+	if binary.NativeEndian.Uint16(address) == unix.AF_UNIX && address[2] == 0 {
+		name := strings.ReplaceAll(string(address[2:]), "\x00", "@")
+		t.report(th.id, denial.Use{Kind: denial.Connect, What: name, Refused: true})
+	}
+	return memory.Err
 }

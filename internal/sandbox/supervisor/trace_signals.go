@@ -47,8 +47,7 @@ func (t *fileTracer) leftSignal(th *thread, errno unix.Errno) {
 func (th *thread) receivers() (pids []int) {
 	id := int(int32(th.attempt.args[0]))
 	if th.attempt.action == signalsByFD {
-		info, _ := th.read("fdinfo/" + strconv.Itoa(id))
-		id, _ = strconv.Atoi(proc.WordAfter(info, "\nPid:"))
+		id, _ = strconv.Atoi(proc.WordAfter(th.read("fdinfo/"+strconv.Itoa(id)), "\nPid:"))
 		if id <= 0 { // it has ended
 			return nil
 		}

@@ -38,9 +38,9 @@ func trace(t *testing.T, dir, script string) (seen []string) {
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	tracer := fileTracer{All: true, Readable: []string{dir + "/given"}}
-	tracer.RootEnded = func() { seen = append(seen, "end") }
-	tracer.Used = func(_ int, call ...denial.Use) <-chan struct{} {
+	tracer := fileTracer{plugin: &denial.Supervised{Auditor: "any"}}
+	tracer.rootEnded = func() { seen = append(seen, "end") }
+	tracer.record = func(_ int, call ...denial.Use) <-chan struct{} {
 		for _, u := range call {
 			if strings.HasPrefix(u.What, dir) {
 				line := fmt.Sprintf("%s %s needs %q refused=%t", u.Kind, u.What, u.Needs, u.Refused)
@@ -49,9 +49,9 @@ func trace(t *testing.T, dir, script string) (seen []string) {
 		}
 		return nil
 	}
-	require.Zero(t, tracer.Seize(cmd.Process.Pid))
+	require.Zero(t, tracer.seize(cmd.Process.Pid))
 	require.NoError(t, stdin.Close())
-	require.NoError(t, tracer.Run())
+	require.NoError(t, tracer.run())
 	return slices.Compact(seen)
 }
 
@@ -70,24 +70,6 @@ func TestTheTracerSeesWhatEachCallNeeds(t *testing.T) {
 		"end",
 	}, trace(t, dir, "/bin/mkdir d; true >d/new; true >>d/new; true <absent; /bin/ln -s d/new link; true <"+long+
 		"link; /bin/sh a.sh"))
-}
-
-// An audit's tracer reports each open at whose end it stops.
-func TestAnOpenThatIsKnownToSucceedDoesNotStopAgain(t *testing.T) {
-	dir, err := filepath.EvalSymlinks(t.TempDir())
-	require.NoError(t, err)
-	const files = "mkdir -p given/deep new; touch given/a given/b given/deep/c new/d outside; ln -s ../outside given/out"
-	setup := exec.Command("sh", "-c", files+"; ln -s given/b in")
-	setup.Dir = dir
-	require.NoError(t, setup.Run())
-	seen := trace(t, dir, `for f in given/a given/b "$PWD/given/deep/c" in given/out given/b given/../outside; do
-		true <$f; done; /bin/mv given old; /bin/mv new given; true <given/d`)
-	require.Equal(t, []string{
-		`read ./given/a needs "./given/a" refused=false`,
-		`read ./given/b needs "./given/b" refused=false`, // through a link
-		`read ./outside needs "./outside" refused=false`,
-		`read ./given/d needs "./given/d" refused=false`,
-	}, slices.DeleteFunc(seen, func(line string) bool { return !strings.HasPrefix(line, "read") }))
 }
 
 func TestTheTableHasThisArchitecturesNumbers(t *testing.T) {
