@@ -67,18 +67,14 @@ func (p *Life) newEndpoint(line *Handshake) (*endpoint, error) {
 		p.moveToPrivateDir(e)
 		e.files = append(e.files, e.path)
 	}
-	transports := p.spec.Transports()
-	if carry != nil && len(transports) == 0 {
-		transports = []options.Transport{options.Path}
+	if !p.spec.isRelayed() && carry == nil {
+		return e, nil
 	}
-	for _, transport := range transports {
-		if err = p.startRelay(e, transport); err == nil {
-			return e, nil
-		}
-		p.spec.Logger.Warn("can't use a transport", "transport", transport, "error", err)
-	}
-	if carry != nil {
+	switch err := p.startRelay(e); {
+	case err != nil && carry != nil:
 		return e, fmt.Errorf("%s needs a relay under its policy, and that can't be started: %w", p.spec.Name(), err)
+	case err != nil:
+		p.spec.Logger.Warn("can't relay, so the host connects to the plugin itself", "error", err)
 	}
 	return e, nil
 }
@@ -97,7 +93,7 @@ func (e *endpoint) realPath() string {
 // moveToPrivateDir moves a socket from the shared directory to the private one, where a
 // sweep will find it if this process is killed.
 func (p *Life) moveToPrivateDir(e *endpoint) {
-	if len(p.spec.Transports()) == 0 || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
+	if !p.spec.isRelayed() || p.tmp.private == nil || filepath.Dir(e.path) != p.tmp.shared {
 		return
 	}
 	moved := p.tmp.private.Path + "/" + filepath.Base(e.path)
@@ -106,35 +102,25 @@ func (p *Life) moveToPrivateDir(e *endpoint) {
 	}
 }
 
-// abstractName is a listening socket that is made before the plugin starts, so
-// that the keeper and the watcher can have it too. They keep the name from other
-// users, who could otherwise bind it after a plugin's death and get the host's
-// next connection.
-type abstractName struct {
-	address string
-	socket  *os.File // closed when the Plugin is collected; nil if err is set
-	fd      int
-	err     error
-}
-
-func newAbstractName() abstractName {
-	n := abstractName{address: sock.AbstractName()}
-	n.fd, n.err = sock.Listen(n.address, 0)
-	if n.err == nil {
-		n.socket = os.NewFile(uintptr(n.fd), n.address) // before SetNonblock, or Go would poll it
-		n.err = unix.SetNonblock(n.fd, true)
+// listenAbstract makes the relay's socket before the plugin starts, so that the keeper and the watcher can have it
+// too. They keep the name from other users, who could otherwise bind it after a plugin's death and get the host's next
+// connection. If this fails, the relay listens on a path.
+func (p *Life) listenAbstract() {
+	address := sock.AbstractName()
+	fd, err := sock.Listen(address, 0)
+	if err != nil {
+		p.spec.Logger.Warn("can't use a transport", "transport", options.Abstract, "error", err)
+		return
 	}
-	return n
+	p.listener = os.NewFile(uintptr(fd), address)
+	_ = unix.SetNonblock(fd, true) // only now, or Go would poll it
 }
 
 // listen returns a socket for the relay to own.
-func (p *Life) listen(e *endpoint, transport options.Transport) (address string, listener int, err error) {
-	if transport == options.Abstract {
-		if p.abstract.err != nil {
-			return "", -1, p.abstract.err
-		}
-		listener, err = unix.FcntlInt(uintptr(p.abstract.fd), unix.F_DUPFD_CLOEXEC, 0)
-		return p.abstract.address, listener, err
+func (p *Life) listen(e *endpoint) (address string, listener int, err error) {
+	if p.listener != nil {
+		listener, err = unix.FcntlInt(p.listener.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		return p.listener.Name(), listener, err
 	}
 	if p.tmp.sockets == "" {
 		return "", -1, errors.New("there is no directory for its socket")
@@ -153,8 +139,8 @@ func (p *Life) listen(e *endpoint, transport options.Transport) (address string,
 	return address, listener, nil
 }
 
-func (p *Life) startRelay(e *endpoint, transport options.Transport) error {
-	address, listener, err := p.listen(e, transport)
+func (p *Life) startRelay(e *endpoint) error {
+	address, listener, err := p.listen(e)
 	if err != nil {
 		return err
 	}

@@ -2,11 +2,9 @@ package launch
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"os"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
@@ -18,17 +16,24 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
 )
 
-// This file is the wrapper's side of a keeper, and keep.go is the keeper's own. On the socket between them, the wrapper
-// sends one byte with descriptors, a commission, and then orders. The keeper sends reports.
+// This file is the wrapper's side of a keeper, and keeper_main.go is the keeper's own. On the socket between them, the
+// wrapper sends one byte with descriptors, a commission, and then orders. The keeper sends reports.
 
-// keeperDuties describes the process between a wrapper and its plugin. It adopts the
-// plugin's orphans, and outlives the wrapper if there is a reason to:
+// Keeper is the process between a wrapper and its plugin. It adopts the plugin's orphans, and outlives the wrapper if
+// there is a reason to:
 //
 //	waiting ── told to end ───────────────────────────────▶ exits
 //	   ├────── told to stay ──────────────────────────────▶ stays until its children or the host have ended
 //	   └────── the wrapper was killed ─▶ kills the plugin ─┘
-//
-// A descriptor of -1 stands for none.
+type Keeper struct {
+	pid     int // its reaper's, if it has one
+	control *os.File
+	reports *bufio.Reader
+	isIdle  bool          // it waits for its commission
+	alone   chan struct{} // closed once it has no children
+}
+
+// keeperDuties are what a keeper looks after. A descriptor of -1 stands for none.
 type keeperDuties struct {
 	Host  int      // its pid
 	Pipes []uint64 // the inodes of the plugin's stdout and stderr
@@ -82,37 +87,14 @@ type report struct {
 	Alone  bool // the keeper has no children
 }
 
-// keeperProcess is a running keeper.
-type keeperProcess struct {
-	pid     int // its reaper's, if it has one
-	control *os.File
-	reports *bufio.Reader
-	alone   chan struct{} // closed once it has no children
-}
-
-// early is the keeper that Prepare has started, until Start takes it.
-var early = make(chan *keeperProcess, 1)
-
-// PrepareKeeper starts the keeper for the next Start, so that it gets ready while this process does other work. The
-// function that it returns ends that keeper, unless Start has taken it.
-func PrepareKeeper() (discard func()) {
-	if k, err := startKeeper(); err == nil { // if not, Start tries again and says why
-		early <- k
-	}
-	return func() {
-		if len(early) > 0 {
-			(<-early).end()
-		}
-	}
-}
-
 // initReaps is a variable for the tests.
 var initReaps = proc.InitReaps
 
 // errNoKeeper happens under an emulator that the kernel does not know, or without /proc once shim's file is removed.
 var errNoKeeper = errors.New("shim can't execute its own file, to start the plugin's keeper")
 
-func startKeeper() (*keeperProcess, error) {
+// StartKeeper starts a keeper that waits for a plugin to start. See Host.Keeper.
+func StartKeeper() (*Keeper, error) {
 	args := []string{"shim", KeeperCommand}
 	if !initReaps() {
 		args = append(args, withReaper)
@@ -123,7 +105,7 @@ func startKeeper() (*keeperProcess, error) {
 	}
 	defer sock.Close(theirs)
 	_ = unix.SetNonblock(ours, true)
-	k := &keeperProcess{control: os.NewFile(uintptr(ours), "keeper"), alone: make(chan struct{})}
+	k := &Keeper{control: os.NewFile(uintptr(ours), "keeper"), isIdle: true, alone: make(chan struct{})}
 	k.reports = bufio.NewReader(k.control)
 	k.pid, err = syscall.ForkExec(proc.SelfExe(), args, &syscall.ProcAttr{
 		// Each processor would add threads, which count against ulimit -u. HOME shows, in ps e, whose run it belongs to.
@@ -141,11 +123,18 @@ func startKeeper() (*keeperProcess, error) {
 	return k, nil
 }
 
-// startBelow has a keeper start the plugin. Of attr.Sys, only Cloneflags and AmbientCaps count.
-func (p *process) startBelow(k *keeperDuties, path string, argv []string, attr *syscall.ProcAttr,
-	exited chan struct{}) (err error) {
+// Discard ends a keeper that no launch has used. k may be nil.
+func (k *Keeper) Discard() {
+	if k != nil && k.isIdle {
+		k.end()
+	}
+}
+
+// startBelow has k start the plugin, or a new keeper if k is nil or used. Of attr.Sys, only Cloneflags and AmbientCaps
+// count.
+func startBelow(k *Keeper, duties keeperDuties, path string, argv []string, attr *syscall.ProcAttr) (*process, error) {
 	c := commission{
-		keeperDuties: *k, Path: path, WorkDir: attr.Dir, Args: argv, Env: attr.Env,
+		keeperDuties: duties, Path: path, WorkDir: attr.Dir, Args: argv, Env: attr.Env,
 		Cloneflags: attr.Sys.Cloneflags, AmbientCaps: attr.Sys.AmbientCaps,
 	}
 	for target, fd := range attr.Files {
@@ -154,23 +143,24 @@ func (p *process) startBelow(k *keeperDuties, path string, argv []string, attr *
 			c.Inherited = append(c.Inherited, target)
 		}
 	}
-	select {
-	case p.keeper = <-early:
-	default:
-		if p.keeper, err = startKeeper(); err != nil {
-			return err
+	var err error
+	if k == nil || !k.isIdle {
+		if k, err = StartKeeper(); err != nil {
+			return nil, err
 		}
 	}
-	if p.Pid, err = p.keeper.carryOut(c); err != nil {
-		p.keeper.end()
-		return err
+	p := &process{Exited: make(chan struct{}), keeper: k}
+	if p.Pid, err = k.carryOut(c); err != nil {
+		k.end()
+		return nil, err
 	}
-	go p.follow(exited)
-	return nil
+	go p.followKeeper()
+	return p, nil
 }
 
 // carryOut returns the plugin's pid.
-func (k *keeperProcess) carryOut(c commission) (pid int, err error) {
+func (k *Keeper) carryOut(c commission) (pid int, err error) {
+	k.isIdle = false
 	var fds []int
 	for _, fd := range c.travelling() {
 		fds = append(fds, *fd)
@@ -195,55 +185,56 @@ func (k *keeperProcess) carryOut(c commission) (pid int, err error) {
 	}
 }
 
-// follow reads the keeper's reports until it hangs up.
-func (p *process) follow(exited chan struct{}) {
-	alone := sync.OnceFunc(func() { close(p.keeper.alone) })
-	for isGone := false; !isGone; {
-		r, err := wire.Read[report](p.keeper.reports)
-		if isGone = err != nil; isGone {
-			r = report{Status: syscall.WaitStatus(unix.SIGKILL), Alone: true} // the plugin's parent-death signal
+// followKeeper reads the keeper's reports until it has no children.
+func (p *process) followKeeper() {
+	for r := (report{}); !r.Alone; {
+		var err error
+		if r, err = wire.Read[report](p.keeper.reports); err != nil {
+			// The keeper has died, and SIGKILL is the plugin's parent-death signal.
+			r = report{Status: syscall.WaitStatus(unix.SIGKILL), Usage: p.Usage(), Alone: true}
+		}
+		if r.Alone {
+			close(p.keeper.alone) // first, so that whoever sees the plugin's end finds no reason for the keeper to stay
 		}
 		p.mu.Lock()
-		p.usage = cmp.Or(r.Usage, p.usage)
-		if !p.ended {
-			p.ended, p.Status = true, r.Status
-			close(exited)
-		}
+		p.noteEnd(r.Status, r.Usage)
 		p.mu.Unlock()
-		if r.Alone {
-			alone()
-		}
 	}
 }
 
 // exitTime lets processes that end along with the plugin finish doing so.
 const exitTime = 20 * time.Millisecond
 
-// Release lets the keeper go once the plugin has exited. The keeper stays if the plugin
-// has left a process behind, or if stay is set.
-func (p *process) Release(stay bool) {
-	if p.keeper == nil {
+// release lets the keeper go once the plugin has exited. The keeper stays if the plugin has left a process behind, or
+// if stay is set. k may be nil.
+func (k *Keeper) release(stay bool) {
+	if k == nil {
 		return
 	}
-	alone := proc.Within(exitTime, p.keeper.alone)
-	if stay || !alone {
-		if obeyed := p.keeper.order(orderStay); obeyed {
+	proc.Within(exitTime, k.alone)
+	if stay || !proc.Closed(k.alone) {
+		if obeyed := k.order(orderStay); obeyed {
 			return
 		}
 	}
-	p.keeper.order(orderEnd)
-	p.keeper.end()
+	k.order(orderEnd)
+	k.end()
 }
 
 // end hangs up, and collects the keeper.
-func (k *keeperProcess) end() {
+func (k *Keeper) end() {
 	_ = k.control.Close()
+	collect(k.pid)
+}
+
+// collect waits for a child.
+func collect(pid int) {
 	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
-		_, err = unix.Wait4(k.pid, nil, 0, nil)
+		_, err = unix.Wait4(pid, nil, 0, nil)
 	}
 }
 
-func (k *keeperProcess) order(b byte) bool {
+func (k *Keeper) order(b byte) bool {
 	_, err := k.control.Write([]byte{b})
 	return err == nil
 }

@@ -73,7 +73,7 @@ func KeeperMain(args []string, tell func(watcher int, used Usage)) error {
 		k.obey(orders, tell)
 		os.Exit(0)
 	}()
-	k.collect()
+	k.collectChildren()
 	select {}
 }
 
@@ -86,9 +86,7 @@ func reap() error {
 		return err
 	}
 	detach(0)
-	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
-		_, err = unix.Wait4(pid, nil, 0, nil)
-	}
+	collect(pid)
 	return nil
 }
 
@@ -126,8 +124,8 @@ func (c *commission) start(fds []int) (pid int, err error) {
 	return syscall.ForkExec(c.Path, c.Args, attr)
 }
 
-// collect reaps children until none is left. Once the plugin is among them, it reports each change.
-func (k *keeping) collect() {
+// collectChildren reaps children until none is left. Once the plugin is among them, it reports each change.
+func (k *keeping) collectChildren() {
 	defer close(k.childless)
 	for r := (report{}); !r.Alone; {
 		_ = unix.Waitid(unix.P_ALL, 0, &unix.Siginfo{}, unix.WEXITED|unix.WNOWAIT|unix.WALL, nil)
@@ -175,9 +173,7 @@ func (k *keeping) obey(orders *bufio.Reader, tell func(watcher int, used Usage))
 		k.signal(unix.SIGKILL)
 		signalWriters(os.Getpid(), 0, k.Pipes, unix.SIGKILL)
 		k.awaitDying()
-		if proc.Closed(k.childless) {
-			k.releaseDir()
-		}
+		k.releaseDir()
 		if k.Watcher >= 0 {
 			tell(k.Watcher, childrenUsage())
 		}
@@ -205,16 +201,16 @@ func (k *keeping) stay() {
 		}
 	case <-hostGone:
 		k.awaitDying()
-		if proc.Closed(k.childless) {
-			k.releaseDir()
-		} else if k.Dir != nil {
+		k.releaseDir()
+		if k.Dir != nil {
 			k.Dir.KeepForever()
 		}
 	}
 }
 
+// releaseDir gives up the plugin's directory, unless a child may still use it.
 func (k *keeping) releaseDir() {
-	if k.Dir != nil {
+	if k.Dir != nil && proc.Closed(k.childless) {
 		k.Dir.Release()
 		k.Dir = nil
 	}

@@ -46,7 +46,7 @@ const daemon = "exec 3<&0; cat <&3 >/dev/null &"
 func TestTheDirectoryGoesWithTheLastChild(t *testing.T) {
 	s := begin(t, false, daemon)
 	<-s.Exited
-	s.Release(false)
+	s.keeper.release(false)
 	require.DirExists(t, s.dir)
 	require.NoError(t, s.stdin.Close())
 	awaitKeeper(t, s.process)
@@ -56,7 +56,7 @@ func TestTheDirectoryGoesWithTheLastChild(t *testing.T) {
 func TestADaemonThatOutlivesTheHostKeepsTheDirectory(t *testing.T) {
 	s := begin(t, false, daemon)
 	<-s.Exited
-	s.Release(false)
+	s.keeper.release(false)
 	s.endHost()
 	awaitKeeper(t, s.process)
 	require.FileExists(t, s.dir+"/.in-use")
@@ -75,7 +75,7 @@ func TestAKilledWrappersKeeperKillsThePluginAndWhatWritesToItsPipes(t *testing.T
 func TestANameIsHeldUntilTheHostEnds(t *testing.T) {
 	s := begin(t, true, "")
 	<-s.Exited
-	s.Release(true)
+	s.keeper.release(true)
 	harness.Eventually(t, "the directory stays", func() bool { return unix.Access(s.dir, unix.F_OK) != nil })
 	_, err := sock.Listen(s.address, 0)
 	require.ErrorIs(t, err, unix.EADDRINUSE)

@@ -3,7 +3,7 @@ package launch
 import (
 	"cmp"
 	"io"
-	"slices"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,7 +27,7 @@ type Life struct {
 	expected Expected
 
 	tmp      *tempDirs
-	abstract abstractName
+	listener *os.File // at the abstract address that is its name; or nil. It is closed when the Life is collected
 	process  *process
 	began    time.Time
 
@@ -92,17 +92,17 @@ func (p *Life) start() error {
 	if err := p.prepareTempDirs(); err != nil {
 		return err
 	}
-	if slices.Contains(p.spec.Transports(), options.Abstract) {
-		p.abstract = newAbstractName()
+	if p.spec.isRelayed() && p.spec.Transport != options.Path {
+		p.listenAbstract()
 	}
 	if err := p.spawn(); err != nil {
 		p.tmp.release()
-		_ = p.abstract.socket.Close()
+		_ = p.listener.Close()
 		return err
 	}
 	p.spec.Observer.Started(p.spec, p.process.Pid)
-	if p.abstract.socket != nil {
-		p.spec.Reporter.Hold(p.abstract.address, p.abstract.fd)
+	if p.listener != nil {
+		p.spec.Reporter.Hold(p.listener.Name(), int(p.listener.Fd()))
 	}
 	return nil
 }
@@ -146,15 +146,15 @@ func (p *Life) awaitExit() {
 // release gives up all that the plugin had, and reports what it has used.
 func (p *Life) release(endpoint *endpoint) {
 	stats := endpoint.close()
-	if p.abstract.socket != nil {
-		sock.Refuse(p.abstract.fd)
+	if p.listener != nil {
+		sock.Refuse(int(p.listener.Fd()))
 	}
 	p.spec.Logger.Debug("the plugin has ended", "status", p.status, "spliced", stats.Spliced, "copied", stats.Copied)
 	p.stdout.close()
 	p.stderr.close()
 	// A host does not dial again after it has asked its plugin to exit.
 	mayDialAgain := proc.Closed(p.announced) && p.status != 0 && !p.stopping.Load()
-	p.process.Release(mayDialAgain && p.keeperHoldsName())
+	p.process.keeper.release(mayDialAgain && p.keeperHoldsName())
 	p.tmp.release()
 	used := p.process.Usage()
 	used.RelayedBytes = stats.Spliced + stats.Copied

@@ -97,16 +97,8 @@ func (s *Spec) isDirect() bool {
 	return s.Transport == options.Direct || s.Transport == "" && s.Host.Nested
 }
 
-// Transports returns the relays to try, in order.
-func (s *Spec) Transports() []options.Transport {
-	switch {
-	case s.isDirect(), s.OnlyDescribes():
-		return nil
-	case s.Transport == options.Path:
-		return []options.Transport{options.Path}
-	}
-	return []options.Transport{options.Abstract, options.Path}
-}
+// isRelayed reports whether the host is to dial a relay.
+func (s *Spec) isRelayed() bool { return !s.isDirect() && !s.OnlyDescribes() }
 
 // InPlace reports whether the plugin is executed in place of this process, with no relay.
 func (s *Spec) InPlace() bool {

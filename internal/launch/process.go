@@ -24,13 +24,12 @@ import (
 // process is a started plugin. Its methods may be called from any goroutine.
 type process struct {
 	Pid    int
-	Exited <-chan struct{}
+	Exited chan struct{}
 	Status syscall.WaitStatus // valid once Exited is closed
 
-	keeper *keeperProcess // nil for a child of this process
+	keeper *Keeper // nil for a child of this process
 
 	mu    sync.Mutex // keeps the pid from being reused while a signal is sent
-	ended bool
 	usage Usage
 }
 
@@ -43,17 +42,9 @@ func usageOf(r *syscall.Rusage) Usage {
 	}
 }
 
-// startProcess is syscall.ForkExec, below a keeper unless k is nil. The plugin is
-// killed if this process dies.
-func startProcess(path string, argv []string, attr *syscall.ProcAttr, k *keeperDuties) (*process, error) {
-	exited := make(chan struct{})
-	p := &process{Exited: exited}
-	if k != nil {
-		// A plugin is better off without a keeper than not started, unless the keeper was to limit its signals.
-		if err := p.startBelow(k, path, argv, attr, exited); !errors.Is(err, errNoKeeper) || k.Landlock >= 0 {
-			return p, err
-		}
-	}
+// startChild is syscall.ForkExec for a plugin without a keeper. The plugin is killed if this process dies.
+func startChild(path string, argv []string, attr *syscall.ProcAttr) (*process, error) {
+	p := &process{Exited: make(chan struct{})}
 	sys, withSignal := *attr.Sys, *attr
 	sys.Pdeathsig, withSignal.Sys = unix.SIGKILL, &sys
 	started := make(chan error, 1)
@@ -66,7 +57,6 @@ func startProcess(path string, argv []string, attr *syscall.ProcAttr, k *keeperD
 		started <- err
 		if err == nil {
 			p.wait()
-			close(exited)
 		}
 	}()
 	return p, <-started
@@ -79,16 +69,26 @@ func (p *process) wait() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	var status syscall.WaitStatus
 	var usage syscall.Rusage
-	_, _ = syscall.Wait4(p.Pid, &p.Status, syscall.WNOHANG, &usage)
-	p.ended, p.usage = true, usageOf(&usage)
+	_, _ = syscall.Wait4(p.Pid, &status, syscall.WNOHANG, &usage)
+	p.noteEnd(status, usageOf(&usage))
+}
+
+// noteEnd needs mu. After the first call, only the usage counts.
+func (p *process) noteEnd(status syscall.WaitStatus, used Usage) {
+	p.usage = used
+	if !proc.Closed(p.Exited) {
+		p.Status = status
+		close(p.Exited)
+	}
 }
 
 // Signal sends sig, and reports whether the process was still there.
 func (p *process) Signal(sig syscall.Signal) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.ended {
+	if proc.Closed(p.Exited) {
 		return false
 	}
 	if p.keeper != nil {
@@ -116,13 +116,6 @@ func signalWriters(ancestor, except int, pipes []uint64, sig syscall.Signal) {
 			_ = unix.Kill(pid, sig)
 		}
 	}
-}
-
-// Abort kills the process, and returns once nothing is left of it.
-func (p *process) Abort() {
-	p.Signal(unix.SIGKILL)
-	<-p.Exited
-	p.Release(false)
 }
 
 // Usage returns what the ended processes of the plugin have consumed.

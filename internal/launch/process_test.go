@@ -41,7 +41,19 @@ func pipe(t *testing.T) (read, write *os.File) {
 	return read, write
 }
 
-func start(t *testing.T, k *keeperDuties, script string) shell {
+// startProcess starts a child of this process if k is nil.
+func startProcess(ready *Keeper, k *keeperDuties, path string, argv []string, attr *syscall.ProcAttr) (*process, error) {
+	if k == nil {
+		return startChild(path, argv, attr)
+	}
+	return startBelow(ready, *k, path, argv, attr)
+}
+
+func (s shell) abort() { (&Life{process: s.process}).abortProcess() }
+
+func start(t *testing.T, k *keeperDuties, script string) shell { return startWith(t, nil, k, script) }
+
+func startWith(t *testing.T, ready *Keeper, k *keeperDuties, script string) shell {
 	itsStdin, stdin := pipe(t)
 	stdout, itsStdout := pipe(t)
 	attr := &syscall.ProcAttr{
@@ -52,7 +64,7 @@ func start(t *testing.T, k *keeperDuties, script string) shell {
 		require.NoError(t, unix.Fstat(int(itsStdout.Fd()), &st))
 		k.Pipes = []uint64{st.Ino}
 	}
-	p, err := startProcess("/bin/sh", []string{"sh", "-c", script}, attr, k)
+	p, err := startProcess(ready, k, "/bin/sh", []string{"sh", "-c", script}, attr)
 	require.NoError(t, err)
 	require.NoError(t, itsStdout.Close())
 	return shell{p, stdin, bufio.NewReader(stdout)}
@@ -95,20 +107,25 @@ func TestAPluginIsSignalledAndItsEndIsKnown(t *testing.T) {
 			require.Equal(t, 7, s.Status.ExitStatus())
 			require.Positive(t, s.Usage().PeakMemory)
 			require.False(t, s.Signal(unix.SIGKILL))
-			s.Release(false)
+			s.keeper.release(false)
 			requireNoChild(t)
 		})
 	}
 }
 
 func TestAPreparedKeeperIsUsedOrDiscarded(t *testing.T) {
-	PrepareKeeper()()
+	unused, err := StartKeeper()
+	require.NoError(t, err)
+	unused.Discard()
 	requireNoChild(t)
-	discard := PrepareKeeper()
-	s := start(t, testKeeper(), "exec cat")
-	discard()
-	require.True(t, s.Signal(0))
-	s.Abort()
+	ready, err := StartKeeper()
+	require.NoError(t, err)
+	s := startWith(t, ready, testKeeper(), "echo $PPID; exec cat")
+	ready.Discard()
+	require.Equal(t, ready.pid, s.number(t))
+	require.True(t, s.Signal(unix.SIGCONT))
+	startWith(t, ready, testKeeper(), "exec cat").abort() // a second attempt gets a new one
+	s.abort()
 	requireNoChild(t)
 }
 
@@ -122,7 +139,7 @@ func TestAKeeperOutlastsTheSignalsOfItsProcessGroup(t *testing.T) {
 	require.NoError(t, s.stdin.Close())
 	<-s.Exited
 	require.Equal(t, 7, s.Status.ExitStatus())
-	s.Release(false)
+	s.keeper.release(false)
 }
 
 func TestAFailedStartGivesItsErrnoAndLeavesNoChild(t *testing.T) {
@@ -134,7 +151,8 @@ func TestAFailedStartGivesItsErrnoAndLeavesNoChild(t *testing.T) {
 			{"/missing", "", unix.ENOENT}, {"/", "", unix.EACCES}, {"/bin/sh", "/dev/null", unix.ENOTDIR},
 			{"/bin/\x00", "", unix.EINVAL},
 		} {
-			_, err := startProcess(c.path, []string{"plugin"}, &syscall.ProcAttr{Dir: c.dir, Sys: &syscall.SysProcAttr{}}, k)
+			attr := &syscall.ProcAttr{Dir: c.dir, Sys: &syscall.SysProcAttr{}}
+			_, err := startProcess(nil, k, c.path, []string{"plugin"}, attr)
 			require.ErrorIs(t, err, c.want)
 			requireNoChild(t)
 		}
@@ -152,7 +170,7 @@ func TestAKeeperHoldsNoneOfThePluginsPipes(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "bye\n", string(all))
 	}
-	s.Abort()
+	s.abort()
 }
 
 func TestAPluginDiesWithItsKeeper(t *testing.T) {
@@ -162,5 +180,5 @@ func TestAPluginDiesWithItsKeeper(t *testing.T) {
 	require.Equal(t, unix.SIGKILL, s.Status.Signal())
 	_, err := s.stdout.ReadByte()
 	require.ErrorIs(t, err, io.EOF)
-	s.Release(false)
+	s.keeper.release(false)
 }

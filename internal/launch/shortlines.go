@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"bytes"
 	"io"
 )
 
@@ -10,27 +9,20 @@ import (
 type shortLines struct {
 	To io.Writer
 
-	length int // of the unfinished line
+	length int    // of the unfinished line
+	broken []byte // used again, so that output makes no garbage
 }
 
-func (s *shortLines) Write(chunk []byte) (written int, err error) {
-	const longest = MaxLine - len("\n")
-	for written < len(chunk) && err == nil {
-		if s.length == longest && chunk[written] != '\n' {
+func (s *shortLines) Write(chunk []byte) (int, error) {
+	s.broken = s.broken[:0]
+	for _, b := range chunk {
+		if b == '\n' {
 			s.length = 0
-			_, err = io.WriteString(s.To, "\n")
-			continue
+		} else if s.length++; s.length == MaxLine { // which leaves no room for the line break
+			s.broken, s.length = append(s.broken, '\n'), 1
 		}
-		// No line can grow too long within this part.
-		part := chunk[written:min(len(chunk), written+max(1, longest-s.length))]
-		if end := bytes.LastIndexByte(part, '\n'); end >= 0 {
-			s.length = len(part) - end - 1
-		} else {
-			s.length += len(part)
-		}
-		var n int
-		n, err = s.To.Write(part)
-		written += n
+		s.broken = append(s.broken, b)
 	}
-	return written, err
+	_, err := s.To.Write(s.broken)
+	return len(chunk), err
 }

@@ -38,14 +38,10 @@ func (p *Life) signalAll(sig syscall.Signal) {
 // Stop sends TERM, and KILL if the plugin still runs a while later. It does not wait. A plugin that serves a host
 // which has died gets time to cancel its work first.
 func (p *Life) Stop(hostGone bool) {
+	var delay time.Duration
 	if hostGone && proc.Closed(p.announced) {
-		p.stopAfter(cancelTime)
-	} else {
-		p.stopAfter(0)
+		delay = cancelTime
 	}
-}
-
-func (p *Life) stopAfter(delay time.Duration) {
 	if already := p.stopping.Swap(true); already {
 		return
 	}

@@ -91,34 +91,38 @@ func (p *Life) startProcess(attr *syscall.ProcAttr) error {
 // fork is a Fork.
 func (p *Life) fork(path string, argv []string, attr *syscall.ProcAttr, ruleset int) (pid int, err error) {
 	p.abortProcess()
-	process, err := startProcess(path, argv, attr, p.planKeeper(ruleset))
+	var started *process
+	if p.spec.Host.Pid != 0 {
+		started, err = startBelow(p.spec.Host.Keeper, p.keeperDuties(ruleset), path, argv, attr)
+	}
+	// A plugin is better off without a keeper than not started, unless the keeper was to limit its signals.
+	if p.spec.Host.Pid == 0 || errors.Is(err, errNoKeeper) && ruleset < 0 {
+		started, err = startChild(path, argv, attr)
+	}
 	if err != nil {
 		return 0, err
 	}
-	p.process = process
-	return process.Pid, nil
+	p.process = started
+	return started.Pid, nil
 }
 
+// abortProcess kills the process, if there is one, and returns once nothing is left of it.
 func (p *Life) abortProcess() {
 	if p.process != nil {
-		p.process.Abort()
+		p.process.Signal(unix.SIGKILL)
+		<-p.process.Exited
+		p.process.keeper.release(false)
 		p.process = nil
 	}
 }
 
-// planKeeper returns nil if the plugin is to be a child of this process.
-func (p *Life) planKeeper(ruleset int) *keeperDuties {
-	if p.spec.Host.Pid == 0 {
-		return nil
-	}
-	k := &keeperDuties{
-		Host: p.spec.Host.Pid, Pipes: pipesOf(p.stdout, p.stderr), Landlock: ruleset, Listener: -1, Watcher: -1,
+func (p *Life) keeperDuties(ruleset int) keeperDuties {
+	k := keeperDuties{
+		Host: p.spec.Host.Pid, Pipes: pipesOf(p.stdout, p.stderr), Landlock: ruleset,
+		Watcher: -1, HoldName: p.keeperHoldsName(), Listener: int(p.listener.Fd()), // -1 for nil
 	}
 	if p.spec.Watcher != nil {
 		k.Watcher = p.spec.Watcher.FD
-	}
-	if p.abstract.socket != nil {
-		k.Listener, k.HoldName = p.abstract.fd, p.keeperHoldsName()
 	}
 	if p.tmp.private != nil {
 		k.Dir = &p.tmp.private.Lock
@@ -128,7 +132,7 @@ func (p *Life) planKeeper(ruleset int) *keeperDuties {
 
 // keeperHoldsName reports whether, after a crash, it is up to the keeper to keep the relay's name from other users.
 func (p *Life) keeperHoldsName() bool {
-	return p.spec.Host.Pid != 0 && p.abstract.socket != nil && p.spec.Watcher == nil && hosts.StartedAsPlugin(p.spec.Env)
+	return p.listener != nil && p.spec.Watcher == nil && hosts.StartedAsPlugin(p.spec.Env)
 }
 
 // ErrOutlives refuses to execute an isolated plugin in place.

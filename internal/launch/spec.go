@@ -46,7 +46,9 @@ type Spec struct {
 type Host struct {
 	// Pid is 0 if this process is the host. Otherwise the plugin gets a keeper, which does not outlive that pid.
 	Pid int
-	Env []string // with which the host itself was started; nil if that is not known
+	// Keeper may be one from StartKeeper, which gets ready while the launch is decided and prepared.
+	Keeper *Keeper
+	Env    []string // with which the host itself was started; nil if that is not known
 	// Nested says that a wrapper or a Go host already stands before the plugin.
 	Nested bool
 	// UsesLauncher says that it has called package launcher, which promises that Wait leaves no plugin running.

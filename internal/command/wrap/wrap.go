@@ -75,6 +75,10 @@ func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
 		return r.notStarted(err)
 	}
 	cmd.Path = path
+	if !host.Nested && !r.KeepOrphans { // or else the plugin may be executed in place
+		host.Keeper, _ = launch.StartKeeper() // after a failure, launch.Start tries again and says why
+		defer host.Keeper.Discard()
+	}
 	spec, box, err := Decide(r.Config, cmd, host)
 	r.begin(spec, box)
 	if err != nil {
@@ -82,8 +86,6 @@ func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
 	}
 	var signals <-chan os.Signal
 	if !spec.InPlace() {
-		discard := launch.PrepareKeeper()
-		defer discard()
 		signals = catchSignals()
 	}
 	plugin, err := launch.Start(spec)
