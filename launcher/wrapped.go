@@ -4,7 +4,6 @@ package launcher
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -46,18 +45,17 @@ type wrapped struct {
 const deliveryTime = time.Second
 
 func startWrapped(cmd *exec.Cmd, opts Options, flags options.Options) (*wrapped, error) {
-	request, err := launch.NewChannelRequest(flags)
+	request, err := launch.NewChannelRequest(cmd, flags)
 	if err != nil {
 		return nil, err
 	}
-	request.Dir, request.Env, request.ExtraFiles = cmd.Dir, append([]string{}, cmd.Environ()...), len(cmd.ExtraFiles)
-	request.HostSockets, request.Argv0 = opts.HostSockets, cmp.Or(cmd.Args[:min(1, len(cmd.Args))]...)
+	request.Dir, request.Env, request.HostSockets = cmd.Dir, append([]string{}, cmd.Environ()...), opts.HostSockets
 	w := &wrapped{
 		reporter: opts.reporter(), onDenial: opts.OnDenial, started: make(chan struct{}), done: make(chan struct{}),
 	}
 	w.killed, w.kill = context.WithCancel(context.Background())
 	if err := w.startShim(cmd, opts.Helper, flags); err != nil {
-		return nil, public(err)
+		return nil, err
 	}
 	go w.follow()
 	launch.WriteChannel(w.channel, request)
@@ -66,7 +64,7 @@ func startWrapped(cmd *exec.Cmd, opts Options, flags options.Options) (*wrapped,
 	case <-w.done:
 	}
 	if !proc.Closed(w.started) {
-		return nil, public(w.failure)
+		return nil, w.failure
 	}
 	return w, nil
 }
@@ -83,11 +81,11 @@ func (w *wrapped) startShim(cmd *exec.Cmd, helper string, flags options.Options)
 	}
 	theirFile := os.NewFile(uintptr(theirs), "channel")
 	defer func() { _ = theirFile.Close() }()
-	plugin := append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)
 	w.channel, w.shim = os.NewFile(uintptr(ours), "channel"), &exec.Cmd{
-		Path: shim, Args: launch.ChannelArgs(flags, 3+len(cmd.ExtraFiles), plugin...), SysProcAttr: cmd.SysProcAttr,
-		Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: append(slices.Clone(cmd.ExtraFiles), theirFile),
+		Path: cmd.Path, Args: cmd.Args, SysProcAttr: cmd.SysProcAttr,
+		Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr, ExtraFiles: cmd.ExtraFiles,
 	}
+	launch.ThroughShim(w.shim, shim, flags, theirFile)
 	w.reporter.logger.Debug("starting the plugin", "path", cmd.Path, "through", shim)
 	if err := w.shim.Start(); err != nil {
 		_ = w.channel.Close()

@@ -13,7 +13,7 @@ import (
 // This file is what a Go host and `shim wrap --channel=FD` tell each other, as lines of JSON. The two may be of
 // different builds, so docs/go-hosts.md documents these messages, and fields may only be added.
 
-// Flag, with a descriptor's number after it, has to be the first flag of wrap.
+// ChannelFlag, with a descriptor's number after it, has to be the first flag of wrap.
 const ChannelFlag = "--channel="
 
 // EnclosingVariable names the shim binary of a run that has isolation, an audit or a wrapper. A Go host that finds it

@@ -15,14 +15,35 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
-// ChannelArgs returns the command line of `shim wrap` for a channel at descriptor fd. Without a plugin, wrap only
-// checks its settings.
-func ChannelArgs(o options.Options, fd int, plugin ...string) []string {
-	args := append([]string{"shim", "wrap", ChannelFlag + strconv.Itoa(fd)}, o.Args(options.ForWrap)...)
-	if len(plugin) == 0 {
-		return args
+// This file is how a Go host starts `shim wrap --channel=FD`.
+
+// NeedsShim reports whether a Go host's plugin may be isolated, by o or by a run around the host.
+func NeedsShim(o options.Options) bool {
+	return o.AsksForIsolation() || os.Getenv(EnclosingVariable) != ""
+}
+
+// NewChannelRequest returns a request with what ThroughShim's command line can't say.
+func NewChannelRequest(cmd *exec.Cmd, o options.Options) (ChannelRequest, error) {
+	request := ChannelRequest{
+		Argv0: cmp.Or(cmd.Args[:min(1, len(cmd.Args))]...), ExtraFiles: len(cmd.ExtraFiles), Wrapper: o.Wrapper,
 	}
-	return slices.Concat(args, []string{"--", environ.AsPath(plugin[0])}, plugin[1:])
+	for _, file := range o.PolicyFiles {
+		text, err := options.ReadPolicy(file)
+		if err != nil {
+			return request, err
+		}
+		request.Policies = append(request.Policies, text)
+	}
+	return request, nil
+}
+
+// ThroughShim puts `shim wrap` before the plugin that cmd starts. If cmd has no Path, wrap only checks its settings.
+func ThroughShim(cmd *exec.Cmd, shim string, o options.Options, channel *os.File) {
+	args := append([]string{"shim", "wrap", ChannelFlag + strconv.Itoa(3+len(cmd.ExtraFiles))}, o.Args(options.ForWrap)...)
+	if cmd.Path != "" {
+		args = slices.Concat(args, []string{"--", environ.AsPath(cmd.Path)}, cmd.Args[min(1, len(cmd.Args)):])
+	}
+	cmd.Path, cmd.Args, cmd.ExtraFiles = shim, args, append(slices.Clip(cmd.ExtraFiles), channel)
 }
 
 // FindShim returns the binary that a Go host is to use: the one that it names, the enclosing run's, or the one on PATH.
@@ -39,17 +60,4 @@ func FindShim(named string) (string, error) {
 		return "", &finding.Finding{Kind: finding.ErrNotIsolated, Cause: cause}
 	}
 	return filepath.Abs(path)
-}
-
-// NewChannelRequest returns a request with those settings that no flag carries.
-func NewChannelRequest(o options.Options) (ChannelRequest, error) {
-	request := ChannelRequest{Wrapper: o.Wrapper}
-	for _, file := range o.PolicyFiles {
-		text, err := options.ReadPolicy(file)
-		if err != nil {
-			return request, err
-		}
-		request.Policies = append(request.Policies, text)
-	}
-	return request, nil
 }

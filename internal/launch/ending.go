@@ -12,6 +12,13 @@ import (
 
 // This file is how a plugin's end is judged and explained.
 
+const (
+	// exitTimeout is how long an exit may take once its first sign has shown.
+	exitTimeout = time.Second
+	// A signal sent to the process group may kill the plugin a moment before this process hears of it.
+	signalSkew = 50 * time.Millisecond
+)
+
 // settleStatus sets the status, and says what went wrong if anything did.
 func (p *Life) settleStatus() {
 	var stopped error

@@ -35,7 +35,7 @@ type Observer interface {
 	Exited(status syscall.WaitStatus, ending Ending) error
 }
 
-// Reporter stands for the user, and for the run around a  Its methods are called from several goroutines.
+// Reporter stands for the user, and for the run around a launch. Its methods are called from several goroutines.
 type Reporter interface {
 	// Notify is given a failure that the host won't show, and Warn a problem that does not stop the plugin.
 	Notify(err error)

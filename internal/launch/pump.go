@@ -13,6 +13,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
+const (
+	pumpSize = 64 << 10 // what a pipe holds
+	// batchTime is how long log lines collect before they are passed on, so that
+	// the wrapper does not wake for each. Filling the pipe in that time takes
+	// 16 MB/s, and a pump that finds it half full does not wait.
+	batchTime = 4 * time.Millisecond
+)
+
 // pump hands what a plugin writes to a pipe to a function, which gets an empty
 // chunk at the end. A nil pump does nothing.
 type pump struct {

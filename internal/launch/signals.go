@@ -9,6 +9,14 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
+const (
+	// grace is the time between TERM and KILL. go-plugin allows the same.
+	grace = 2 * time.Second
+	// cancelTime lets a provider notice that its host is gone, and end the programs
+	// that it is running. TERM would kill it before it had.
+	cancelTime = time.Second
+)
+
 // Signal sends sig to the plugin, whose death of it is then no crash. Once the plugin has exited, TERM, HUP, QUIT and
 // KILL end the wait for the host to read its last bytes.
 func (p *Life) Signal(sig syscall.Signal) {

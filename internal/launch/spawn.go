@@ -64,7 +64,9 @@ func (p *Life) spawn() (err error) {
 	return whileBusy(func() error { return p.startProcess(attr) })
 }
 
+// whileBusy waits for an init that is writing the plugin's file.
 func whileBusy(start func() error) error {
+	const busyTimeout = 2 * time.Second
 	for deadline := time.Now().Add(busyTimeout); ; time.Sleep(50 * time.Millisecond) {
 		if err := start(); !errors.Is(err, unix.ETXTBSY) || time.Now().After(deadline) {
 			return err

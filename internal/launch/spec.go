@@ -57,6 +57,9 @@ type Host struct {
 	Sockets string
 }
 
+// handshakeTimeout ends shortly before hosts give up, at 60 s. It leads only to a warning, as some hosts wait longer.
+const handshakeTimeout = 55 * time.Second
+
 // NewSpec returns a Spec that lacks only its parts. The plugin's environment is the command's, without what only shim
 // or go-plugin's client may see.
 func NewSpec(cmd *exec.Cmd, o options.Options, host Host) *Spec {

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"reflect"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-plugin"
@@ -26,18 +25,14 @@ import (
 // throughBinary makes `shim wrap` the command. go-plugin would then check
 // shim's checksum, so the plugin's is checked here.
 func (c *chosen) throughBinary(cfg *plugin.ClientConfig) error {
-	cmd := cfg.Cmd
-	if err := verify(cfg.SecureConfig, cmd); err != nil {
+	if err := verify(cfg.SecureConfig, cfg.Cmd); err != nil {
 		return err
 	}
-	request, err := c.requestFile(len(cmd.ExtraFiles))
-	if err != nil {
+	if err := c.wrap(cfg.Cmd); err != nil {
 		return err
 	}
-	cmd.Env = append(cmd.Env, environ.Keep(os.Environ(), environ.IsInternal)...) // the host may pass on nothing
-	program := append([]string{cmd.Path}, cmd.Args[min(1, len(cmd.Args)):]...)
-	cmd.Args = launch.ChannelArgs(c.flags, 3+len(cmd.ExtraFiles), program...)
-	cmd.Path, cmd.ExtraFiles, cfg.SecureConfig = c.shim, append(slices.Clip(cmd.ExtraFiles), request), nil
+	cfg.SecureConfig = nil
+	cfg.Cmd.Env = append(cfg.Cmd.Env, environ.Keep(os.Environ(), environ.IsInternal)...) // the host may pass on nothing
 	return nil
 }
 
@@ -66,30 +61,29 @@ func shortenBrokerDir(cfg *plugin.ClientConfig, sockets plugin.UnixSocketConfig,
 
 // checkWithShim finds a mistake in a pattern or a policy before any plugin is started.
 func (c *chosen) checkWithShim() error {
-	request, err := c.requestFile(0)
-	if err != nil {
+	check := &exec.Cmd{}
+	if err := c.wrap(check); err != nil {
 		return err
 	}
-	defer func() { _ = request.Close() }()
-	check := &exec.Cmd{Path: c.shim, Args: launch.ChannelArgs(c.flags, 3), ExtraFiles: []*os.File{request}}
+	defer func() { _ = check.ExtraFiles[0].Close() }()
 	if said, err := check.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w", strings.Join(strings.Fields(string(said)), " "), err)
 	}
 	return nil
 }
 
-func (c *chosen) requestFile(extraFiles int) (*os.File, error) {
-	request, err := launch.NewChannelRequest(c.flags)
+// wrap puts `shim wrap` before cmd, with its request as the last of the ExtraFiles.
+func (c *chosen) wrap(cmd *exec.Cmd) error {
+	request, err := launch.NewChannelRequest(cmd, c.flags)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	request.ExtraFiles = extraFiles
 	fd, err := unix.MemfdCreate("request", unix.MFD_CLOEXEC)
 	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
+		return os.NewSyscallError("memfd_create", err)
 	}
 	file := os.NewFile(uintptr(fd), "request")
-	launch.WriteChannel(file, request)
-	_, err = file.Seek(0, io.SeekStart)
-	return file, err
+	launch.WriteChannel(io.NewOffsetWriter(file, 0), request) // which leaves the file's own offset at the start
+	launch.ThroughShim(cmd, c.shim, c.flags, file)
+	return nil
 }

@@ -5,7 +5,6 @@ package goplugin
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"os/exec"
 
 	"github.com/hashicorp/go-plugin"
@@ -29,7 +28,7 @@ func (c *chosen) configure(cfg *plugin.ClientConfig) error {
 	}
 	req := shortdir.FromEnv()
 	req.TmpDir, req.Spare, req.Reserve = cmp.Or(sockets.TempDir, req.TmpDir), c.flags.Dir, len(socketDirName)
-	req.Isolated, req.Group = c.isolating(), sockets.Group != ""
+	req.Isolated, req.Group = launch.NeedsShim(c.flags), sockets.Group != ""
 	if c.flags.KeepOrphans { // a RunnerFunc would leave the client's ReattachConfig without a pid
 		if err := c.throughBinary(cfg); err != nil {
 			return err
@@ -70,16 +69,11 @@ func (c *chosen) complete() (err error) {
 			return err
 		}
 	}
-	if !c.isolating() && !c.flags.KeepOrphans {
+	if !launch.NeedsShim(c.flags) && !c.flags.KeepOrphans {
 		return nil
 	}
 	if c.shim, err = launch.FindShim(c.shim); err != nil {
 		return err
 	}
 	return c.checkWithShim()
-}
-
-// isolating reports whether the plugin may be isolated, by these settings or by a run around this program.
-func (c *chosen) isolating() bool {
-	return c.flags.AsksForIsolation() || os.Getenv(launch.EnclosingVariable) != ""
 }

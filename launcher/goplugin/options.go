@@ -75,14 +75,14 @@ func Policy(file string) Option { return flag("policy", file) }
 
 // resolve merges the options with the variables.
 func resolve(given []Option) (c *chosen, err error) {
-	c = &chosen{given: []options.Setting{{Name: "keep-logs", Value: "true"}}}
+	c = &chosen{}
 	for _, option := range given {
 		if err := option(c); err != nil {
 			return nil, err
 		}
 	}
 	c.flags, err = options.Load(c.given, os.Environ(), func(f options.Flag) bool {
-		return options.ForWrap(f) || f.Name == "wrapper"
+		return options.ForWrap(f) && f.Name != "keep-logs" || f.Name == "wrapper"
 	})
 	c.flags.PolicyFiles = c.flags.PolicyFiles[max(0, len(c.flags.PolicyFiles)-1):] // the last Policy counts
 	c.flags.SharedTmp = cmp.Or(c.flags.SharedTmp, options.Off)

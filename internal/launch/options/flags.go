@@ -60,7 +60,7 @@ var Flags = []Flag{
 	{"shared-tmp", "SHIM_SHARED_TMP", "", false, "always give plugins the host's TMPDIR; =false: never", true,
 		field{setSharedTmp, func(o *Options) string { return string(o.SharedTmp) }}},
 	{"transport", "SHIM_TRANSPORT", "KIND", false, "what the host dials: abstract (default), path or direct", true,
-		field{setTransport, func(o *Options) string { return string(o.Transport) }}},
+		field{(*Options).SetTransport, func(o *Options) string { return string(o.Transport) }}},
 	{"keep-logs", "SHIM_KEEP_LOGS", "", false, "let providers write logs that their host will throw away", true,
 		toggle(func(o *Options) *bool { return &o.KeepLogs })},
 	{"keep-orphans", "SHIM_KEEP_ORPHANS", "", false, "let plugins outlive a host that reattaches by pid", true,
@@ -105,7 +105,8 @@ func setPolicy(o *Options, value string) error {
 	return err
 }
 
-func setTransport(o *Options, value string) error {
+// SetTransport is --transport.
+func (o *Options) SetTransport(value string) error {
 	o.Transport = Transport(strings.ToLower(strings.TrimSpace(value)))
 	if !slices.Contains([]Transport{Abstract, Path, Direct}, o.Transport) {
 		return fmt.Errorf("%q is not abstract, path or direct", value)

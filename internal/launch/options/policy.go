@@ -31,12 +31,12 @@ func ReadPolicy(file string) (PolicyText, error) {
 	if known, ok := policyTexts.Load(file); ok {
 		return known.(PolicyText), nil
 	}
+	var text []byte
 	opened, err := os.Open(file)
-	if err != nil {
-		return PolicyText{}, fmt.Errorf("%s can't be read: %w", file, errors.Unwrap(err))
+	if err == nil {
+		text, err = io.ReadAll(io.LimitReader(opened, MaxPolicySize+1))
+		_ = opened.Close()
 	}
-	defer func() { _ = opened.Close() }()
-	text, err := io.ReadAll(io.LimitReader(opened, MaxPolicySize+1))
 	if err != nil {
 		return PolicyText{}, fmt.Errorf("%s can't be read: %w", file, errors.Unwrap(err))
 	}
