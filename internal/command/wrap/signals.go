@@ -19,7 +19,7 @@ const hostSignal = unix.SIGCHLD
 //
 // SIGINT is caught only to survive it: a terminal sends it to the plugin too.
 func catchSignals() <-chan os.Signal {
-	signal.Ignore(unix.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a child would inherit it if it were ignored
 	caught := make(chan os.Signal, 32)
 	for _, sig := range []unix.Signal{
 		unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGINT, hostSignal,
