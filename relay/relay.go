@@ -108,22 +108,22 @@ func (r *Relay) wakeLoop() {
 // CheckSplice returns why this process can't splice between unix sockets, or
 // nil. A relay works either way: it copies where it can't splice.
 func CheckSplice() error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	writer, reader, err := sock.Pair(0)
 	if err != nil {
-		return os.NewSyscallError("socketpair", err)
+		return err
 	}
-	defer sock.Close(pair[:]...)
+	defer sock.Close(writer, reader)
 	p, err := newPipe()
 	if err != nil {
 		return err
 	}
 	defer sock.Close(p.r, p.w)
-	if _, err := unix.Write(pair[0], []byte{0}); err != nil {
+	if _, err := unix.Write(writer, []byte{0}); err != nil {
 		return os.NewSyscallError("write", err)
 	}
-	_, errno := splice(pair[1], p.w, 1)
+	_, errno := splice(reader, p.w, 1)
 	if errno == 0 {
-		_, errno = splice(p.r, pair[1], 1)
+		_, errno = splice(p.r, reader, 1)
 	}
 	if errno != 0 {
 		return os.NewSyscallError("splice", errno)

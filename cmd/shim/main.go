@@ -63,7 +63,7 @@ func dispatch(args []string) (status int, err error) {
 func takesPartInARun(args []string) bool {
 	name := commandName(cmp.Or(args...))
 	wraps := name == "wrap" || strings.Contains(name, "/")
-	return run.IsLink() || name == "run" || run.IsHostName(name) || wraps && !launch.IsNested()
+	return wraps && !launch.IsNested() || run.IsLink() || name == "run" || run.IsHostName(name)
 }
 
 // commandName forgives letter case and spaces, and takes --help and --version for commands.

@@ -26,10 +26,7 @@ func IsHostName(name string) bool {
 	if hosts.Named(name, nil) {
 		return true
 	}
-	env := environ.Keep(os.Environ(), func(key string) bool {
-		return key == "SHIM_HOST" || settings.IsEnclosingVariable(key)
-	})
-	c, _ := settings.Merge(nil, env, func(f options.Flag) bool { return f.Name == "host" })
+	c, _ := settings.Merge(nil, os.Environ(), func(f options.Flag) bool { return f.Name == "host" })
 	return hosts.Named(name, c.Hosts)
 }
 

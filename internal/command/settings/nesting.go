@@ -29,7 +29,7 @@ func (c *Config) InheritFrom(outer Config, scope options.Scope) error {
 // AddVariables adds to a run's settings what a script between the run and its host has set in env.
 func (c *Config) AddVariables(env []string) error {
 	err := c.addWeaker(nil, env)
-	return AsMisuse(cmp.Or(err, c.Check()))
+	return asMisuse(cmp.Or(err, c.Check()))
 }
 
 // Absorb replaces a wrapper that is `shim wrap FLAGS COMMAND...`. The flags set

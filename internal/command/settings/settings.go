@@ -58,7 +58,7 @@ func Merge(flags []options.Setting, env []string, scope options.Scope) (Config, 
 	if err == nil {
 		err = c.Inherit(Enclosing(env), scope)
 	}
-	return c, AsMisuse(cmp.Or(err, c.Check()))
+	return c, asMisuse(cmp.Or(err, c.Check()))
 }
 
 // Load reads flags and variables, and checks the patterns and policies that they name.
@@ -85,8 +85,8 @@ func Load(flags []options.Setting, env []string, scope options.Scope) (c Config,
 	return c, nil
 }
 
-// AsMisuse makes an error in the settings a misuse of shim, unless it is explained already.
-func AsMisuse(err error) error {
+// asMisuse makes an error in the settings a misuse of shim, unless it is explained already.
+func asMisuse(err error) error {
 	if explained := errors.As(err, new(*finding.Finding)); err != nil && !explained {
 		return finding.Misuse(err.Error())
 	}

@@ -21,11 +21,11 @@ import (
 
 // Main wraps the plugin that argv names, and returns the status to exit with.
 func Main(flags []options.Setting, argv []string) int {
-	c, err := settings.Load(flags, os.Environ(), options.ForWrap)
-	if err == nil && !launch.IsNested() { // a wrapper above has applied an enclosing run's settings already
-		err = c.Inherit(settings.Enclosing(os.Environ()), options.ForWrap)
+	env := os.Environ()
+	if launch.IsNested() { // a wrapper above has applied an enclosing run's settings already
+		env = environ.Keep(env, func(key string) bool { return !environ.IsInternal(key) })
 	}
-	err = settings.AsMisuse(cmp.Or(err, c.Check()))
+	c, err := settings.Merge(flags, env, options.ForWrap)
 	if err != nil {
 		return NotStarted(err)
 	}

@@ -74,7 +74,7 @@ type Name struct {
 	Path     string
 	Choice   Choice
 	Skipped  []string // why each earlier choice was passed over
-	held     *os.File // what a ProcAlias points at
+	held     *os.File // what a ProcAlias points at; otherwise nil
 	target   string   // what an Alias points at
 	obstacle error    // why the wanted directory can't be used, if the choice is Elsewhere
 }
@@ -125,18 +125,10 @@ func remedyFor(obstacle error) string {
 }
 
 // Inherit keeps the name valid after this process calls execve.
-func (n *Name) Inherit() {
-	if n.held != nil {
-		_, _ = unix.FcntlInt(n.held.Fd(), unix.F_SETFD, 0)
-	}
-}
+func (n *Name) Inherit() { _, _ = unix.FcntlInt(n.held.Fd(), unix.F_SETFD, 0) }
 
 // Close lets go of a name that this process holds.
-func (n *Name) Close() {
-	if n.held != nil {
-		_ = n.held.Close()
-	}
-}
+func (n *Name) Close() { _ = n.held.Close() }
 
 // Check returns why dir, as it is, does not suit a plugin's socket.
 func Check(dir string, limit int) error {
@@ -166,8 +158,7 @@ func (s *searcher) search() (*Name, error) {
 		choices = []func() *Name{s.asIs, s.inSpare, s.elsewhere, s.alias}
 	}
 	for _, choice := range choices {
-		name := choice()
-		if name != nil {
+		if name := choice(); name != nil {
 			name.Skipped = s.skipped
 			if name.Choice == Elsewhere {
 				name.obstacle = s.obstacle
@@ -259,8 +250,7 @@ func (s *searcher) elsewhere() *Name {
 			s.skip(place, err)
 			continue
 		}
-		name := s.attempt(place, &Name{Path: dir, Choice: Elsewhere})
-		if name != nil {
+		if name := s.attempt(place, &Name{Path: dir, Choice: Elsewhere}); name != nil {
 			return name
 		}
 	}
