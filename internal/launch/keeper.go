@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,15 +21,15 @@ import (
 // Keeper is the process between a wrapper and its plugin. It adopts the plugin's orphans, and outlives the wrapper if
 // there is a reason to:
 //
-//	waiting ── told to end ───────────────────────────────▶ exits
-//	   ├────── told to stay ──────────────────────────────▶ stays until its children or the host have ended
+//	waiting ── released, with nothing left to keep ───────▶ exits
+//	   ├────── released, with children or a name to keep ─▶ stays until its children or the host have ended
 //	   └────── the wrapper was killed ─▶ kills the plugin ─┘
 type Keeper struct {
 	pid     int // its reaper's, if it has one
 	control *os.File
 	reports *bufio.Reader
-	isIdle  bool          // it waits for its commission
-	alone   chan struct{} // closed once it has no children
+	isIdle  bool      // it waits for its commission
+	stays   chan bool // says whether it stays or has exited, once that is known
 }
 
 // keeperDuties are what a keeper looks after. A descriptor of -1 stands for none.
@@ -73,18 +72,18 @@ func (c *commission) travelling() (fds []*int) {
 
 // Each order is one byte: a signal for the plugin, or one of these.
 const (
-	orderEnd  = 0
-	orderStay = 255
+	orderRelease  = 254
+	orderHoldName = 255 // a release, after which the keeper stays even if it has no children
 )
 
 // report is what a keeper tells its wrapper. The first has Pid or Errno. The next comes when the plugin has ended, and
-// another whenever an orphan ends later.
+// another whenever an orphan ends later. One with Stays answers a release, unless the keeper exits.
 type report struct {
 	Pid    int
 	Errno  syscall.Errno
 	Status syscall.WaitStatus
 	Usage  Usage
-	Alone  bool // the keeper has no children
+	Stays  bool
 }
 
 // initReaps is a variable for the tests.
@@ -105,7 +104,7 @@ func StartKeeper() (*Keeper, error) {
 	}
 	defer sock.Close(theirs)
 	_ = unix.SetNonblock(ours, true)
-	k := &Keeper{control: os.NewFile(uintptr(ours), "keeper"), isIdle: true, alone: make(chan struct{})}
+	k := &Keeper{control: os.NewFile(uintptr(ours), "keeper"), isIdle: true, stays: make(chan bool, 1)}
 	k.reports = bufio.NewReader(k.control)
 	k.pid, err = syscall.ForkExec(proc.SelfExe(), args, &syscall.ProcAttr{
 		// Each processor would add threads, which count against ulimit -u. HOME shows, in ps e, whose run it belongs to.
@@ -185,40 +184,38 @@ func (k *Keeper) carryOut(c commission) (pid int, err error) {
 	}
 }
 
-// followKeeper reads the keeper's reports until it has no children.
+// followKeeper reads the keeper's reports until it has exited or said that it stays.
 func (p *process) followKeeper() {
-	for r := (report{}); !r.Alone; {
-		var err error
-		if r, err = wire.Read[report](p.keeper.reports); err != nil {
-			// The keeper has died, and SIGKILL is the plugin's parent-death signal.
-			r = report{Status: syscall.WaitStatus(unix.SIGKILL), Usage: p.Usage(), Alone: true}
-		}
-		if r.Alone {
-			close(p.keeper.alone) // first, so that whoever sees the plugin's end finds no reason for the keeper to stay
+	for {
+		r, err := wire.Read[report](p.keeper.reports)
+		if err != nil { // a plugin that was still running has got its parent-death signal
+			r.Status = syscall.WaitStatus(unix.SIGKILL)
 		}
 		p.mu.Lock()
 		p.noteEnd(r.Status, r.Usage)
 		p.mu.Unlock()
-	}
-}
-
-// exitTime lets processes that end along with the plugin finish doing so.
-const exitTime = 20 * time.Millisecond
-
-// release lets the keeper go once the plugin has exited. The keeper stays if the plugin has left a process behind, or
-// if stay is set. k may be nil.
-func (k *Keeper) release(stay bool) {
-	if k == nil {
-		return
-	}
-	proc.Within(exitTime, k.alone)
-	if stay || !proc.Closed(k.alone) {
-		if obeyed := k.order(orderStay); obeyed {
+		if err != nil || r.Stays {
+			p.keeper.stays <- r.Stays
 			return
 		}
 	}
-	k.order(orderEnd)
-	k.end()
+}
+
+// release lets the keeper go once the plugin has exited, and collects it unless it stays. k may be nil.
+func (k *Keeper) release(holdName bool) {
+	if k == nil {
+		return
+	}
+	if holdName {
+		k.order(orderHoldName)
+	} else {
+		k.order(orderRelease)
+	}
+	if stays := <-k.stays; stays {
+		_ = k.control.Close()
+	} else {
+		k.end()
+	}
 }
 
 // end hangs up, and collects the keeper.

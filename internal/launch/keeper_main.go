@@ -28,8 +28,9 @@ const (
 	// maxNameHold bounds how long a keeper stays only to hold a socket's name, so
 	// that a host that runs for months does not collect one for each crash.
 	maxNameHold = time.Hour
-	// A killed process is usually gone after timeToDie. On a busy machine it may take maxTimeToDie.
-	timeToDie, maxTimeToDie = 100 * time.Millisecond, 2 * time.Second
+	// Processes that end along with the plugin have begun to do so after exitTime, and those that end along with the
+	// host after timeToDie. On a busy machine it may take maxTimeToDie until they are gone.
+	exitTime, timeToDie, maxTimeToDie = 20 * time.Millisecond, 100 * time.Millisecond, 2 * time.Second
 )
 
 // keeping is a keeper that has started its plugin.
@@ -127,14 +128,15 @@ func (c *commission) start(fds []int) (pid int, err error) {
 // collectChildren reaps children until none is left. Once the plugin is among them, it reports each change.
 func (k *keeping) collectChildren() {
 	defer close(k.childless)
-	for r := (report{}); !r.Alone; {
+	var r report
+	for isAlone := false; !isAlone; {
 		_ = unix.Waitid(unix.P_ALL, 0, &unix.Siginfo{}, unix.WEXITED|unix.WNOWAIT|unix.WALL, nil)
 		k.mu.Lock()
 		for {
 			var status syscall.WaitStatus
 			pid, err := syscall.Wait4(-1, &status, unix.WNOHANG|unix.WALL, nil)
 			if pid <= 0 {
-				r.Alone = errors.Is(err, unix.ECHILD)
+				isAlone = errors.Is(err, unix.ECHILD)
 				break
 			}
 			if pid == k.plugin {
@@ -159,24 +161,29 @@ func childrenUsage() Usage {
 // obey returns when the keeper has nothing left to do.
 func (k *keeping) obey(orders *bufio.Reader, tell func(watcher int, used Usage)) {
 	order, err := orders.ReadByte()
-	for ; err == nil && order != orderStay; order, err = orders.ReadByte() {
-		if order == orderEnd {
-			return
-		}
+	for ; err == nil && order < orderRelease; order, err = orders.ReadByte() {
 		k.signal(syscall.Signal(order))
 	}
-	_ = k.control.SetWriteDeadline(time.Now()) // nobody may read the reports from here on
+	isReleased := err == nil // or else the wrapper was killed
+	if isReleased {
+		k.awaitDying(exitTime)
+	}
+	if order == orderRelease && proc.Closed(k.childless) {
+		return
+	}
 	if k.Listener >= 0 {
 		sock.Refuse(k.Listener)
 	}
-	if wrapperKilled := err != nil; wrapperKilled {
+	if !isReleased {
 		k.signal(unix.SIGKILL)
 		signalWriters(os.Getpid(), 0, k.Pipes, unix.SIGKILL)
-		k.awaitDying()
-		k.releaseDir()
-		if k.Watcher >= 0 {
-			tell(k.Watcher, childrenUsage())
-		}
+		k.awaitDying(timeToDie)
+	}
+	k.releaseDir() // before the wrapper or the watcher goes on, so that the directory is gone when they end
+	if isReleased {
+		_ = wire.Write(k.control, report{Stays: true})
+	} else if k.Watcher >= 0 {
+		tell(k.Watcher, childrenUsage())
 	}
 	sock.Close(k.Watcher)
 	k.stay()
@@ -200,7 +207,7 @@ func (k *keeping) stay() {
 			proc.Within(maxNameHold, hostGone)
 		}
 	case <-hostGone:
-		k.awaitDying()
+		k.awaitDying(timeToDie)
 		k.releaseDir()
 		if k.Dir != nil {
 			k.Dir.KeepForever()
@@ -216,9 +223,11 @@ func (k *keeping) releaseDir() {
 	}
 }
 
-// awaitDying waits for the children that are being killed, but not for a daemon.
-func (k *keeping) awaitDying() {
-	proc.Within(timeToDie, k.childless)
+// awaitDying waits for the children that have begun to die within a while, but not for a daemon.
+func (k *keeping) awaitDying(while time.Duration) {
+	if childless := proc.Within(while, k.childless); childless || !proc.Works() {
+		return
+	}
 	hasDaemon := slices.ContainsFunc(proc.Descendants(os.Getpid()), func(pid int) bool { return !proc.Killed(pid) })
 	if !hasDaemon {
 		proc.Within(maxTimeToDie, k.childless)

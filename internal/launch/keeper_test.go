@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -84,4 +85,16 @@ func TestANameIsHeldUntilTheHostEnds(t *testing.T) {
 	require.ErrorIs(t, sock.Connect(client, s.address), unix.ECONNREFUSED)
 	s.endHost()
 	awaitKeeper(t, s.process)
+}
+
+// On a busy machine a killed process takes a while to go. Here it can't be collected until its tracer has seen it.
+func TestAKeeperDoesNotStayForAProcessThatIsDying(t *testing.T) {
+	s := begin(t, false, "sleep 1000 >/dev/null & echo $!")
+	orphan := s.number(t)
+	<-s.Exited
+	require.NoError(t, unix.PtraceSeize(orphan))
+	require.NoError(t, unix.Kill(orphan, unix.SIGKILL))
+	time.AfterFunc(10*exitTime, func() { collect(orphan) })
+	s.keeper.release(false)
+	require.ErrorIs(t, unix.Kill(s.Ancestor(), 0), unix.ESRCH)
 }

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -77,7 +78,7 @@ func (p *process) wait() {
 
 // noteEnd needs mu. After the first call, only the usage counts.
 func (p *process) noteEnd(status syscall.WaitStatus, used Usage) {
-	p.usage = used
+	p.usage = cmp.Or(used, p.usage)
 	if !proc.Closed(p.Exited) {
 		p.Status = status
 		close(p.Exited)
