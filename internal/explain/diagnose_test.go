@@ -52,7 +52,7 @@ func TestLastWords(t *testing.T) {
 			"plugin init error: bind",
 		},
 	} {
-		var w LastWords
+		var w lastWords
 		w.Add([]byte(c.output))
 		require.Equal(t, c.want, w.String())
 	}
@@ -71,10 +71,11 @@ func TestLogLinesDoNotHideWhatStdoutSays(t *testing.T) {
 		{debug + "no licence", usage, "no licence"},
 		{"panic: [info] x\n", usage, "panic: "},
 	} {
-		w := newWitness(subject{File: "/plugin", Expected: launch.Expected{None: true}})
+		w := &Observer{}
+		w.follow("/plugin", launch.Expected{None: true}, nil)
 		w.RecordOutput([]byte(c.stderr), true)
 		w.RecordOutput([]byte(c.stdout), false)
-		require.Contains(t, w.Exit(1<<8).LastWords, c.want)
+		require.Contains(t, w.evidence(1<<8).LastWords, c.want)
 	}
 }
 
@@ -82,7 +83,7 @@ func FuzzLastWords(f *testing.F) {
 	f.Add([]byte("a\npanic: b\nc"), 3)
 	f.Add([]byte("Error relocating /dir/p: x\n/dir/p/p"), 20)
 	f.Fuzz(func(t *testing.T, output []byte, cut int) {
-		whole, parts := LastWords{File: "/dir/p"}, LastWords{File: "/dir/p"}
+		whole, parts := lastWords{File: "/dir/p"}, lastWords{File: "/dir/p"}
 		cut = min(max(cut, 0), len(output))
 		whole.Add(output)
 		parts.Add(output[:cut])
@@ -96,18 +97,18 @@ func TestWithoutEvidenceOnlyFactsAreGiven(t *testing.T) {
 	sound := executable.File{Path: "/p", Mode: 0o755, Format: executable.ELF}
 	require.EqualError(t, executable.CantStart(sound, unix.ENOMEM), "/p could not be started: cannot allocate memory")
 	require.EqualError(t, executable.CantStart(sound, unix.ENOENT), "/p could not be started: no such file or directory")
-	require.NotContains(t, killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGKILL)}).Error(), "memory")
-	require.NotContains(t, killed(Exit{File: sound, Status: syscall.WaitStatus(unix.SIGBUS), OOMKills: 1}).Error(),
+	require.NotContains(t, crashed(exit{File: sound, Status: syscall.WaitStatus(unix.SIGKILL)}).Error(), "memory")
+	require.NotContains(t, crashed(exit{File: sound, Status: syscall.WaitStatus(unix.SIGBUS), OOMKills: 1}).Error(),
 		"memory")
 	require.Nil(t, WrongVersion("p", "5", ""))
 	require.Nil(t, WrongVersion("p", "05", "6, 5"))
 }
 
 func TestMuslsComplaintIsRead(t *testing.T) {
-	var w LastWords
+	var w lastWords
 	w.Add([]byte("Error loading shared library libz.so.1: No such file or directory (needed by p)\n"))
 	w.Add([]byte("Error relocating p: x: symbol not found\n"))
-	explain := func(words string) error { return endedEarly(Exit{Status: 127 << 8, LastWords: words}) }
+	explain := func(words string) error { return endedEarly(exit{Status: 127 << 8, LastWords: words}) }
 	require.ErrorContains(t, explain(w.String()), "needs the shared library libz.so.1")
 	for _, library := range []string{"ld-linux-x86-64.so.2", "libresolv.so.2"} {
 		words := "Error loading shared library " + library + ": No such file or directory (needed by p)"
@@ -125,34 +126,35 @@ func TestAQuotationGivesThePluginsFileWithoutItsDirectory(t *testing.T) {
 		{`{"@level":"error","@message":"bad licence in ` + dir + `/plugin"}`, "bad licence in plugin"},
 		{otherPaths, otherPaths},
 	} {
-		w := newWitness(subject{File: dir + "/plugin", Expected: launch.Expected{None: true}})
+		w := &Observer{}
+		w.follow(dir+"/plugin", launch.Expected{None: true}, nil)
 		w.RecordOutput([]byte(c.line), true)
-		require.Equal(t, c.want, w.Exit(1<<8).LastWords, "before the handshake")
+		require.Equal(t, c.want, w.evidence(1<<8).LastWords, "before the handshake")
 		require.NoError(t, w.Announced(launch.Handshake{Core: "1"}))
 		w.RecordOutput([]byte(c.line), true)
-		require.Equal(t, c.want, w.Exit(1<<8).LastWords, "in mid-run")
+		require.Equal(t, c.want, w.evidence(1<<8).LastWords, "in mid-run")
 	}
 }
 
 func TestASilentPluginsStateFollowsTheEvidence(t *testing.T) {
-	for want, a := range map[string]Activity{
+	for want, a := range map[string]activity{
 		"is running, having run for 50.0 s": {Known: true, CPU: 50 * time.Second, Runnable: time.Second},
 		"is starved of CPU":                 {Known: true, CPU: 2 * time.Second, Runnable: 50 * time.Second},
 		"is starved of memory": {
-			Known: true, InKernel: true, Pressure: Pressure{Of: "the cgroup", Memory: 60},
+			Known: true, InKernel: true, Pressure: pressure{Of: "the cgroup", Memory: 60},
 		},
 		"is waiting for a disk":                       {Known: true, InKernel: true},
-		"the machine is 3% for CPU and 0% for memory": {Known: true, Pressure: Pressure{Of: "the machine", CPU: 3}},
+		"the machine is 3% for CPU and 0% for memory": {Known: true, Pressure: pressure{Of: "the machine", CPU: 3}},
 		"60 s); check what it is waiting for":         {},
 	} {
-		require.ErrorContains(t, Silent("p", 55*time.Second, a, ""), want)
+		require.ErrorContains(t, silent("p", 55*time.Second, a, ""), want)
 	}
 }
 
 func TestTheTaskLimitIsNamed(t *testing.T) {
-	exit := Exit{
+	e := exit{
 		Status: 2 << 8, LastWords: "runtime: failed to create new OS thread (have 3 already; errno=11)",
 		Tasks: proc.TaskLimits{User: 120, Cgroup: 64},
 	}
-	require.ErrorContains(t, endedEarly(exit), "ulimit -u is 120, and the cgroup's pids.max is 64")
+	require.ErrorContains(t, endedEarly(e), "ulimit -u is 120, and the cgroup's pids.max is 64")
 }

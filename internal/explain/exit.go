@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -19,21 +20,24 @@ import (
 // This file explains why a program did not start, or how it ended, with a cause and a remedy. Where the evidence names
 // no cause, it states only the facts.
 //
-// A new cause of a failed start is a new case in endedEarly.
+// A new cause is a new case in endedEarly or crashed.
 
-// Exit is the evidence of how a plugin ended.
-type Exit struct {
+// exit is the evidence of how a plugin ended.
+type exit struct {
 	File      executable.File
 	Status    syscall.WaitStatus
 	LastWords string
 	OOMKills  int    // in its cgroup, while it ran
 	Through   string // the wrapper or sandbox that started it, if any
 	Tasks     proc.TaskLimits
+
+	GoSignal   string // the signal that Go's runtime has named in a crash
+	HasGoTrace bool   // its stderr ends in the stacks of goroutines
 }
 
 // name is the plugin's. A wrapper shares its status and output with the plugin,
 // so either may be the one that failed.
-func (e Exit) name() string {
+func (e exit) name() string {
 	if e.Through != "" {
 		return filepath.Base(e.File.Path) + " (started through " + e.Through + ")"
 	}
@@ -41,7 +45,7 @@ func (e Exit) name() string {
 }
 
 // endedEarly explains an end that came before the handshake.
-func endedEarly(e Exit) *finding.Finding {
+func endedEarly(e exit) *finding.Finding {
 	name := e.name()
 	found := &finding.Finding{
 		Kind:   finding.ErrNoHandshake,
@@ -89,40 +93,34 @@ const (
 	FIPSRemedy = "set GODEBUG=fips140=only,tlsmlkem=0"
 )
 
-// killed explains a death by signal in mid-run.
-func killed(e Exit) *finding.Finding {
-	found := &finding.Finding{
-		Cause:  e.name() + " " + e.how() + " while in use",
-		Remedy: "the system log (dmesg) may say why",
-	}
-	if e.outOfMemory() {
-		found.Kind, found.Remedy = finding.ErrOutOfMemory, moreMemory
-	}
-	return found
-}
-
-// quit explains an exit with a status in mid-run.
-func quit(e Exit) *finding.Finding {
+// crashed explains an end after the handshake. It returns nil where hosts explain that themselves, as they do Ctrl-C
+// and a Go panic.
+func crashed(e exit) *finding.Finding {
+	const goGivesUp = 2 // the status after a panic, or a signal that Go's runtime has caught
 	found := &finding.Finding{Cause: e.name() + " " + e.how() + " while in use", Remedy: seeDebugLog}
-	if e.LastWords != "" {
+	switch status := e.Status.ExitStatus(); {
+	case e.outOfMemory():
+		found.Kind, found.Remedy = finding.ErrOutOfMemory, moreMemory
+	case e.Status.Signaled():
+		found.Remedy = "the system log (dmesg) may say why"
+	case status == goGivesUp && e.HasGoTrace && e.Tasks.Tight(): // the first line of a long trace is gone by now
+		return proc.MaybeOutOfTasks(e.name()+" crashed", e.Tasks)
+	case status == goGivesUp && e.GoSignal != "":
+		found.Cause, found.Remedy = e.name()+" crashed on "+e.GoSignal+" while in use", signalHints[e.GoSignal]+seeDebugLog
+	case status == goGivesUp && e.HasGoTrace, status == finding.StatusSignalBase+int(unix.SIGINT):
+		return nil
+	case e.LastWords != "":
 		found.Cause += ", saying: " + e.LastWords
-	} else {
+	default:
 		found.Cause += ", and shim could not see why"
 		found.Remedy = "go-plugin sends a plugin's stdout straight to the host, whose log (TF_LOG=debug) may have it"
 	}
 	return found
 }
 
-// crashedOn explains a Go plugin's death in mid-run by a signal, which its runtime has turned into a status.
-func crashedOn(signal string, e Exit) *finding.Finding {
-	found := &finding.Finding{Cause: e.name() + " crashed on " + signal + " while in use", Remedy: seeDebugLog}
-	switch signal {
-	case "SIGILL":
-		found.Remedy = "it may need a newer processor than this machine has, or than its emulator offers; " + seeDebugLog
-	case "SIGBUS":
-		found.Remedy = "check that its file was not overwritten in mid-run, and that no disk is full; " + seeDebugLog
-	}
-	return found
+var signalHints = map[string]string{
+	"SIGILL": "it may need a newer processor than this machine has, or than its emulator offers; ",
+	"SIGBUS": "check that its file was not overwritten in mid-run, and that no disk is full; ",
 }
 
 const (
@@ -139,9 +137,21 @@ func OutOfMemory(cause, name string, copies int) error {
 	return &finding.Finding{Cause: cause, Remedy: remedy}
 }
 
-func (e Exit) outOfMemory() bool { return e.OOMKills > 0 && e.Status.Signal() == unix.SIGKILL }
+// oomKills is how many processes the out-of-memory killer has taken from this
+// process's memory cgroup. It is 0 where the cgroup does not show it.
+func oomKills() int {
+	for _, file := range proc.CgroupFiles("memory", "memory.oom_control", "memory.events") {
+		if number := proc.WordAfter(proc.Read(file), "\noom_kill "); number != "" {
+			kills, _ := strconv.Atoi(number)
+			return kills
+		}
+	}
+	return 0
+}
 
-func (e Exit) how() string {
+func (e exit) outOfMemory() bool { return e.OOMKills > 0 && e.Status.Signal() == unix.SIGKILL }
+
+func (e exit) how() string {
 	switch {
 	case e.outOfMemory():
 		return "was killed by the out-of-memory killer (SIGKILL, and its cgroup counted an OOM kill)"
@@ -158,7 +168,7 @@ const (
 )
 
 // needsGlibc reports whether musl's loader lacks a symbol, or a library that is part of glibc.
-func (e Exit) needsGlibc() bool {
+func (e exit) needsGlibc() bool {
 	if strings.HasPrefix(e.LastWords, muslLacksSymbol) {
 		return strings.HasSuffix(e.LastWords, ": symbol not found")
 	}

@@ -12,14 +12,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// LastWords picks what best explains an exit from all that a plugin prints, in
+const (
+	// maxWords bounds a quotation, in characters, to keep a finding at a few lines.
+	maxWords = 300
+	// maxLine is how many bytes of one line are read. It holds the usual line of a JSON log.
+	maxLine = 4096
+	// tailSize is how many of the last bytes of a serving plugin's stderr and stdout are kept, to explain its exit.
+	tailSize = 8 << 10
+	// maxCrashHeading is how many bytes Go's runtime needs at most to say that a signal has crashed it.
+	maxCrashHeading = 200
+)
+
+// lastWords picks what best explains an exit from all that a plugin prints, in
 // bounded memory. In order of preference, that is:
 //
 //   - the line that opens a crash, since only detail follows it;
 //   - everything but routine logs and indented detail, if that is short;
 //   - the first and the last error (or else the first line), and the last line;
 //   - the last line of routine log or detail.
-type LastWords struct {
+type lastWords struct {
 	File string // the plugin's, which a quotation gives without its directory
 
 	pending []byte // the unfinished line
@@ -36,7 +47,7 @@ type LastWords struct {
 
 // mostTelling returns the words that best explain an exit. They are stderr's,
 // where programs complain, unless that has only log lines and stdout has more.
-func mostTelling(stderr, stdout *LastWords) string {
+func mostTelling(stderr, stdout *lastWords) string {
 	if stdout.finished().telling && !stderr.finished().telling {
 		return stdout.String()
 	}
@@ -112,7 +123,7 @@ func opensCrash(line string) bool {
 }
 
 // Add takes the next chunk of output.
-func (w *LastWords) Add(chunk []byte) {
+func (w *lastWords) Add(chunk []byte) {
 	for part := range bytes.Lines(chunk) {
 		w.pending = append(w.pending, part[:min(len(part), maxLine-len(w.pending))]...)
 		if part[len(part)-1] == '\n' {
@@ -122,7 +133,7 @@ func (w *LastWords) Add(chunk []byte) {
 	}
 }
 
-func (w *LastWords) addLine(raw string) {
+func (w *lastWords) addLine(raw string) {
 	line, level := readLog(strings.TrimSpace(raw))
 	if line == "" || isGoPluginsOwn(line, level) {
 		return
@@ -166,14 +177,14 @@ func extend(text *string, line string) {
 }
 
 // finished returns a copy that has taken in the unfinished line.
-func (w *LastWords) finished() LastWords {
+func (w *lastWords) finished() lastWords {
 	all := *w
 	all.addLine(string(w.pending))
 	return all
 }
 
 // String returns the words, or "" if there were none.
-func (w *LastWords) String() string {
+func (w *lastWords) String() string {
 	all := w.finished()
 	switch {
 	case all.crash != "" || all.short == "":

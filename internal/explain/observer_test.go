@@ -13,11 +13,12 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 )
 
-// follow returns a witness, and what that tells.
-func follow(t *testing.T, expected launch.Expected) (*witness, chan error) {
+// follow returns an Observer, and what that tells.
+func follow(t *testing.T, expected launch.Expected) (*Observer, chan error) {
 	told := make(chan error, 1)
-	w := newWitness(subject{File: "/missing/plugin", Expected: expected, Tell: func(err error) { told <- err }})
-	t.Cleanup(w.StopWaiting)
+	w := &Observer{}
+	w.follow("/missing/plugin", expected, func(err error) { told <- err })
+	t.Cleanup(w.stopWaiting)
 	return w, told
 }
 
@@ -28,7 +29,7 @@ func TestAnExitInMidRunIsExplainedByItsLastTellingLine(t *testing.T) {
 		for _, chunk := range output {
 			w.RecordOutput([]byte(chunk), true)
 		}
-		w.Crashed(syscall.WaitStatus(status << 8))
+		require.NoError(t, w.Exited(syscall.WaitStatus(status<<8), launch.Crashed))
 		close(told)
 		return <-told
 	}
@@ -49,7 +50,7 @@ func crashAfter(t *testing.T, status int, stderr, stdout string, size int) error
 		w.RecordOutput(chunk, true)
 	}
 	w.RecordOutput([]byte(stdout), false)
-	w.Crashed(syscall.WaitStatus(status << 8))
+	require.NoError(t, w.Exited(syscall.WaitStatus(status<<8), launch.Crashed))
 	close(told)
 	return <-told
 }
@@ -73,7 +74,7 @@ func TestOnlyWhatMayBeTheReasonIsQuoted(t *testing.T) {
 	}
 	w, _ := follow(t, launch.Expected{Timeout: time.Hour})
 	w.RecordOutput([]byte(goPluginsStart), true)
-	require.Empty(t, w.Exit(1<<8).LastWords, "before the handshake")
+	require.Empty(t, w.evidence(1<<8).LastWords, "before the handshake")
 }
 
 func TestASignalThatGoHasCaughtIsNamed(t *testing.T) {
