@@ -71,3 +71,18 @@ func TestEachRefusalIsExplained(t *testing.T) {
 func TestTakeOverWithoutAWatcherReturnsNothing(t *testing.T) {
 	require.Empty(t, TakeOver())
 }
+
+func TestShimsInterruptAndTheUsersFirstCountAsOne(t *testing.T) {
+	for sent, delivered := range map[string]string{
+		"s": "s", "ss": "s", "us": "u", "su": "s", "suu": "su", "usu": "uu", "uu": "uu", "ssus": "s",
+	} {
+		var tally interruptTally
+		var got string
+		for _, from := range sent { // shim or the user
+			if tally.admit(from == 's') {
+				got += string(from)
+			}
+		}
+		require.Equal(t, delivered, got, sent)
+	}
+}

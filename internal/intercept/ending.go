@@ -20,10 +20,24 @@ func (tr *tracer) filterSignal(t *task, sig unix.Signal) unix.Signal {
 	case sig == proc.FailSignal && isShims:
 		tr.mustFail(t)
 		return 0
-	case sig != proc.FailSignal && !t.image.interrupts.Admit(isShims): // hosts treat TERM and INT alike
+	case sig != proc.FailSignal && !t.image.interrupts.admit(isShims): // hosts treat TERM and INT alike
 		return 0
 	}
 	return sig
+}
+
+// interruptTally counts the interrupts that one process has taken. The zero value stands for none.
+type interruptTally struct{ fromShim, fromOthers bool }
+
+// admit reports whether an interrupt is to be delivered. shim's and the first of anyone else's count as one.
+func (t *interruptTally) admit(isShims bool) bool {
+	before := *t
+	if isShims {
+		t.fromShim = true
+		return before == interruptTally{}
+	}
+	t.fromOthers = true
+	return before.fromOthers || !before.fromShim
 }
 
 // mustFail starts to stop t's process at each system call, as an exit's status can be changed only before it is made.
@@ -33,13 +47,13 @@ func (tr *tracer) mustFail(t *task) {
 	}
 	t.image.mustFail = true
 	t.image.Failing()
-	tr.interruptThreads(t.pid, t)
+	tr.interruptThreads(t.pid)
 }
 
 // interruptThreads makes the threads of a process stop, so that they can be resumed in another way.
-func (tr *tracer) interruptThreads(pid int, except *task) {
+func (tr *tracer) interruptThreads(pid int) {
 	for _, t := range tr.tasks {
-		if t.pid == pid && t != except {
+		if t.pid == pid {
 			_ = proc.Ptrace(unix.PTRACE_INTERRUPT, t.tid, 0)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 // ExitGuard may change the status as the first process exits. That is possible only before the call is made, so the
@@ -32,15 +34,10 @@ func NewExitGuard(root int, exiting func(status int) int) *ExitGuard {
 
 // Set arms the guard or disarms it, and returns once that holds. One goroutine at a time may call it, but no Program.
 func (g *ExitGuard) Set(isArmed bool) {
-	if wasArmed := g.isArmed.Swap(isArmed); wasArmed || !isArmed {
+	if wasArmed := g.isArmed.Swap(isArmed); wasArmed || !isArmed || proc.Closed(g.over) {
 		return
 	}
 	done := make(chan struct{})
-	select {
-	case <-g.over:
-		return
-	default:
-	}
 	select {
 	case g.arming <- done:
 	default: // an earlier request is still waiting
@@ -57,7 +54,7 @@ func (g *ExitGuard) Set(isArmed bool) {
 // arm carries out a request, if there is one.
 func (tr *tracer) arm() {
 	if tr.Exit != nil && len(tr.Exit.arming) > 0 {
-		tr.interruptThreads(tr.root, nil)
+		tr.interruptThreads(tr.root)
 		close(<-tr.Exit.arming)
 	}
 }

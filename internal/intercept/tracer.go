@@ -15,7 +15,7 @@ import (
 type image struct {
 	Program
 	threaded   bool
-	interrupts proc.InterruptTally
+	interrupts interruptTally
 	mustFail   bool // its exit status has to show a failure
 }
 

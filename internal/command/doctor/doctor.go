@@ -2,7 +2,6 @@
 package doctor
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,7 +15,6 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
-	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
@@ -27,7 +25,8 @@ type Visit struct {
 	JSON    bool
 }
 
-type visit struct {
+// examiner makes the checks, under the settings that a run would have.
+type examiner struct {
 	settings.Config
 	settingsErr  error // why the settings are invalid
 	givenWrapper string
@@ -35,58 +34,44 @@ type visit struct {
 
 // Main checks the environment, launches each plugin, and prints the report.
 func Main(asked Visit) (healthy bool, err error) {
-	v := &visit{}
-	v.Config, v.settingsErr = run.Settings(asked.Flags)
-	v.givenWrapper = environ.QuoteWords(v.Wrapper)
-	if v.settingsErr == nil {
-		v.settingsErr = run.CheckWrapper(&v.Config)
+	e := &examiner{}
+	e.Config, e.settingsErr = run.Settings(asked.Flags)
+	e.givenWrapper = environ.QuoteWords(e.Wrapper)
+	if e.settingsErr == nil {
+		e.settingsErr = run.CheckWrapper(&e.Config)
 	}
-	v.Run.Self, _ = proc.Self()
-	v.KeepOrphans = false // a trial has to end
+	e.Run.Self, _ = proc.Self()
+	e.KeepOrphans = false // a trial has to end
 
 	zombies := checkZombies() // first, as the other checks leave one too
-	r := Report{Environment: slices.Concat(v.environment(), v.checkReattached(), zombies), Plugins: []PluginCheck{}}
-	if v.settingsErr == nil { // otherwise a plugin might run without the isolation that was meant
+	r := Report{Environment: slices.Concat(e.environment(), e.checkReattached(), zombies), Plugins: []PluginCheck{}}
+	if e.settingsErr == nil { // otherwise a plugin might run without the isolation that was meant
 		r.Plugins = findPlugins(asked.Targets)
-		v.examineAll(r.Plugins)
-		r.Environment = append(r.Environment, v.checkPolicies(r.Plugins)...)
+		e.examineAll(r.Plugins)
+		r.Environment = append(r.Environment, e.checkPolicies(r.Plugins)...)
 		if !slices.ContainsFunc(r.Plugins, func(p PluginCheck) bool { return len(p.Rules) > 0 }) {
-			r.rules = v.listRules()
+			r.rules = e.listRules()
 		}
 	}
 	r.Healthy = !slices.ContainsFunc(r.checks(), func(c Check) bool { return c.Status == Fail })
+	text := r.Text(isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 	if asked.JSON {
-		return r.Healthy, printJSON(r)
+		text = r.JSON()
 	}
-	colour := isatty.IsTerminal(os.Stdout.Fd()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-	_, err = os.Stdout.WriteString(r.Text(colour))
+	_, err = os.Stdout.WriteString(text)
 	return r.Healthy, err
-}
-
-// printJSON also escapes the characters that JSON allows as they are, but that could control a terminal.
-func printJSON(r Report) error {
-	text, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return err
-	}
-	var out strings.Builder
-	for line := range strings.SplitSeq(string(text), "\n") {
-		out.WriteString(finding.Printable(line) + "\n")
-	}
-	_, err = os.Stdout.WriteString(out.String())
-	return err
 }
 
 // maxTrials is how many plugins run at once.
 const maxTrials = 4
 
-func (v *visit) examineAll(plugins []PluginCheck) {
+func (e *examiner) examineAll(plugins []PluginCheck) {
 	slots, finished := make(chan struct{}, maxTrials), make(chan struct{})
 	for i := range plugins {
 		go func() {
 			slots <- struct{}{}
 			if plugins[i].Status == "" {
-				v.examinePlugin(&plugins[i])
+				e.examinePlugin(&plugins[i])
 			}
 			<-slots
 			finished <- struct{}{}
@@ -120,8 +105,8 @@ func Probe() {
 	}
 }
 
-func (v *visit) tryPtrace() error {
-	refusal, err := (&exec.Cmd{Path: v.Run.Self, Args: []string{v.Run.Self, ProbeCommand}}).Output()
+func (e *examiner) tryPtrace() error {
+	refusal, err := (&exec.Cmd{Path: e.Run.Self, Args: []string{e.Run.Self, ProbeCommand}}).Output()
 	if err == nil && len(refusal) > 0 {
 		err = errors.New(strings.TrimSpace(string(refusal)))
 	}

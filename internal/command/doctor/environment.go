@@ -19,16 +19,20 @@ import (
 	"github.com/plugin-shim/plugin-shim/relay"
 )
 
-func (v *visit) environment() []Check {
+func (e *examiner) environment() []Check {
 	checks := []Check{
-		v.checkTmpDir(),
-		v.checkShortDir(),
-		feature("ptrace", v.tryPtrace(), v.Isolating() || len(v.Wrapper) > 0 && !v.NoWrap,
+		e.checkTmpDir(),
+		e.checkShortDir(),
+		feature("ptrace", e.tryPtrace(), e.Isolating() || len(e.Wrapper) > 0 && !e.NoWrap,
 			"shim run will only shorten TMPDIR"),
 		feature("splice", relay.CheckSplice(), false, "the relay will copy"),
 		feature("abstract sockets", tryAbstract(), false, "the relay will use a socket file"),
-		v.checkNamespaces(),
-		v.checkSettings(),
+		e.checkNamespaces(),
+	}
+	if e.settingsErr != nil {
+		checks = append(checks, problem("settings", Fail, e.settingsErr))
+	} else {
+		checks = append(checks, e.checkWrapperVariable())
 	}
 	if hosts.BreaksTLS(os.Environ()) {
 		checks = append(checks, Check{
@@ -40,13 +44,13 @@ func (v *visit) environment() []Check {
 }
 
 // checkNamespaces tries each use alone, since a system may allow only one.
-func (v *visit) checkNamespaces() Check {
+func (e *examiner) checkNamespaces() Check {
 	const name = "user namespaces"
-	err := v.tryNamespaces(netns.Config{Tmpfs: true})
+	err := e.tryNamespaces(netns.Config{Tmpfs: true})
 	if err != nil {
-		return feature(name, err, v.Tmpfs, "--tmpfs can't be used")
+		return feature(name, err, e.Tmpfs, "--tmpfs can't be used")
 	}
-	return feature(name, v.tryNamespaces(netns.Config{Offline: true}), false, "offline plugins will have no loopback")
+	return feature(name, e.tryNamespaces(netns.Config{Offline: true}), false, "offline plugins will have no loopback")
 }
 
 // feature grades an optional feature of the system. without says what happens if it is missing.
@@ -60,7 +64,7 @@ func feature(name string, err error, needed bool, without string) Check {
 	return problem(name, Warn, fmt.Errorf("%s: %w", without, err))
 }
 
-func (v *visit) checkTmpDir() Check {
+func (e *examiner) checkTmpDir() Check {
 	const name = "TMPDIR"
 	dir := shortdir.FromEnv().Wanted()
 	unfit := shortdir.Check(dir, shortdir.MaxLen)
@@ -99,13 +103,13 @@ func tmpDirIsMissing() bool {
 	return errors.Is(err, os.ErrNotExist)
 }
 
-func (v *visit) checkShortDir() Check {
+func (e *examiner) checkShortDir() Check {
 	const name = "short directory"
-	if v.Tmpfs {
+	if e.Tmpfs {
 		return Check{Name: name, Status: OK, Detail: "a private tmpfs for each plugin"}
 	}
 	req := shortdir.FromEnv()
-	req.Dir, req.Isolated = v.Dir, v.Isolating()
+	req.Dir, req.Isolated = e.Dir, e.Isolating()
 	found, err := shortdir.Find(req)
 	if err != nil {
 		return problem(name, Fail, err)
@@ -121,13 +125,6 @@ func (v *visit) checkShortDir() Check {
 	return Check{Name: name, Status: OK, Detail: detail}
 }
 
-func (v *visit) checkSettings() Check {
-	if v.settingsErr != nil {
-		return problem("settings", Fail, v.settingsErr)
-	}
-	return v.checkWrapperVariable()
-}
-
 func tryAbstract() error {
 	address := sock.AbstractName()
 	listener, err := sock.Listen(address, 0)
@@ -135,23 +132,18 @@ func tryAbstract() error {
 		return err
 	}
 	defer func() { _ = unix.Close(listener) }()
-	client, err := sock.New(0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(client) }()
-	return sock.Connect(client, address)
+	return dial("unix", address)
 }
 
-func (v *visit) tryNamespaces(cfg netns.Config) error {
+func (e *examiner) tryNamespaces(cfg netns.Config) error {
 	const closed = ^uintptr(0) // the Go runtime then opens /dev/null in its place
 	var pid int
 	forkExec := func(path string, argv []string, attr *syscall.ProcAttr) (_ int, err error) {
 		pid, err = syscall.ForkExec(path, argv, attr)
 		return pid, err
 	}
-	orders := sandbox.HelperOrders{Namespaces: &cfg, Path: v.Run.Self, Args: []string{"shim", "version"}}
-	_, err := sandbox.StartHelper(forkExec, v.Run.Self, orders, syscall.ProcAttr{Files: []uintptr{closed, closed, closed}})
+	orders := sandbox.HelperOrders{Namespaces: &cfg, Path: e.Run.Self, Args: []string{"shim", "version"}}
+	_, err := sandbox.StartHelper(forkExec, e.Run.Self, orders, syscall.ProcAttr{Files: []uintptr{closed, closed, closed}})
 	if pid != 0 {
 		_, _ = unix.Wait4(pid, nil, 0, nil)
 	}

@@ -20,9 +20,9 @@ import (
 )
 
 // rules says what each policy gives a plugin.
-func (v *visit) rules(box *sandbox.Sandbox) (rules []RuleView) {
+func (e *examiner) rules(box *sandbox.Sandbox) (rules []RuleView) {
 	for i, rule := range box.Rules {
-		shown := show(v.Policies[i], rule, box.Spec.Cmd.Dir)
+		shown := show(e.Policies[i], rule, box.Spec.Cmd.Dir)
 		if shown.Confined {
 			shown.Sockets = strings.Join(box.Confine[0].Sockets, "")
 		}
@@ -51,8 +51,8 @@ func show(p policy.Policy, rule policy.Rule, dir string) RuleView {
 }
 
 // listRules shows every rule, for when there is no plugin to show them by.
-func (v *visit) listRules() (lines []string) {
-	for _, p := range v.Policies {
+func (e *examiner) listRules() (lines []string) {
+	for _, p := range e.Policies {
 		for _, rule := range p.Rules {
 			var patterns []string
 			for _, pattern := range rule.Match {
@@ -76,14 +76,14 @@ func keys(env []string) (names []string) {
 
 // checkPolicies says what the kernel can't enforce, and which rules may not do
 // what their author meant.
-func (v *visit) checkPolicies(all []PluginCheck) (checks []Check) {
-	if v.Confines() {
+func (e *examiner) checkPolicies(all []PluginCheck) (checks []Check) {
+	if e.Confines() {
 		checks = append(checks, checkLandlock(confine.Version()))
 	}
-	for _, p := range v.Policies {
+	for _, p := range e.Policies {
 		var warnings []Check
 		for i, rule := range p.Rules {
-			warnings = slices.Concat(warnings, shadowed(p, i), policyWarnings(v.review(p, rule, all)))
+			warnings = slices.Concat(warnings, shadowed(p, i), policyWarnings(e.review(p, rule, all)))
 			warnings = append(warnings, checkVariables(p, rule, all)...)
 		}
 		warnings = slices.Concat(warnings, policyWarnings(draft.Review(p, ".")), policyWarnings(draft.OpenNetworks(p)))
@@ -134,18 +134,20 @@ func policyWarnings(warnings []error) (checks []Check) {
 	return checks
 }
 
+// applies reports whether rule is the one that p has for a plugin.
+func applies(p policy.Policy, rule policy.Rule, plugin PluginCheck) bool {
+	applied, _ := p.RuleFor(hosts.Identify(plugin.Path))
+	return slices.Equal(applied.Match, rule.Match)
+}
+
 // review looks at a rule from the directories of the plugins that it applies to.
-func (v *visit) review(p policy.Policy, rule policy.Rule, all []PluginCheck) (warnings []error) {
+func (e *examiner) review(p policy.Policy, rule policy.Rule, all []PluginCheck) (warnings []error) {
 	if rule.Unconfined {
 		return draft.Overreach(p, rule, []string{"anything, the policy and other plugins' files too"})
 	}
-	applies := func(plugin PluginCheck) bool {
-		applied, _ := p.RuleFor(hosts.Identify(plugin.Path))
-		return slices.Equal(applied.Match, rule.Match)
-	}
 	var dirs, things []string
 	for _, plugin := range all {
-		if applies(plugin) {
+		if applies(p, rule, plugin) {
 			dirs = append(dirs, cmp.Or(plugin.dir, "."))
 		}
 	}
@@ -156,13 +158,13 @@ func (v *visit) review(p policy.Policy, rule policy.Rule, all []PluginCheck) (wa
 	for _, dir := range slices.Compact(dirs) {
 		dir, _ = paths.RealPath(dir)
 		for _, plugin := range all {
-			if plugin.Format != "" && (!isAlone || !applies(plugin)) && draft.Reaches(rule.Write, dir, plugin.Path) {
+			if plugin.Format != "" && (!isAlone || !applies(p, rule, plugin)) && draft.Reaches(rule.Write, dir, plugin.Path) {
 				things = append(things, "the file of "+plugin.row().Name)
 			}
 		}
-		things = append(things, draft.Guarded(v.Temp(), p, rule, dir)...)
+		things = append(things, draft.Guarded(e.Temp(), p, rule, dir)...)
 	}
-	if dir, _ := paths.RealPath(dirs[0]); !v.Tmpfs && draft.Reaches(rule.Read, dir, draft.TempDir(v.Temp())) {
+	if dir, _ := paths.RealPath(dirs[0]); !e.Tmpfs && draft.Reaches(rule.Read, dir, draft.TempDir(e.Temp())) {
 		warnings = append(warnings, &finding.Finding{
 			Cause:  p.Where(rule.Line) + ": the rule lets a plugin read other plugins' temp files",
 			Remedy: "confine it to a narrower read, or move them with --dir or --tmpfs",

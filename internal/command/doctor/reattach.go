@@ -15,7 +15,7 @@ import (
 const dialTimeout = 2 * time.Second
 
 // checkReattached tries the providers that the host would use in place of the installed ones.
-func (v *visit) checkReattached() (checks []Check) {
+func (e *examiner) checkReattached() (checks []Check) {
 	value := os.Getenv(hosts.ReattachVar)
 	providers, err := hosts.ParseReattached(value)
 	if err != nil {
@@ -24,7 +24,7 @@ func (v *visit) checkReattached() (checks []Check) {
 	for _, provider := range providers {
 		checks = append(checks, tryReattached(provider))
 	}
-	if err := policy.CheckReattached(value, v.Policies, v.Patterns()); err != nil {
+	if err := policy.CheckReattached(value, e.Policies, e.Patterns()); err != nil {
 		checks = append(checks, problem(hosts.ReattachVar, Fail, err))
 	}
 	return checks

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -90,6 +91,16 @@ func problem(name string, status Status, err error) Check {
 func (p PluginCheck) row() Check {
 	p.Name = cmp.Or(p.Source, p.Name)
 	return p.Check
+}
+
+// JSON also escapes the characters that JSON allows as they are, but that could control a terminal.
+func (r Report) JSON() string {
+	text, _ := json.MarshalIndent(r, "", "  ") // it has no type that could fail
+	var out strings.Builder
+	for line := range strings.SplitSeq(string(text), "\n") {
+		out.WriteString(finding.Printable(line) + "\n")
+	}
+	return out.String()
 }
 
 var colours = map[Status]string{OK: "\x1b[32m", Warn: "\x1b[33m", Fail: "\x1b[31m"}
@@ -188,20 +199,26 @@ func (r RuleView) lines() []string {
 		gets += " and these"
 	}
 	lines := []string{fmt.Sprintf("rule at %s:%d: %s", r.File, r.Line, gets)}
-	for i, items := range [][]string{
-		r.Env, r.Withhold, r.Set, r.Read, r.Write, r.Create, r.Connect, strings.Fields(r.Denials), r.Ignore, r.Missing,
-	} {
+	add := func(key string, items ...string) {
 		if len(items) > 0 {
-			lines = append(lines, "  "+[]string{
-				"env", "withhold", "set", "read", "write", "create", "connect", "denials", "ignore", "missing, so skipped",
-			}[i]+": "+strings.Join(items, ", "))
+			lines = append(lines, "  "+key+": "+strings.Join(items, ", "))
 		}
 	}
+	add("env", r.Env...)
+	add("withhold", r.Withhold...)
+	add("set", r.Set...)
+	add("read", r.Read...)
+	add("write", r.Write...)
+	add("create", r.Create...)
+	add("connect", r.Connect...)
+	add("denials", strings.Fields(r.Denials)...)
+	add("ignore", r.Ignore...)
+	add("missing, so skipped", r.Missing...)
 	if r.Connect != nil && len(r.Connect) == 0 {
-		lines = append(lines, "  connect: nothing")
+		add("connect", "nothing")
 	}
 	if r.Sockets != "" {
-		lines = append(lines, "  sockets: all below "+r.Sockets+", where its host listens")
+		add("sockets", "all below "+r.Sockets+", where its host listens")
 	}
 	return lines
 }

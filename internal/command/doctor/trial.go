@@ -25,7 +25,7 @@ import (
 // trialLimit bounds one plugin's trial.
 const trialLimit = 10 * time.Second
 
-func (v *visit) examinePlugin(p *PluginCheck) {
+func (e *examiner) examinePlugin(p *PluginCheck) {
 	file, who := executable.Inspect(p.Path), hosts.Identify(p.Path)
 	p.Format, p.Machine, p.Loader, p.GoPlugin = string(file.Format), file.Machine, file.Loader,
 		executable.ReadBuild(p.Path).GoPlugin
@@ -43,11 +43,11 @@ func (v *visit) examinePlugin(p *PluginCheck) {
 	if isProvider {
 		cmd.Env = environ.With(cmd.Env, hosts.Versions+"="+hosts.ProviderVersions)
 	}
-	spec, box, err := wrap.Decide(v.Config, cmd, launch.Host{Env: os.Environ()})
+	spec, box, err := wrap.Decide(e.Config, cmd, launch.Host{Env: os.Environ()})
 	p.Offline = box.Offline
 	var line launch.Handshake
 	if err == nil {
-		p.Rules = v.rules(box)
+		p.Rules = e.rules(box)
 		line, err = trial(spec, box)
 	}
 	switch {

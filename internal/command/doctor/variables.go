@@ -19,9 +19,8 @@ const variablesCheck = "variables"
 func checkVariables(p policy.Policy, rule policy.Rule, all []PluginCheck) (checks []Check) {
 	var readers []hosts.PluginID
 	for _, plugin := range all {
-		reader := hosts.Identify(plugin.Path)
-		if applied, _ := p.RuleFor(reader); slices.Equal(applied.Match, rule.Match) && plugin.Status != Fail {
-			readers = append(readers, reader)
+		if applies(p, rule, plugin) && plugin.Status != Fail {
+			readers = append(readers, hosts.Identify(plugin.Path))
 		}
 	}
 	if len(all) == 0 {

@@ -29,10 +29,10 @@ func hostsOnPath() (through, bare []string) {
 }
 
 // checkWrapperVariable says whether TF_PLUGIN_WRAPPER has any effect on a host that is started by its name.
-func (v *visit) checkWrapperVariable() Check {
-	check := Check{Name: "TF_PLUGIN_WRAPPER", Status: OK, Detail: v.givenWrapper}
+func (e *examiner) checkWrapperVariable() Check {
+	check := Check{Name: "TF_PLUGIN_WRAPPER", Status: OK, Detail: e.givenWrapper}
 	switch through, bare := hostsOnPath(); {
-	case v.givenWrapper == "":
+	case e.givenWrapper == "":
 		check.Detail = "not set; it does nothing unless the host is started through shim run or a link to shim"
 	case len(bare) > 0:
 		check.Status, check.Remedy = Fail, "run: "+envCommand()

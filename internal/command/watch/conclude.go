@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
@@ -18,6 +19,13 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/wire"
+)
+
+// How long the end of a run waits, at most, for plugins that are still running. Those
+// whose host was killed take up to three seconds to end, and a report waits for them.
+const (
+	endTimeout    = 250 * time.Millisecond
+	reportTimeout = 4 * time.Second
 )
 
 // rootEnded holds up the host's exit, so that TMPDIR is clean and the report is
@@ -42,8 +50,10 @@ func (w *watcher) end(status int) {
 		w.listsMu.Lock()
 		denials, audited := slices.Clone(w.denials.Items), slices.Clone(w.audited.Items)
 		w.listsMu.Unlock()
-		w.conclude(summary, denials, silent, status)
-		w.explainFailure(status)
+		w.report(summary, denials, silent)
+		if status > 0 && hosts.Failed(w.args, status) {
+			w.explainFailure(summary, silent)
+		}
 		if w.Audit != "" {
 			w.writeDraft(audited)
 		}
@@ -64,18 +74,6 @@ func (w *watcher) end(status int) {
 	})
 }
 
-// explainFailure shows the warnings that were kept out of a host's data, if the host has failed.
-func (w *watcher) explainFailure(status int) {
-	w.listsMu.Lock()
-	hidden := slices.Clone(w.hiddenWarnings)
-	w.listsMu.Unlock()
-	if status > 0 && hosts.Failed(w.args, status) {
-		for _, text := range hidden {
-			w.showOnce(text)
-		}
-	}
-}
-
 // passOn gives denials to the enclosing run, if that wants them, and reports whether it will list them.
 func (w *watcher) passOn(denials []denial.Denial) (listed bool) {
 	if !w.Outer.ListsDenials && !w.Outer.Counting {
@@ -89,9 +87,9 @@ func (w *watcher) passOn(denials []denial.Denial) (listed bool) {
 	return w.Outer.ListsDenials
 }
 
-// conclude says what there is to say about the whole run. What an enclosing run
+// report says what there is to say about the whole run. What an enclosing run
 // asked for is left to that one.
-func (w *watcher) conclude(s explain.Summary, denials []denial.Denial, silentWrappers, status int) {
+func (w *watcher) report(s explain.Summary, denials []denial.Denial, silentWrappers int) {
 	var names []string
 	for _, p := range s.Plugins {
 		names = append(names, p.Name)
@@ -112,9 +110,10 @@ func (w *watcher) conclude(s explain.Summary, denials []denial.Denial, silentWra
 			w.warn(fmt.Errorf("the report was not written: %w", err))
 		}
 	}
-	if status < 0 || !hosts.Failed(w.args, status) {
-		return
-	}
+}
+
+// explainFailure says what may be the reason why the host has failed.
+func (w *watcher) explainFailure(s explain.Summary, silentWrappers int) {
 	if limit := proc.TaskLimit(); silentWrappers > 0 && limit.Tight() {
 		w.warn(proc.MaybeOutOfTasks("a plugin's wrapper ended without a word", limit))
 	} else if limit.Cgroup > 0 && proc.RefusedTasks() > w.refusedTasks {
@@ -126,6 +125,9 @@ func (w *watcher) conclude(s explain.Summary, denials []denial.Denial, silentWra
 			"if one was denied something, see its rule with: shim doctor --policy %s",
 			strings.Join(s.Confined, ", "), environ.QuoteWords([]string{own[len(own)-1].File}))))
 	}
+	w.listsMu.Lock()
+	defer w.listsMu.Unlock()
+	show(strings.Join(w.hiddenWarnings, ""))
 }
 
 func (w *watcher) writeReport(s explain.Summary, denials []denial.Denial) (err error) {

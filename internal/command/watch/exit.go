@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
@@ -56,6 +57,9 @@ func (w *watcher) hungUp(sender int) {
 		w.showOnce(finding.Render(errors.New("the audit lacks what a plugin used, as the process that traced it was killed")))
 	}
 }
+
+// auditTimeout is how long an audited host is kept from exiting, for the supervisors of plugins that it has just ended.
+const auditTimeout = time.Second
 
 // rootExiting ends an audit while the status can still show that its draft was not written. Plugins that
 // the host has left running end only after it, so such a run ends as usual.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 
 	"github.com/plugin-shim/plugin-shim/internal/command/settings"
 	"github.com/plugin-shim/plugin-shim/internal/intercept"
@@ -23,65 +22,30 @@ type program struct {
 	process
 	w         *watcher
 	path      string
-	file      fileID
+	file      os.FileInfo
 	terraform bool   // or OpenTofu
 	units     *units // of the Terragrunt that this is, or descends from; or nil
 }
 
-// fileID tells files apart, and the versions of a file that is written again.
-type fileID struct {
-	device, inode uint64
-	changed       int64
-}
-
 // Describe reads what hosts.Classify needs to know of a program.
-func Describe(path string) hosts.Program { return describe(path, path, executable.ReadBuild(path)) }
-
-// describe is Describe for a program that is executed as path and found here as file.
-func describe(path, file string, build executable.Build) hosts.Program {
-	realPath, err := paths.RealPath(file)
-	if err != nil {
-		realPath = path
-	}
-	return hosts.Program{
-		Path: path, RealPath: realPath, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != "",
-	}
-}
+func Describe(path string) hosts.Program { return hosts.ReadProgram(path, path) }
 
 // look gathers the facts about the program that e executes.
 func (p *program) look(e intercept.Exec) (t target, next *program) {
-	t = target{path: e.Path, args: e.Args, marks: hosts.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil}
-	next = &program{w: p.w, path: e.Path, units: p.units}
 	file := e.View(e.Path)
-	info, err := os.Stat(file)
-	if err != nil {
-		t.kind = hosts.Classify(hosts.Program{Path: e.Path, Go: t.unreadable}, p.w.Hosts)
-		return t, next
+	read := hosts.ReadProgram(e.Path, file)
+	read.Go = read.Go || e.Err != nil // it may be, so its name decides
+	next = &program{w: p.w, path: e.Path, units: p.units, terraform: hosts.IsTerraform(read)}
+	next.file, _ = os.Stat(file)
+	t = target{
+		path: e.Path, args: e.Args, marks: hosts.Marks(e.Env), threaded: e.Threaded, unreadable: e.Err != nil,
+		kind: hosts.Classify(read, p.w.Hosts), work: hosts.WorkOf(read, e.Args), inGo: read.Go,
+		sameFile: os.SameFile(next.file, p.file), privileged: executable.Privilege(file) != "",
 	}
-	st := info.Sys().(*syscall.Stat_t)
-	next.file = fileID{uint64(st.Dev), st.Ino, st.Ctim.Nano()} //nolint:unconvert // 32 bits on some machines
-	key := programKey{e.Path, next.file}
-	described, known := p.w.programs[key]
-	if !known {
-		described = describe(e.Path, file, executable.ReadBuild(file))
-		if len(p.w.programs) < maxPrograms {
-			p.w.programs[key] = described
-		}
-	}
-	described.Go = described.Go || t.unreadable // it may be, so its name decides
-	t.kind, t.sameFile, next.terraform = hosts.Classify(described, p.w.Hosts), next.file == p.file,
-		hosts.IsTerraform(described)
 	if t.sameFile && p.kind.IsHost() { // as Terraform 0.11 executes itself, by any name
 		t.kind, next.terraform = p.kind, p.terraform
 	}
-	t.work = hosts.WorkOf(described, e.Args)
-	t.inGo, t.privileged = described.Go, executable.Privilege(file) != ""
 	return t, next
-}
-
-type programKey struct {
-	path string
-	file fileID
 }
 
 func (p *program) Steps(threaded bool) int { return steps(p.process, threaded) }

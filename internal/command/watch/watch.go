@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,10 +29,9 @@ import (
 
 type watcher struct {
 	settings.Config
-	args     []string // the host's
-	mode     mode
-	log      hclog.Logger
-	programs map[programKey]hosts.Program // belongs to the tracer
+	args []string // the host's
+	mode mode
+	log  hclog.Logger
 
 	notices    noticeServer
 	ledger     *explain.Ledger
@@ -55,7 +55,7 @@ type watcher struct {
 func watch(root int, m settings.Message, attached func(intercept.Refusal)) {
 	c := m.Config
 	w := &watcher{
-		Config: c, args: m.Args, log: c.Logger(false), programs: map[programKey]hosts.Program{},
+		Config: c, args: m.Args, log: c.Logger(false),
 		ledger: explain.NewLedger(), ended: make(chan struct{}),
 		mode: mode{follow: c.Follows(), enforces: c.Enforces()},
 	}
@@ -139,8 +139,8 @@ func (w *watcher) warn(err error) {
 	} else if w.HidesWarnings() {
 		w.listsMu.Lock()
 		defer w.listsMu.Unlock()
-		if len(w.hiddenWarnings) < maxHiddenWarnings {
-			w.hiddenWarnings = append(w.hiddenWarnings, finding.Warning(err))
+		if text := finding.Warning(err); !slices.Contains(w.hiddenWarnings, text) {
+			w.hiddenWarnings = append(w.hiddenWarnings, text)
 		}
 	}
 }
@@ -150,6 +150,9 @@ func (w *watcher) showOnce(text string) {
 		show(text)
 	}
 }
+
+// hostTimeout bounds what the watcher does while the host stands still.
+const hostTimeout = 500 * time.Millisecond
 
 func show(text string) {
 	proc.Within(hostTimeout, proc.Background(func() { fmt.Fprint(os.Stderr, text) }))

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
-	"github.com/plugin-shim/plugin-shim/internal/sys/executable"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
 	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
@@ -60,8 +59,7 @@ func (h Host) CheckStoppable() error {
 func programOf(pid int) hosts.Program {
 	exe := proc.Dir(pid) + "/exe"
 	file, _ := os.Readlink(exe)
-	build := executable.ReadBuild(exe)
-	return hosts.Program{Path: file, RealPath: file, Go: build.Go, Package: build.Package, GoPlugin: build.GoPlugin != ""}
+	return hosts.ReadProgram(file, exe)
 }
 
 // terragruntsAbove returns the Terragrunt processes from which a process descends.

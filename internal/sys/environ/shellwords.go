@@ -31,7 +31,7 @@ func withoutComment(command string) string {
 	return command
 }
 
-// QuoteWords joins words so that Split returns the same again.
+// QuoteWords joins words so that SplitWords returns the same again.
 func QuoteWords(words []string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {

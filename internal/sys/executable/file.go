@@ -109,7 +109,6 @@ func Inspect(path string) File {
 	return f
 }
 
-// mountedWith reports whether the file system of path has a flag such as ST_NOEXEC.
 // mountedWith reports whether the file system of path has a mount flag, such as unix.ST_NOEXEC.
 func mountedWith(path string, flag int64) bool {
 	var fs unix.Statfs_t

@@ -10,12 +10,12 @@ import (
 // only one, however many plugins are denied something, and whether or not the user presses Ctrl-C too.
 //
 // The watcher, which sees each signal before the host does, merges shim's interrupts with the user's first: see
-// InterruptTally. Packer needs no watcher for that, as it ignores all but the first.
+// intercept/ending.go. Packer needs no watcher for that, as it ignores all but the first.
 
 // SignalTag marks shim's own signals, in their si_errno.
 const SignalTag = 0x73746f70
 
-// FailSignal, with the Tag, asks the watcher to make the process's exit status a failure. A Go program ignores it.
+// FailSignal, with the SignalTag, asks the watcher to make the process's exit status a failure. A Go program ignores it.
 const FailSignal = unix.Signal(63)
 
 // InterruptOnce sends a SIGINT that the watcher drops if the host has had one.
@@ -28,18 +28,4 @@ func queue(pid int, sig unix.Signal) {
 	const siQueue = -1
 	info := unix.Siginfo{Signo: int32(sig), Errno: SignalTag, Code: siQueue}
 	_, _, _ = unix.Syscall(unix.SYS_RT_SIGQUEUEINFO, uintptr(pid), uintptr(sig), uintptr(unsafe.Pointer(&info)))
-}
-
-// InterruptTally counts the interrupts that one process has taken. The zero value stands for none.
-type InterruptTally struct{ fromShim, fromOthers bool }
-
-// Admit reports whether an interrupt is to be delivered. shim's and the first of anyone else's count as one.
-func (t *InterruptTally) Admit(isShims bool) bool {
-	before := *t
-	if isShims {
-		t.fromShim = true
-		return before == InterruptTally{}
-	}
-	t.fromOthers = true
-	return before.fromOthers || !before.fromShim
 }

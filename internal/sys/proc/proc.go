@@ -39,7 +39,7 @@ func hasSignal(status string, sig syscall.Signal, sets ...string) bool {
 
 // Environment returns the variables with which a process started, or nil if they can't be read.
 func Environment(pid int) []string {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	text, err := os.ReadFile(Dir(pid) + "/environ")
 	if err != nil || !Works() {
 		return nil
 	}
@@ -54,12 +54,10 @@ func Processes(wanted func(dir string) bool) []string {
 
 // Tracees lists the processes that this one's first thread traces.
 func Tracees() (pids []int) {
-	self := strconv.Itoa(os.Getpid())
-	for _, dir := range Processes(func(dir string) bool {
-		return WordAfter(Read(dir+"/status"), "\nTracerPid:") == self
-	}) {
-		pid, _ := strconv.Atoi(filepath.Base(dir))
-		pids = append(pids, pid)
+	for _, dir := range Processes(func(string) bool { return true }) {
+		if pid, _ := strconv.Atoi(filepath.Base(dir)); StatusNumber(pid, "TracerPid") == os.Getpid() {
+			pids = append(pids, pid)
+		}
 	}
 	return pids
 }
@@ -69,11 +67,7 @@ func Threads(pid int) (dirs []string) {
 	if !Works() {
 		return nil
 	}
-	dir := fmt.Sprintf("/proc/%d/task/", pid)
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		dirs = append(dirs, dir+entry.Name())
-	}
+	dirs, _ = filepath.Glob(Dir(pid) + "/task/*")
 	return dirs
 }
 
@@ -107,7 +101,7 @@ func Stat(dir string) []string {
 // its sockets some time before it can be waited for. It needs Works.
 func Exiting(pid int) bool {
 	const pfExiting = 0x4 // linux/sched.h
-	fields := Stat("/proc/" + strconv.Itoa(pid))
+	fields := Stat(Dir(pid))
 	if len(fields) < 7 {
 		return true
 	}
@@ -117,12 +111,12 @@ func Exiting(pid int) bool {
 
 // Killed reports whether a process is Exiting, or has been sent SIGKILL.
 func Killed(pid int) bool {
-	return hasSignal(Read("/proc/"+strconv.Itoa(pid)+"/status"), syscall.SIGKILL, "ShdPnd", "SigPnd") || Exiting(pid)
+	return hasSignal(Read(Dir(pid)+"/status"), syscall.SIGKILL, "ShdPnd", "SigPnd") || Exiting(pid)
 }
 
 // StatusNumber returns a field of a process's status file, such as "PPid", or 0.
 func StatusNumber(pid int, field string) int {
-	number, _ := strconv.Atoi(WordAfter(Read("/proc/"+strconv.Itoa(pid)+"/status"), "\n"+field+":"))
+	number, _ := strconv.Atoi(WordAfter(Read(Dir(pid)+"/status"), "\n"+field+":"))
 	return number
 }
 

@@ -39,13 +39,18 @@ var SelfExe = sync.OnceValue(func() string {
 // ExecutedAs returns the path that execve was given for this process, with its links unresolved.
 func ExecutedAs() string {
 	const execFn = 31 // AT_EXECFN
+	return unix.BytePtrToString(Auxiliary(execFn))
+}
+
+// Auxiliary returns the address that this process's auxiliary vector has for a key, or nil.
+func Auxiliary(key uintptr) *byte {
 	vector, _ := unix.Auxv()
 	for _, entry := range vector {
-		if address := entry[1]; entry[0] == execFn {
-			return unix.BytePtrToString(*(**byte)(unsafe.Pointer(&address)))
+		if entry[0] == key {
+			return *(**byte)(unsafe.Pointer(&entry[1]))
 		}
 	}
-	return ""
+	return nil
 }
 
 // KeepName gives the first thread shim's name, for ps, if the kernel has named it after /proc/PID/exe.

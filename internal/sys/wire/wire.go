@@ -5,12 +5,30 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"hash/fnv"
 	"io"
 	"reflect"
+	"sync"
 	"unicode/utf8"
+	"unsafe"
+
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
+
+// Build identifies the running program's build, in 16 hex digits.
+//
+// It hashes the first page of the program as the kernel has mapped it, from the program headers on. The linker puts its
+// build ID there. That needs no /proc, and still holds when an upgrade has replaced the file.
+var Build = sync.OnceValue(func() string {
+	const programHeaders, pageSize = 3, 4096 // the first is AT_PHDR
+	hash := fnv.New64a()
+	start := proc.Auxiliary(programHeaders)
+	_, _ = hash.Write(unsafe.Slice(start, pageSize-uintptr(unsafe.Pointer(start))%pageSize))
+	return hex.EncodeToString(hash.Sum(nil))
+})
 
 // ErrOtherBuild is the error of a message that this build did not write.
 var ErrOtherBuild = errors.New("it comes from another build of shim")
