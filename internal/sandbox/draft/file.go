@@ -45,15 +45,15 @@ func lock(file string) (unlock func(), err error) {
 	return func() { _ = dir.Close() }, nil
 }
 
-// rehearse does all that saving a longer text would, but change the file.
+// rehearse does all that saving a longer text would, but change the file and wait for the disk.
 func rehearse(file, text string) error {
-	r, err := prepare(file, text+strings.Repeat("#", room))
+	r, err := prepare(file, text+strings.Repeat("#", room), func(*os.File) error { return nil })
 	r.discard()
 	return err
 }
 
 func save(file, text string) error {
-	r, err := prepare(file, text)
+	r, err := prepare(file, text, (*os.File).Sync)
 	defer r.discard()
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func (r replacement) discard() {
 
 // prepare writes text to a new file beside the policy, with the policy's owner and mode. The caller
 // discards the result, even after an error.
-func prepare(file, text string) (r replacement, err error) {
+func prepare(file, text string, sync func(*os.File) error) (r replacement, err error) {
 	mode := os.FileMode(0o666) // less the umask
 	var stat unix.Stat_t
 	r.old, err = os.OpenFile(file, os.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
@@ -118,7 +118,7 @@ func prepare(file, text string) (r replacement, err error) {
 		r.inPlace = ownerErr != nil || modeErr != nil || aclSize > 0 || stat.Nlink > 1
 	}
 	_, err = f.WriteString(text)
-	err = cmp.Or(err, f.Sync(), f.Close())
+	err = cmp.Or(err, sync(f), f.Close())
 	var pathErr *fs.PathError
 	if errors.As(err, &pathErr) {
 		err = pathErr.Err // the copy's name means nothing to the user
