@@ -124,7 +124,7 @@ func (s *Sandbox) chooseSupervisor(layers []denial.Layer) {
 		Offline: s.Offline, Layers: layers, Watcher: s.Watcher, Auditor: s.Auditor,
 	}
 	var proxies denial.Use
-	if w.SeesFiles() || needsGate(w) {
+	if w.SeesFiles() || len(w.Lists()) > 0 {
 		s.Supervised = w
 		proxies = s.arrangeProxy()
 	}

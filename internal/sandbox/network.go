@@ -10,10 +10,7 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
-// This file decides what a plugin's network needs: a gate, and which proxy variables.
-
-// needsGate reports whether the plugin needs a supervisor for its connections, even if its denials are off.
-func needsGate(w *denial.Supervised) bool { return len(w.Lists()) > 0 }
+// This file decides which proxy variables a plugin gets.
 
 // hasNetwork reports whether the plugin may reach any address.
 func hasNetwork(w *denial.Supervised) bool {
@@ -27,18 +24,31 @@ func (s *Sandbox) arrangeProxy() (missed denial.Use) {
 	settings := environ.Keep(s.unfiltered, func(key string) bool {
 		return policy.IsProxyVariable(key) && !withheldOnPurpose(w, key)
 	})
-	switch {
-	case s.Offline:
-	case len(w.Lists()) > 0 || w.Auditor != "":
+	if s.Offline {
+		return missed
+	} else if len(w.Lists()) > 0 {
 		return s.passProxyOn(settings)
-	case namesProxy(s.unfiltered):
-		for _, entry := range settings {
-			if key, value, _ := strings.Cut(entry, "="); value != "" {
-				missed.Names = append(missed.Names, key)
-			}
+	}
+	if w.Auditor != "" {
+		w.ProxyEnv = withoutPasswords(environ.Keep(s.Spec.Env, policy.IsProxyVariable))
+	}
+	for _, entry := range settings {
+		if key, value, _ := strings.Cut(entry, "="); value != "" && namesProxy(s.unfiltered) {
+			missed.Names = append(missed.Names, key)
 		}
 	}
 	return missed
+}
+
+// withoutPasswords is for a gate that only watches. An audit changes nothing, so that has no password to add.
+func withoutPasswords(settings []string) []string {
+	for i, entry := range settings {
+		key, value, _ := strings.Cut(entry, "=")
+		if shown, canHide := network.WithoutPassword(value); canHide {
+			settings[i] = key + "=" + shown
+		}
+	}
+	return settings
 }
 
 // namesProxy reports whether env has a proxy, and not only exceptions from one.
@@ -66,8 +76,6 @@ func (s *Sandbox) passProxyOn(settings []string) (missed denial.Use) {
 		switch {
 		case strings.EqualFold(key, "NO_PROXY"):
 			s.Spec.Env = append(s.Spec.Env, entry)
-		case len(w.Layers) == 0 && canHide: // an audit changes nothing, so the gate has no password to add
-			s.Spec.Env, entry = append(s.Spec.Env, entry), key+"="+shown
 		case canHide:
 			s.Spec.Env = append(s.Spec.Env, key+"="+shown)
 		case slices.Contains(kept, entry):

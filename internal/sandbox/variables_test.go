@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugin-shim/plugin-shim/internal/launch"
+	"github.com/plugin-shim/plugin-shim/internal/launch/options"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/denial"
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
@@ -49,6 +52,31 @@ func TestTheVariablesThatAreDeniedAtTheStart(t *testing.T) {
 		c.Denials = policy.List
 		w := resolveUnder(c.Rule, c.env...).Supervised
 		assert.Equal(t, c.want, deniedBy(w, w.AtStart), name)
+	}
+}
+
+func TestAnAuditChangesNoProxySetting(t *testing.T) {
+	const setting = "https_proxy=http://ann:made-up@proxy.test:3128"
+	audit := func(policies ...policy.Policy) *Sandbox {
+		spec := launch.NewSpec(&exec.Cmd{Path: aws, Env: []string{setting}}, options.Options{}, launch.Host{})
+		s := &Sandbox{Spec: spec, Policies: policies, Auditor: "any"}
+		require.NoError(t, s.decide())
+		return s
+	}
+	alone := audit()
+	assert.Equal(t, []string{setting}, alone.Spec.Env)
+	assert.Equal(t, []string{"https_proxy=http://proxy.test:3128"}, alone.Supervised.ProxyEnv, "the gate adds no password")
+
+	for name, rule := range map[string]policy.Rule{
+		"undecided": {}, "given": {Env: []string{"https_proxy"}}, "set": {Set: []string{"HTTPS_PROXY=other.test"}},
+		"behind shim's proxy": {HasConnect: true, Connect: []string{"a.test"}},
+	} {
+		rule.Match, rule.Denials = matching("*"), policy.Stop
+		enforced, audited := resolveUnder(rule, setting), audit(policyOf(rule))
+		assert.Equal(t, enforced.Env, audited.Spec.Env, name)
+		assert.Equal(t, deniedBy(enforced.Supervised, enforced.Supervised.AtStart),
+			deniedBy(audited.Supervised, audited.Supervised.AtStart), name)
+		assert.Equal(t, rule.HasConnect, slices.Contains(audited.Supervised.ProxyEnv, setting), name)
 	}
 }
 
