@@ -50,26 +50,27 @@ var logins = sync.OnceValue(func() *regexp.Regexp {
 			`^(CI_REPOSITORY_URL|CI_BUILD_REPO|ACTIONS_ID_TOKEN_.*|GITHUB_(APP_.*|BASE_URL|HOST|ORG|ORGANIZATION|OWNER))$`)
 })
 
-// serviceLink matches the names that Kubernetes makes for a Service. The first group is the Service.
-var serviceLink = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(.+?)_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT|(PORT_\d+_(TCP|UDP|SCTP))(_.+)?)$`)
+// linkEnding matches what Kubernetes puts after a Service's name, to make the names of its variables.
+var linkEnding = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT|PORT_\d+_(TCP|UDP|SCTP)(_.+)?)$`)
 })
 
 // MachineFamily returns the test of whether a name belongs to a machine's family, given the names of all that is set.
 // DB_PORT, for one, is a Service link only beside a name such as DB_PORT_5432_TCP.
 func MachineFamily(set []string) func(name string) bool {
-	links, services := map[string]string{}, map[string]bool{"KUBERNETES": true}
+	services := map[string]bool{"KUBERNETES": true}
 	for _, name := range set {
-		if !strings.Contains(name, "_PORT") && !strings.HasSuffix(name, "_SERVICE_HOST") {
-			continue
-		}
-		if parts := serviceLink().FindStringSubmatch(name); parts != nil {
-			links[name], services[parts[1]] = parts[1], services[parts[1]] || parts[4] != ""
+		if i := strings.LastIndex(name, "_PORT_"); i > 0 && !services[name[:i]] && linkEnding().MatchString(name[i:]) {
+			services[name[:i]] = true
 		}
 	}
 	return func(name string) bool {
-		return services[links[name]] || IsProxyVariable(name) || IsCertVariable(name) ||
-			matches(families(), name) && !logins().MatchString(name)
+		for i, c := range name {
+			if c == '_' && services[name[:i]] && linkEnding().MatchString(name[i:]) {
+				return true
+			}
+		}
+		return IsProxyVariable(name) || IsCertVariable(name) || matches(families(), name) && !logins().MatchString(name)
 	}
 }
 

@@ -60,8 +60,9 @@ var groups = sync.OnceValue(func() []string {
 // EnvEntry returns what stands for a variable in a line of env or withhold: the glob of its group, or else its name.
 // It returns no glob that would also give something that the rule withholds.
 func EnvEntry(rule Rule, name string) string {
-	if group := firstMatch(groups(), name); group != "" && !rule.WithholdsSomeOf(group) {
-		return group
+	i := slices.IndexFunc(groups(), func(group string) bool { return MatchGlob(group, name) })
+	if i >= 0 && !rule.WithholdsSomeOf(groups()[i]) {
+		return groups()[i]
 	}
 	return SpellVariable(name)
 }

@@ -93,15 +93,3 @@ func ReaderOf(p hosts.PluginID) Reader {
 func (r Reader) Owns(name string, inFamily func(string) bool) bool {
 	return slices.Contains(r.Own, name) || matches(r.Own, name) && (!r.InTable || !inFamily(name))
 }
-
-func matches(globs []string, name string) bool { return firstMatch(globs, name) != "" }
-
-func firstMatch(globs []string, name string) string {
-	for _, glob := range globs {
-		// Kubernetes may set thousands of names, and a glob is slow. None of these starts with a wildcard.
-		if name != "" && name[0] == glob[0] && MatchGlob(glob, name) {
-			return glob
-		}
-	}
-	return ""
-}

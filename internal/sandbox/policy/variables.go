@@ -18,13 +18,13 @@ type Inherited struct {
 
 // Keeps reports whether env gives a variable.
 func (r Rule) Keeps(key string) bool {
-	return matchesName(r.Env, key) ||
-		matchesName(r.Top.Env, key) && !matchesName(r.Withhold, key) && !matchesName(r.Ignore[r.Top.Ignores:], key)
+	return matchesAnyCase(r.Env, key) ||
+		matchesAnyCase(r.Top.Env, key) && !matchesAnyCase(r.Withhold, key) && !matchesAnyCase(r.Ignore[r.Top.Ignores:], key)
 }
 
 // Withholds reports whether withhold or ignore names a variable that env does not give.
 func (r Rule) Withholds(key string) bool {
-	isNamed := matchesName(r.Withhold, key) || matchesName(r.Top.Withhold, key) || matchesName(r.Ignore, key)
+	isNamed := matchesAnyCase(r.Withhold, key) || matchesAnyCase(r.Top.Withhold, key) || matchesAnyCase(r.Ignore, key)
 	return isNamed && !r.Keeps(key)
 }
 
@@ -52,8 +52,4 @@ func (r Rule) WithholdsSomeOf(glob string) bool {
 		isPathOrServer, a, b := strings.ContainsAny(entry, "/.:"), start(entry), start(glob)
 		return !isPathOrServer && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a))
 	})
-}
-
-func matchesName(globs []string, key string) bool {
-	return slices.ContainsFunc(globs, func(glob string) bool { return matchAnyCase(glob, key) })
 }
