@@ -61,9 +61,9 @@ func unknown(failure error) denial.Use {
 	return denial.Use{Kind: denial.Unknown, What: failure.Error(), Refused: true}
 }
 
-// blame returns the error of a system call that the gate has made for the plugin. A lack of descriptors or memory is
-// the gate's own failure.
-func blame(err error) error {
+// wrapShortage is for the error of a system call that the gate has made for the plugin. A lack of descriptors or memory
+// becomes a failure of the gate, and any other errno stays the call's own result.
+func wrapShortage(err error) error {
 	if isShortage(err) {
 		return fmt.Errorf("its supervisor has run out of descriptors or memory (%w)", err)
 	}

@@ -51,7 +51,7 @@ func (b *budget) hold(fd int) (*held, error) {
 func (b *budget) socket(family, kind, protocol int) (*held, error) {
 	fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC, protocol)
 	if err != nil {
-		return nil, blame(err)
+		return nil, wrapShortage(err)
 	}
 	return b.hold(fd)
 }
@@ -80,7 +80,7 @@ func (h *held) toConn() error {
 	h.toFile()
 	conn, err := net.FileConn(h.file) // which makes a copy
 	if err != nil {
-		return blame(err)
+		return wrapShortage(err)
 	}
 	h.fd, h.conn = -1, conn.(*net.TCPConn)
 	return h.file.Close()

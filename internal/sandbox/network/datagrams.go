@@ -54,7 +54,7 @@ func (g *gate) datagramPair(c *call) error {
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|flags&unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, k.protocol)
 	if err != nil {
-		return blame(err)
+		return wrapShortage(err)
 	}
 	defer sock.Close(pair[:]...)
 	var numbers []byte
@@ -79,26 +79,22 @@ func (g *gate) carry(r *request, to address) error {
 	if err != nil {
 		return err
 	}
-	server.toFile()
-	start := g.carryAll
-	if r.sends != nil {
-		start = g.carryOne
-	}
-	if err = to.use(unix.SYS_CONNECT, server.fd); err == nil {
-		err = start(r, server)
-	}
-	if err != nil {
+	if err := to.use(unix.SYS_CONNECT, server.fd); err != nil {
 		server.close()
-	} else if r.sends != nil {
-		return errNoReply
+		return err
 	}
-	return err
+	server.toFile()
+	if r.sends != nil {
+		return g.carryOne(r, server)
+	}
+	return g.carryAll(r, server)
 }
 
-// carryOne answers the call once the server has room. It takes over server, unless it fails.
+// carryOne answers the call once the server has room. It takes over server.
 func (g *gate) carryOne(r *request, server *held) error {
 	data, err := r.sends.read(maxMessage)
 	if err != nil {
+		server.close()
 		return err
 	}
 	go func() {
@@ -110,13 +106,14 @@ func (g *gate) carryOne(r *request, server *held) error {
 			g.finish(r.call, r.sends.sent(len(data)))
 		}
 	}()
-	return nil
+	return errNoReply
 }
 
-// carryAll takes over server, unless it fails.
+// carryAll takes over server.
 func (g *gate) carryAll(r *request, server *held) error {
 	in, err := g.replace(r.call, r.socket)
 	if err != nil {
+		server.close()
 		return err
 	}
 	in.theirs.close()

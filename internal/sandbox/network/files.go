@@ -34,7 +34,7 @@ func (g *gate) connectUnix(r *request) error {
 	asked := unix.ByteSliceToString(name)
 	file, err := unix.Open(proc.View(int(r.tid), asked), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return blame(err)
+		return wrapShortage(err)
 	}
 	defer sock.Close(file)
 	pinned := "/proc/self/fd/" + strconv.Itoa(file)
@@ -49,7 +49,7 @@ func (g *gate) judgeFile(tid uint32, pinned, asked string) error {
 	if err != nil {
 		return fmt.Errorf("the path of a socket can't be read (%w)", err)
 	} else if err := unix.Access(pinned, unix.W_OK); err != nil && !errors.Is(err, unix.EROFS) {
-		return blame(err)
+		return wrapShortage(err)
 	} else if info, err := os.Stat(pinned); err != nil {
 		return err
 	} else if info.Mode().Type() != os.ModeSocket {

@@ -7,10 +7,16 @@
 // kernel to the real server. A confined plugin's own connect never runs: another thread could change the address or
 // the descriptor after the check.
 //
-// One thread answers all calls, and never waits for a server or a held denial.
+// One thread answers all calls, and never waits for a server or a held denial. gate.serve leads to each call's file:
+//
+//	socket                sockets.go, which keeps the copy (copies.go) until the plugin closes it (sweep.go)
+//	connect               internet.go or files.go decides, and connect.go connects
+//	listen                listeners.go, as a plugin may always reach itself
+//	sending, receiving    datagrams.go, and for DNS resolver.go and standin.go
 package network
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"os"
@@ -50,7 +56,7 @@ type Reach struct {
 
 type gate struct {
 	Reach
-	book   *nameBook
+	names  *knownNames
 	budget budget
 
 	// Serve's thread holds turn unless it waits for work. It guards the rest.
@@ -64,7 +70,7 @@ type gate struct {
 	canBorrow     bool
 	network       string // the name of its own namespace
 	networkCookie uint64 // of the same
-	afterSweep    int    // how many copies the last sweep has left
+	afterSweep    int64  // how much of the budget the last sweep has left in use
 	nextSweep     time.Time
 	nextRetry     time.Time // the earliest of any waiting connect; zero if there is none
 }
@@ -79,18 +85,14 @@ func Serve(listener int, cfg Reach) error {
 	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, nil); err != nil {
 		return os.NewSyscallError("sigprocmask", err)
 	}
-	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
+	epoll, epollErr := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	changes, changesErr := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	defer sock.Close(epoll, changes)
+	if err := cmp.Or(epollErr, changesErr); err != nil {
 		return os.NewSyscallError("epoll_create", err)
 	}
-	defer sock.Close(epoll)
-	changes, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return os.NewSyscallError("epoll_create", err)
-	}
-	defer sock.Close(changes)
 	g := &gate{
-		Reach: cfg, book: newNameBook(cfg.Lists, cfg.Proxies.Names()), epoll: epoll, changes: changes,
+		Reach: cfg, names: newKnownNames(cfg.Lists, cfg.Proxies.Names()), epoll: epoll, changes: changes,
 		copies: map[inode]*socket{}, ownPorts: map[uint16]bool{}, ownServers: map[netip.AddrPort]ownServer{},
 		idleUntil: map[netip.AddrPort]time.Time{}, canBorrow: cfg.Mode.Enforces && canBorrow(),
 	}

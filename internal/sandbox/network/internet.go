@@ -27,11 +27,11 @@ func (g *gate) connectInternet(r *request) error {
 	case g.Offline && (to.Addr().IsLoopback() || r.socket.kind == unix.SOCK_DGRAM):
 		return g.dial(r, r.to) // in its own namespace
 	}
-	isServer, err := g.book.IsServer(to)
+	isServer, err := g.names.IsServer(to)
 	isServer = isServer && !r.socket.borrowed // the gate would reach it from another network namespace
 	switch {
 	case err != nil:
-		return blame(err)
+		return wrapShortage(err)
 	case r.socket.kind == unix.SOCK_DGRAM:
 		return g.connectUDP(r, isServer)
 	case isServer && g.Mode.Names && !g.ownPorts[to.Port()]:
@@ -59,22 +59,15 @@ func (g *gate) connectUDP(r *request, isServer bool) error {
 }
 
 func (g *gate) connectTCP(r *request, to netip.AddrPort) error {
-	names, lookedUp, err := g.book.Names(to.Addr())
+	names, lookedUp, err := g.names.Names(to.Addr())
 	if err != nil {
-		return blame(err)
+		return wrapShortage(err)
 	}
 	proxies := g.Proxies.At(to, names)
 	if readable := proxies.HTTP(); len(readable) > 0 && !r.socket.borrowed {
 		return g.divert(r, to, func(tid uint32, client, server *net.TCPConn) { g.serveProxy(tid, readable, client, server) })
 	}
-	// Any of the spellings allows it, and the entries are what to report. No name opens a guarded address, but a name
-	// that was looked up needs its own entry as well.
-	spellings, entries := []string{to.String()}, withPort(lookedUp, to.Port())
-	if policy.IsGuarded(to.Addr()) || len(names) == 0 {
-		entries = append([]string{to.String()}, entries...)
-	} else if spellings = append(withPort(names, to.Port()), spellings...); len(entries) == 0 {
-		entries = spellings[:1]
-	}
+	spellings, entries := spell(to, names, lookedUp)
 	allowed := g.Lists.AllowsAny(spellings)
 	if !allowed || g.Audit {
 		own, isUnused, err := g.ownListener(to)
@@ -91,6 +84,20 @@ func (g *gate) connectTCP(r *request, to netip.AddrPort) error {
 	}
 	g.allow(r.tid, entries...)
 	return g.dial(r, r.to)
+}
+
+// spell returns the ways to write a destination, of which any allows it, and the entries to report for it. names are
+// all those of its address, and lookedUp those that the plugin has just asked for.
+func spell(to netip.AddrPort, names, lookedUp []string) (spellings, entries []string) {
+	address, entries := []string{to.String()}, withPort(lookedUp, to.Port())
+	if policy.IsGuarded(to.Addr()) { // no name opens it, but a name that was looked up needs its own entry as well
+		return address, slices.Concat(address, entries)
+	}
+	spellings = slices.Concat(withPort(names, to.Port()), address)
+	if len(entries) == 0 {
+		entries = spellings[:1]
+	}
+	return spellings, entries
 }
 
 func withPort(names []string, port uint16) (entries []string) {

@@ -56,7 +56,7 @@ func (g *gate) judgeKind(c *call, k socketKind) error {
 		return fmt.Errorf("%s has lost its privileges by being traced; it needs none if the sysctl "+
 			"net.ipv4.ping_group_range has its group", filepath.Base(program))
 	case err != nil && g.Mode.Lists:
-		return blame(err)
+		return wrapShortage(err)
 	case err != nil:
 		return errProceed
 	case k.isICMP() && !g.Lists.Allows(policy.Anywhere):

@@ -62,12 +62,7 @@ func (g *gate) ownListener(to netip.AddrPort) (own *ownServer, isUnused bool, er
 		return &known, false, nil
 	}
 	maps.DeleteFunc(g.ownServers, func(_ netip.AddrPort, o ownServer) bool { return time.Now().After(o.until) })
-	listeners, err := listenersOn(to.Port())
-	if err != nil || len(listeners) == 0 {
-		return nil, err == nil, err
-	}
-	own, err = g.holdsAll(listeners)
-	return own, false, err
+	return g.findOwner(listenersOn(to.Port()))
 }
 
 // dialOwn keeps the finding once a connection shows that the plugin listens at this very address, which no other
@@ -131,11 +126,7 @@ func (g *gate) ownAbstract(r *request, name string) (own *ownServer, isUnused bo
 		}
 		return true
 	})
-	if err != nil || len(listeners) == 0 {
-		return nil, err == nil, err
-	}
-	own, err = g.holdsAll(listeners)
-	return own, false, err
+	return g.findOwner(listeners, err)
 }
 
 // networkOf returns the number of a socket's network namespace, or 0 on Linux 5.13. A socket stays in the namespace
@@ -145,19 +136,22 @@ func networkOf(fd int) uint64 {
 	return cookie
 }
 
-// holdsAll returns nil unless the plugin has each of the listeners.
-func (g *gate) holdsAll(listeners []listener) (*ownServer, error) {
+// findOwner takes the result of a search for listeners. own is nil unless the plugin has each of them.
+func (g *gate) findOwner(listeners []listener, err error) (own *ownServer, isUnused bool, _ error) {
+	if err != nil || len(listeners) == 0 {
+		return nil, err == nil, err
+	}
 	holders, err := g.holders()
-	own := &ownServer{listeners: map[inode]place{}, until: time.Now().Add(findingLife)}
+	own = &ownServer{listeners: map[inode]place{}, until: time.Now().Add(findingLife)}
 	for _, l := range listeners {
 		number, _ := strconv.ParseUint(l.inode, 10, 32)
 		p, isHeld := holders[inode(number)]
 		if !isHeld {
-			return nil, err
+			return nil, false, err
 		}
 		own.listeners[inode(number)] = p
 	}
-	return own, nil
+	return own, false, nil
 }
 
 // eachRow calls visit with the rows below a table's heading, until it returns false.
@@ -166,12 +160,12 @@ func eachRow(table string, visit func(row string) bool) error {
 	if errors.Is(err, fs.ErrNotExist) { // the kernel has no IPv6
 		return nil
 	} else if err != nil {
-		return blame(err)
+		return wrapShortage(err)
 	}
 	defer func() { _ = file.Close() }()
 	rows := bufio.NewScanner(file)
 	for more := rows.Scan(); more && rows.Scan(); {
 		more = visit(rows.Text())
 	}
-	return blame(rows.Err())
+	return wrapShortage(rows.Err())
 }

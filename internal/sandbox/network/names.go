@@ -14,8 +14,8 @@ import (
 // This file decides which DNS questions of a plugin go to the name server, and remembers which names the addresses in
 // the answers have.
 
-// nameBook holds what one plugin has learned, for the plugin's life. Its methods may be called from any goroutine.
-type nameBook struct {
+// knownNames holds what one plugin has learned, for the plugin's life. Its methods may be called from any goroutine.
+type knownNames struct {
 	lists policy.ConnectLists
 	free  []string // names that it may look up without an entry
 
@@ -33,9 +33,8 @@ type learned struct {
 	fresh bool // no connection has followed the question yet
 }
 
-// newNameBook returns an empty Book. Besides what the lists allow, the plugin may look up its proxies and the machine
-// itself.
-func newNameBook(lists policy.ConnectLists, proxies []string) *nameBook {
+// newKnownNames starts with no name. A plugin may look up what the lists allow, its proxies and the machine itself.
+func newKnownNames(lists policy.ConnectLists, proxies []string) *knownNames {
 	hostname, _ := os.Hostname()
 	hostname = strings.ToLower(hostname)
 	parse := func(text string, earlier resolverSettings) resolverSettings {
@@ -43,40 +42,40 @@ func newNameBook(lists policy.ConnectLists, proxies []string) *nameBook {
 		s.servers, s.search = union(s.servers, earlier.servers), union(s.search, earlier.search)
 		return s
 	}
-	b := &nameBook{
+	k := &knownNames{
 		lists: lists, free: append([]string{"localhost", hostname}, proxies...),
 		hosts:     systemFile[map[netip.Addr][]string]{path: "/etc/hosts", parse: parseHosts},
 		resolver:  systemFile[resolverSettings]{path: "/etc/resolv.conf", parse: parse},
 		addresses: map[netip.Addr][]learned{}, aliases: map[string][]string{}, denied: map[string]bool{},
 	}
-	_, _ = b.resolver.load() // it may change between the plugin's reading and its first question
-	return b
+	_, _ = k.resolver.load() // it may change between the plugin's reading and its first question
+	return k
 }
 
 // IsServer reports whether to is one of the machine's name servers.
-func (b *nameBook) IsServer(to netip.AddrPort) (bool, error) {
+func (k *knownNames) IsServer(to netip.AddrPort) (bool, error) {
 	if to.Port() != 53 {
 		return false, nil
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	settings, err := b.resolver.load()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	settings, err := k.resolver.load()
 	return slices.Contains(settings.servers, to.Addr()), err
 }
 
 // Names is called at each connection. It returns all the names of the address: those from DNS, the latest first, and
 // then those in /etc/hosts. It also returns the ones that the plugin has looked up since it last connected there.
-func (b *nameBook) Names(address netip.Addr) (all, lookedUp []string, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	known := b.addresses[address]
+func (k *knownNames) Names(address netip.Addr) (all, lookedUp []string, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	known := k.addresses[address]
 	for i, l := range slices.Backward(known) {
 		all = append(all, l.name)
 		if l.fresh {
 			lookedUp, known[i].fresh = append(lookedUp, l.name), false
 		}
 	}
-	hosts, err := b.hosts.load()
+	hosts, err := k.hosts.load()
 	for _, name := range hosts[address] {
 		if policy.IsDomainName(name) {
 			all = append(all, name)
@@ -86,35 +85,35 @@ func (b *nameBook) Names(address netip.Addr) (all, lookedUp []string, err error)
 }
 
 // learn records that names have these addresses, and lead to these other names.
-func (b *nameBook) learn(names []string, addresses []netip.Addr, targets []string) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (k *knownNames) learn(names []string, addresses []netip.Addr, targets []string) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	for _, name := range names {
 		for _, address := range addresses {
-			known := b.addresses[address]
+			known := k.addresses[address]
 			if i := slices.IndexFunc(known, func(l learned) bool { return l.name == name }); i >= 0 {
 				known = slices.Delete(known, i, i+1)
-			} else if err := b.grow(); err != nil {
+			} else if err := k.grow(); err != nil {
 				return err
 			}
-			b.addresses[address] = append(known, learned{name, true})
+			k.addresses[address] = append(known, learned{name, true})
 		}
 		for _, target := range targets {
-			if slices.Contains(b.aliases[target], name) {
+			if slices.Contains(k.aliases[target], name) {
 				continue
-			} else if err := b.grow(); err != nil {
+			} else if err := k.grow(); err != nil {
 				return err
 			}
-			b.aliases[target] = append(b.aliases[target], name)
+			k.aliases[target] = append(k.aliases[target], name)
 		}
 	}
 	return nil
 }
 
-func (b *nameBook) grow() error {
-	if b.size == maxLearned {
+func (k *knownNames) grow() error {
+	if k.size == maxLearned {
 		return fmt.Errorf("the plugin has looked up more than %d addresses, which is shim's limit", maxLearned)
 	}
-	b.size++
+	k.size++
 	return nil
 }

@@ -1,6 +1,8 @@
 package network
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -9,38 +11,39 @@ import (
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
 )
 
-// Exchange sends a question to the name server, and returns the answer.
-type Exchange func(query []byte) (answer []byte, err error)
+// exchanger sends a question to the name server, and returns the answer.
+type exchanger func(query []byte) (answer []byte, err error)
+
+// errNameServer is wrapped around an exchanger's error.
+var errNameServer = errors.New("the name server does not answer")
 
 // Answer returns the answer to a plugin's DNS message: the server's, or "no such host" for a name that is not listed.
 // It calls report first, with the name in the question, or with the entry that would allow it. Along with an error, the
 // answer is "server failure". There is none for bytes that are no DNS message.
-func (b *nameBook) Answer(query []byte, exchange Exchange, report func(entry string, allowed bool)) ([]byte, error) {
+func (k *knownNames) Answer(query []byte, exchange exchanger, report func(entry string, allowed bool)) ([]byte, error) {
 	q, isPlain := parseQuestion(query)
-	v, err := verdict{forward: b.lists.Allows(policy.Anywhere), entry: policy.Anywhere}, error(nil)
+	v, err := verdict{forward: k.lists.Allows(policy.Anywhere), entry: policy.Anywhere}, error(nil)
 	if isPlain {
-		v, err = b.judge(plain(q.Questions[0].Name))
+		v, err = k.judge(plain(q.Questions[0].Name))
 	}
 	switch {
 	case err != nil:
 		return failedLookup(query), err
-	case !v.forward && v.entry != "":
-		report(v.entry, false)
-		fallthrough
 	case !v.forward:
+		report(v.entry, false)
 		return reply(q, dnsmessage.RCodeNameError), nil
-	case !b.lists.Allows(policy.Anywhere):
+	case !k.lists.Allows(policy.Anywhere):
 		query, _ = q.Pack() // so that nothing else travels with the name
 	}
 	answer, err := exchange(query)
 	if v.entry != "" {
 		report(v.entry, true)
 	}
-	if err == nil {
-		addresses, targets := parseAnswer(answer)
-		err = b.learn(v.names, addresses, targets)
-	}
 	if err != nil {
+		return failedLookup(query), fmt.Errorf("%w: %w", errNameServer, err)
+	}
+	addresses, targets := parseAnswer(answer)
+	if err := k.learn(v.names, addresses, targets); err != nil {
 		return failedLookup(query), err
 	}
 	return answer, nil
@@ -83,7 +86,7 @@ func parseQuestion(query []byte) (q dnsmessage.Message, isPlain bool) {
 	_, _ = p.SkipAllAnswers(), p.SkipAllAuthorities()
 	if given, err := p.AdditionalHeader(); err == nil && given.Type == dnsmessage.TypeOPT {
 		option := dnsmessage.Resource{Body: &dnsmessage.OPTResource{}}
-		_ = option.Header.SetEDNS0(min(int(given.Class), MaxDatagram), dnsmessage.RCodeSuccess, given.DNSSECAllowed())
+		_ = option.Header.SetEDNS0(min(int(given.Class), maxDatagram), dnsmessage.RCodeSuccess, given.DNSSECAllowed())
 		q.Additionals = []dnsmessage.Resource{option}
 	}
 	return q, true

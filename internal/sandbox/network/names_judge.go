@@ -19,35 +19,35 @@ type verdict struct {
 }
 
 // judge takes a name in lower case, without the final dot.
-func (b *nameBook) judge(asked string) (verdict, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	settings, err := b.resolver.load()
+func (k *knownNames) judge(asked string) (verdict, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	settings, err := k.resolver.load()
 	if err != nil {
 		return verdict{}, err
 	} else if !policy.IsDomainName(asked) {
-		return verdict{forward: b.lists.Allows(policy.Anywhere), entry: policy.Anywhere}, nil
-	} else if b.isKnownAddress(asked) {
+		return verdict{forward: k.lists.Allows(policy.Anywhere), entry: policy.Anywhere}, nil
+	} else if k.isKnownAddress(asked) {
 		return verdict{forward: true}, nil
 	}
 	name := withoutService(asked)
 	forms := append([]string{name}, settings.shortForms(name)...)
 	v := verdict{forward: true, entry: name}
 	for _, form := range forms {
-		if slices.Contains(b.free, form) {
+		if slices.Contains(k.free, form) {
 			v.names, v.entry = append(v.names, form), ""
-		} else if len(b.lists) > 0 && b.lists.Allows(form) {
+		} else if len(k.lists) > 0 && k.lists.Allows(form) {
 			v.names = append(v.names, form)
 		}
 	}
-	switch origins := b.aliases[name]; {
+	switch origins := k.aliases[name]; {
 	case len(v.names) > 0:
 	case len(origins) > 0:
 		v.names, v.entry = slices.Clone(origins), ""
-	case len(b.lists) == 0, b.isOnTheWay(asked, forms, settings.search):
+	case len(k.lists) == 0, k.isOnTheWay(asked, forms, settings.search):
 		v.names = []string{name} // if it is not listed, a connection there is a denial
 	default:
-		v = verdict{entry: b.asGiven(forms, settings)}
+		v = verdict{entry: k.asGiven(forms, settings)}
 	}
 	return v, nil
 }
@@ -56,14 +56,14 @@ func (b *nameBook) judge(asked string) (verdict, error) {
 // to its entries: one for each search, and none for a search that leads to an entry. That one is the name that the
 // program gave or, with the fewest labels and asked last, the one that ended the search.
 func UnlistedName(entries policy.Destinations, asked []string) (unlisted []string) {
-	b := newNameBook(policy.ConnectLists{entries}, nil)
+	k := newKnownNames(policy.ConnectLists{entries}, nil)
 	asked = slices.Clone(asked)
 	slices.Reverse(asked)
 	slices.SortStableFunc(asked, func(a, b string) int { return strings.Count(a, ".") - strings.Count(b, ".") })
 	covered := map[string]bool{}
 	for _, name := range asked {
-		forms := append([]string{name}, b.resolver.parsed.shortForms(name)...)
-		if v, _ := b.judge(name); v.forward || slices.ContainsFunc(forms, func(form string) bool { return covered[form] }) {
+		forms := append([]string{name}, k.resolver.parsed.shortForms(name)...)
+		if v, _ := k.judge(name); v.forward || slices.ContainsFunc(forms, func(form string) bool { return covered[form] }) {
 			continue
 		}
 		unlisted = append(unlisted, name)
@@ -87,8 +87,8 @@ func (s resolverSettings) shortForms(name string) (short []string) {
 // asGiven returns, for a hint, the name that the program has given its resolver. forms are a name and its short forms.
 // A resolver starts with the first search domain, so any later question has a form that was denied already. A single
 // label keeps its domain, which is clearer in a policy.
-func (b *nameBook) asGiven(forms []string, settings resolverSettings) string {
-	if i := slices.IndexFunc(forms, func(form string) bool { return b.denied[form] }); i >= 0 {
+func (k *knownNames) asGiven(forms []string, settings resolverSettings) string {
+	if i := slices.IndexFunc(forms, func(form string) bool { return k.denied[form] }); i >= 0 {
 		return forms[i]
 	}
 	given := forms[0]
@@ -97,8 +97,8 @@ func (b *nameBook) asGiven(forms []string, settings resolverSettings) string {
 			given = form
 		}
 	}
-	if len(b.denied) < maxLearned {
-		b.denied[given] = true
+	if len(k.denied) < maxLearned {
+		k.denied[given] = true
 	}
 	return given
 }
@@ -108,11 +108,11 @@ func (b *nameBook) asGiven(forms []string, settings resolverSettings) string {
 //
 // Such a name is below a search domain, or is a single label, or is the start of one listed name. A wildcard opens no
 // other: under *.com.corp.test, a question about secret.attacker.com would reach the attacker.
-func (b *nameBook) isOnTheWay(asked string, forms, search []string) bool {
+func (k *knownNames) isOnTheWay(asked string, forms, search []string) bool {
 	name := forms[0]
 	_, parent, hasDots := strings.Cut(name, ".")
 	return slices.ContainsFunc(search, func(domain string) bool {
-		isListed := func(form string) bool { return b.lists.Allows(form + "." + domain) }
+		isListed := func(form string) bool { return k.lists.Allows(form + "." + domain) }
 		return slices.ContainsFunc(forms[1:], isListed) ||
 			isListed(name) && (!hasDots || asked == name && !isListed("*."+parent))
 	})
@@ -129,7 +129,7 @@ func withoutService(name string) string {
 }
 
 // isKnownAddress reports whether a name asks for the name of an address that is loopback, listed or learned.
-func (b *nameBook) isKnownAddress(name string) bool {
+func (k *knownNames) isKnownAddress(name string) bool {
 	labels := strings.Split(name, ".")
 	slices.Reverse(labels)
 	var address netip.Addr
@@ -140,9 +140,9 @@ func (b *nameBook) isKnownAddress(name string) bool {
 		bytes, _ := hex.DecodeString(strings.Join(labels[2:], ""))
 		address, _ = netip.AddrFromSlice(bytes)
 	}
-	isListed := len(b.lists) > 0 && b.lists.Allows(address.String())
+	isListed := len(k.lists) > 0 && k.lists.Allows(address.String())
 	return address.IsValid() && name == reverseName(address) &&
-		(address.IsLoopback() || isListed || b.addresses[address] != nil)
+		(address.IsLoopback() || isListed || k.addresses[address] != nil)
 }
 
 func reverseName(address netip.Addr) string {

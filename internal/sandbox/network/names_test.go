@@ -18,8 +18,8 @@ import (
 var server = netip.MustParseAddr("192.0.2.1")
 
 // newBook returns a Book on a machine with these settings, whose name is "self".
-func newBook(t testing.TB, resolvConf string, lists ...policy.Destinations) *nameBook {
-	b, dir := newNameBook(lists, []string{"proxy.test"}), t.TempDir()
+func newBook(t testing.TB, resolvConf string, lists ...policy.Destinations) *knownNames {
+	b, dir := newKnownNames(lists, []string{"proxy.test"}), t.TempDir()
 	b.free[1], b.hosts.path, b.resolver.path = "self", dir+"/hosts", dir+"/resolv.conf"
 	b.resolver.parsed = resolverSettings{}
 	require.NoError(t, os.WriteFile(b.resolver.path, []byte(resolvConf), 0o600))
@@ -57,7 +57,7 @@ func respond(query []byte) ([]byte, error) {
 }
 
 // ask says whether a message was forwarded, and what was reported.
-func ask(t *testing.T, b *nameBook, m dnsmessage.Message) string {
+func ask(t *testing.T, b *knownNames, m dnsmessage.Message) string {
 	var events []string
 	answer, err := b.Answer(pack(m), func(query []byte) ([]byte, error) {
 		events = append(events, "forwarded")
@@ -168,7 +168,7 @@ func TestOnlyAStarAllowsOtherMessages(t *testing.T) {
 func TestAFailureIsNeitherADenialNorNoSuchHost(t *testing.T) {
 	full, unreadable := newBook(t, "", policy.Destinations{"api.test"}), newBook(t, "", policy.Destinations{"api.test"})
 	full.size, unreadable.resolver.path = maxLearned, t.TempDir()
-	for b, cause := range map[*nameBook]string{full: "which is shim's limit", unreadable: "is a directory"} {
+	for b, cause := range map[*knownNames]string{full: "which is shim's limit", unreadable: "is a directory"} {
 		answer, err := b.Answer(pack(question("api.test")), respond, func(_ string, allowed bool) { assert.True(t, allowed) })
 		assert.ErrorContains(t, err, cause)
 		var m dnsmessage.Message

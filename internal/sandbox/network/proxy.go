@@ -39,7 +39,7 @@ func (all Proxies) Serve(client, server *net.TCPConn, allows func(to string) boo
 	}()
 	err := all.passRequests(server, bufio.NewReaderSize(client, bufferSize), queue, allows)
 	close(queue)
-	if errors.Is(err, ErrUnreadable) {
+	if errors.Is(err, errUnreadable) {
 		unreadable(err)
 	} else if !errors.Is(err, errRefused) {
 		_ = server.CloseWrite()
@@ -114,7 +114,7 @@ func passResponse(w io.Writer, r *bufio.Reader, method string) (switched, follow
 		h, readErr := readHead(r)
 		if _, err := io.WriteString(w, h.text); err != nil {
 			return false, false, err
-		} else if readErr != nil && !errors.Is(readErr, ErrUnreadable) {
+		} else if readErr != nil && !errors.Is(readErr, errUnreadable) {
 			return false, false, readErr
 		} else if readErr != nil || len(h.words) < 2 || method == "" {
 			return false, false, nil

@@ -17,8 +17,8 @@ import (
 
 const crlf = "\r\n"
 
-// ErrUnreadable says that a connection was closed for a request whose destination or end is not certain.
-var ErrUnreadable = errors.New("a request to the proxy is malformed, or its head is over 64 KiB")
+// errUnreadable says that a connection was closed for a request whose destination or end is not certain.
+var errUnreadable = errors.New("a request to the proxy is malformed, or its head is over 64 KiB")
 
 // head is the first line and the header lines of a message.
 type head struct {
@@ -35,14 +35,14 @@ func readLine(r *bufio.Reader, text *strings.Builder) (string, error) {
 		part, err = r.ReadSlice('\n')
 		text.Write(part)
 		if text.Len() > maxHead {
-			return "", ErrUnreadable
+			return "", errUnreadable
 		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return "", err
 		}
 	}
 	line, ok := strings.CutSuffix(text.String()[start:], crlf)
 	if !ok || strings.ContainsAny(line, "\r\x00") {
-		return "", ErrUnreadable
+		return "", errUnreadable
 	}
 	return line, nil
 }
@@ -57,7 +57,7 @@ func readFields(r *bufio.Reader, text *strings.Builder) (map[string][]string, er
 		}
 		name, value, ok := strings.Cut(line, ":")
 		if !ok || !isPrintable(name) {
-			return fields, ErrUnreadable
+			return fields, errUnreadable
 		}
 		name = strings.ToLower(name)
 		fields[name] = append(fields[name], strings.Trim(value, " \t"))
@@ -99,7 +99,7 @@ func (h head) bodyLength() (int64, error) {
 	case isPrintable(encodings[0]) && strings.EqualFold(encodings[0], "chunked"):
 		return chunked, nil
 	}
-	return notGiven, ErrUnreadable
+	return notGiven, errUnreadable
 }
 
 // copyBody passes on a body, and not a byte beyond.
@@ -113,7 +113,7 @@ func copyBody(w io.Writer, r *bufio.Reader, length int64) error {
 		digits, extension, _ := strings.Cut(line, ";")
 		size, sizeErr := strconv.ParseUint(strings.TrimRight(digits, " "), 16, 63)
 		if err == nil && (sizeErr != nil || strings.Count(extension, `"`)%2 != 0 || strings.Contains(extension, `\`)) {
-			err = ErrUnreadable
+			err = errUnreadable
 		} else if err == nil && size == 0 {
 			_, err = readFields(r, &text)
 		}
@@ -125,7 +125,7 @@ func copyBody(w io.Writer, r *bufio.Reader, length int64) error {
 		} else if err := copyExactly(w, r, int64(size)); err != nil {
 			return err
 		} else if end, err := r.Peek(len(crlf)); string(end) != crlf {
-			return cmp.Or(err, ErrUnreadable)
+			return cmp.Or(err, errUnreadable)
 		} else if err := copyExactly(w, r, int64(len(crlf))); err != nil {
 			return err
 		}
@@ -161,7 +161,7 @@ func readRequest(r *bufio.Reader) (proxyRequest, error) {
 	if err != nil {
 		return proxyRequest{}, err
 	} else if len(h.words) != 3 || !isPrintable(h.words[0]) || h.words[2] != "HTTP/1.1" && h.words[2] != "HTTP/1.0" {
-		return proxyRequest{}, ErrUnreadable
+		return proxyRequest{}, errUnreadable
 	}
 	q := proxyRequest{head: h, method: h.words[0]}
 	q.to = destinationOf(q.method, h.words[1])
@@ -169,7 +169,7 @@ func readRequest(r *bufio.Reader) (proxyRequest, error) {
 	isConnect := strings.EqualFold(q.method, "CONNECT")
 	if err != nil || q.to == "" || q.length == chunked && (isConnect || h.words[2] != "HTTP/1.1") ||
 		isConnect && (q.length > 0 || q.method != "CONNECT") {
-		return proxyRequest{}, ErrUnreadable
+		return proxyRequest{}, errUnreadable
 	}
 	return q, nil
 }

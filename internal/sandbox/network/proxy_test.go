@@ -155,7 +155,7 @@ func forward(text string) (string, error) {
 func TestAmbiguousRequestsAreRefused(t *testing.T) {
 	for _, head := range append([]string{post + "A: " + strings.Repeat("a", maxHead)}, ambiguous...) {
 		got, err := forward(head + "\r\n\r\n")
-		assert.ErrorIs(t, err, ErrUnreadable, head[:min(len(head), 80)])
+		assert.ErrorIs(t, err, errUnreadable, head[:min(len(head), 80)])
 		assert.Empty(t, got)
 	}
 }

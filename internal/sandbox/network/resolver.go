@@ -24,8 +24,8 @@ var errMixedUse = errors.New("the plugin has used one UDP socket for both DNS an
 
 func (g *gate) isServer(a address) (bool, error) {
 	to, _ := a.internet()
-	isServer, err := g.book.IsServer(to)
-	return isServer, blame(err)
+	isServer, err := g.names.IsServer(to)
+	return isServer, wrapShortage(err)
 }
 
 // sendUDP sees UDP that is used without connect, as musl's resolver uses it. Without "*" the socket can't send anyway,
@@ -43,7 +43,7 @@ func (g *gate) sendUDP(c *call, s *socket, m message, to address) error {
 		g.allow(c.tid, policy.Anywhere)
 		return errProceed
 	}
-	query, err := m.read(MaxDatagram)
+	query, err := m.read(maxDatagram)
 	if err == nil {
 		_, err = s.connect(to) // there may be no route
 	}
@@ -90,15 +90,11 @@ func (g *gate) startQuestion(in *standIn, query []byte, server address, isConnec
 	}
 	go func() {
 		defer conn.close()
-		var serversErr error
-		answer, _ := g.answerQuestion(in.tid, query, func(query []byte) (answer []byte, _ error) {
-			answer, serversErr = exchange(conn, server, query)
-			return answer, serversErr
-		})
+		answer, err := g.answerQuestion(in.tid, query, func(q []byte) ([]byte, error) { return exchange(conn, server, q) })
 		var errno unix.Errno
-		if serversErr == nil {
+		if !errors.Is(err, errNameServer) {
 			put(in.ours, answer)
-		} else if isConnected && errors.As(serversErr, &errno) { // a timeout is no errno
+		} else if isConnected && errors.As(err, &errno) { // a timeout is no errno
 			in.fail(errno)
 		}
 	}()
@@ -106,20 +102,16 @@ func (g *gate) startQuestion(in *standIn, query []byte, server address, isConnec
 }
 
 // answerQuestion reports a denial, and a failure that is not the name server's.
-func (g *gate) answerQuestion(tid uint32, query []byte, exchange Exchange) ([]byte, error) {
-	var serversErr error
-	answer, err := g.book.Answer(query, func(query []byte) (answer []byte, err error) {
-		answer, serversErr = exchange(query)
-		return answer, serversErr
-	}, func(entry string, allowed bool) {
+func (g *gate) answerQuestion(tid uint32, query []byte, exchange exchanger) ([]byte, error) {
+	answer, err := g.names.Answer(query, exchange, func(entry string, allowed bool) {
 		use := denial.Use{Kind: denial.Connect, What: entry, Refused: !allowed}
 		if entry == policy.Anywhere {
 			use.Note = "it sent the name server something other than a question about a host's name"
 		}
 		g.reportAndWait(tid, use)
 	})
-	if err != nil && (serversErr == nil || isShortage(err)) {
-		g.reportAndWait(tid, unknown(blame(err)))
+	if err != nil && (!errors.Is(err, errNameServer) || isShortage(err)) {
+		g.reportAndWait(tid, unknown(wrapShortage(err)))
 	}
 	return answer, err
 }
@@ -131,7 +123,7 @@ func exchange(conn *held, server address, query []byte) ([]byte, error) {
 	conn.toFile()
 	_ = conn.file.SetDeadline(time.Now().Add(questionTimeout))
 	_, err := conn.file.Write(query)
-	for answer, n := make([]byte, MaxDatagram), 0; err == nil || errors.Is(err, io.EOF); { // EOF: it was empty
+	for answer, n := make([]byte, maxDatagram), 0; err == nil || errors.Is(err, io.EOF); { // EOF: it was empty
 		n, err = conn.file.Read(answer)
 		if n >= 2 && bytes.HasPrefix(query, answer[:2]) { // it has the question's id
 			return answer[:n], nil

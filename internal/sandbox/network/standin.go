@@ -27,11 +27,11 @@ type standIn struct {
 func (g *gate) replace(c *call, s *socket) (*standIn, error) {
 	flags, err := descriptorFlags(int(c.tid), c.place().fd)
 	if err != nil {
-		return nil, blame(err)
+		return nil, wrapShortage(err)
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, blame(err)
+		return nil, wrapShortage(err)
 	}
 	ours, oursErr := g.budget.hold(pair[0])
 	theirs, theirsErr := g.budget.hold(pair[1])
@@ -89,7 +89,7 @@ func (g *gate) aimStandIn(c *call, s *socket, peer address) error {
 	delete(g.copies, s.inode)
 	s.standIn, s.inode, s.aimed = in, inodeOf(in.theirs.fd), true
 	g.copies[s.inode] = s
-	go in.pump(MaxDatagram, func(query []byte) { g.ask(in, query) })
+	go in.pump(maxDatagram, func(query []byte) { g.ask(in, query) })
 	return nil
 }
 
@@ -138,7 +138,7 @@ func (g *gate) receive(c *call) error {
 }
 
 func (g *gate) takeDatagram(r *request) error {
-	in, data := r.socket.standIn, make([]byte, MaxDatagram)
+	in, data := r.socket.standIn, make([]byte, maxDatagram)
 	peek := messageFlags(int(r.number), r.args) & unix.MSG_PEEK
 	n, _, err := unix.Recvfrom(in.theirs.fd, data, peek|unix.MSG_DONTWAIT)
 	switch failure := unix.Errno(in.failure.Load()); {

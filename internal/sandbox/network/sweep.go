@@ -16,7 +16,7 @@ import (
 
 // sweep drops each copy whose socket none of the plugin's processes has.
 func (g *gate) sweep() {
-	defer func() { g.afterSweep = len(g.copies) }()
+	defer func() { g.afterSweep = g.budget.used.Load() }()
 	var missing []*socket
 	for _, s := range g.copies {
 		if isInCall := s.waiting != nil && s.waiting.isWaiting(); !isInCall && !s.isInPlace() {
@@ -42,20 +42,17 @@ func (g *gate) sweep() {
 	}
 }
 
-// makeRoom is called before each call, so that no sweep takes a socket away while the gate works on it.
+// makeRoom keeps closed sockets from filling the budget: it sweeps once half the room that the last sweep left is used.
+// It is called before each call, so that no sweep takes a socket away while the gate works on it.
 func (g *gate) makeRoom() {
-	if g.budget.used.Load()+maxPerCall > g.budget.limit {
+	if g.budget.used.Load()+maxPerCall > (g.afterSweep+g.budget.limit)/2 {
 		g.sweep()
 	}
 }
 
-// sweepEarly keeps closed sockets from filling the budget. It also sweeps at once for a socket that the plugin has
-// bound and closed: programs do that to find a free port, which they then hand to a server.
-func (g *gate) sweepEarly() {
-	if int64(len(g.copies)-g.afterSweep) > g.budget.limit/8 {
-		g.sweep()
-		return
-	}
+// freeProbedPorts sweeps at once for a socket that the plugin has bound and closed. Programs do that to find a free
+// port, which they then hand to a server.
+func (g *gate) freeProbedPorts() {
 	checks := 0
 	for _, s := range g.copies {
 		if s.aimed {
@@ -87,7 +84,7 @@ func (g *gate) holders() (map[inode]place, error) {
 	for _, pid := range g.Processes() {
 		entries, err := os.ReadDir(proc.Dir(pid) + "/fd")
 		if isShortage(err) {
-			return nil, blame(err)
+			return nil, wrapShortage(err)
 		}
 		for _, entry := range entries {
 			fd, _ := strconv.Atoi(entry.Name())

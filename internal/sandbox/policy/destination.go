@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -105,4 +106,52 @@ func (e entry) String() string {
 		host = "[" + host + "]"
 	}
 	return fmt.Sprintf("%s:%d", host, e.port)
+}
+
+// Destinations holds canonical entries. An empty one allows nothing.
+type Destinations []string
+
+// Allows reports whether l allows a destination in its canonical spelling: a name or
+// an address with its port, the real path of a socket file, or Anywhere. A name without
+// a port stands for looking it up, which an entry with any port allows.
+func (l Destinations) Allows(what string) bool {
+	to, ok := parseEntry(what)
+	if !ok {
+		return slices.Contains(l, what)
+	}
+	isLookup := to.name != "" && to.port == 0
+	if slices.Contains(l, Anywhere) && (isLookup || !IsGuarded(to.addresses.Addr()) && !isGuardedName(to.name)) {
+		return true
+	}
+	return slices.ContainsFunc(l, func(text string) bool {
+		e, ok := parseEntry(text)
+		return ok && (e.port == 0 || e.port == to.port || isLookup) && e.covers(to)
+	})
+}
+
+// covers ignores ports. "*.example.com" covers the names below example.com, but not that name itself.
+func (e entry) covers(to entry) bool {
+	if to.name != "" {
+		return e.name == to.name || strings.HasPrefix(e.name, "*.") && strings.HasSuffix(to.name, e.name[1:])
+	}
+	// Of all names, only localhost stands for loopback addresses.
+	return e.addresses.Contains(to.addresses.Addr()) || e.name == "localhost" && IsLocalhost(to.addresses.Addr())
+}
+
+// IsLocalhost reports whether an address is one of the two that the name localhost has.
+func IsLocalhost(address netip.Addr) bool {
+	return address == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || address == netip.IPv6Loopback()
+}
+
+// ConnectLists holds the lists of nested policies.
+type ConnectLists []Destinations
+
+// Allows reports whether each list allows a destination. Without any list, all is allowed.
+func (ls ConnectLists) Allows(what string) bool {
+	return !slices.ContainsFunc(ls, func(l Destinations) bool { return !l.Allows(what) })
+}
+
+// AllowsAny reports whether each list allows one of the ways to write a destination.
+func (ls ConnectLists) AllowsAny(spellings []string) bool {
+	return !slices.ContainsFunc(ls, func(l Destinations) bool { return !slices.ContainsFunc(spellings, l.Allows) })
 }
