@@ -87,6 +87,19 @@ func TestANameServerThatIsDownIsNoDenial(t *testing.T) {
 	compareAll(t, stageFiles(t, "go", "glibc", "musl"), resolving("web.corp.test", "web.corp.test", "[^\n]+\n"))
 }
 
+func TestASocketGoesOnToTheNextNameServer(t *testing.T) {
+	t.Parallel()
+	if harness.InOwnNetwork(t) {
+		return
+	}
+	startServers(t)
+	harness.SetResolvConf(t, "nameserver "+harness.ServerIP, "nameserver "+harness.ResolverIP)
+	compare(t, stageFiles(t), trial{
+		needs: python, connect: "web.corp.test", script: python + " -I $FILES/sockets.py next_name_server",
+		want: "ECONNREFUSED\n" + harness.ResolverIP + "\n",
+	})
+}
+
 // upgrade sends a request's head, and a line once the server has switched protocols.
 const upgrade = python + ` -I -c 'import socket, sys
 s = socket.create_connection(("web.corp.test", 81))
@@ -200,6 +213,7 @@ func TestSocketsAreAsBare(t *testing.T) {
 		"free_port":     "ECONNREFUSED\nok\n",
 		"handed_on":     "ok\n",
 		"close_is_seen": "b''\n",
+		"mode_first":    "ok\n",
 		"own_name":      "True .*\n",
 	} {
 		// If a call outlasts a signal, the limit ends it with another status.

@@ -130,6 +130,27 @@ def close_is_seen():
     print(server.accept()[0].recv(1))
 
 
+def mode_first():
+    path = os.environ["TMPDIR"] + "/mode%d" % os.getpid()
+    server, client = socket.socket(AF_UNIX), socket.socket(AF_UNIX)
+    server.bind(path)
+    server.listen()
+    os.fchmod(client.fileno(), 0o700)
+    print(outcome(client, path))
+    os.remove(path)
+
+
+def next_name_server():
+    s = socket.socket(type=socket.SOCK_DGRAM)
+    for server in "192.0.2.1", "192.0.2.2":
+        s.connect((server, 53))
+        s.send(b"id\1\0\0\1\0\0\0\0\0\0\3web\4corp\4test\0\0\1\0\1")
+        try:
+            print(s.recvfrom(512)[1][0])
+        except OSError as error:
+            print(errno.errorcode[error.errno])
+
+
 def own_name():
     print(socket.getfqdn() != "", socket.getnameinfo(socket.getaddrinfo(*UP)[0][4], 0)[1])
 

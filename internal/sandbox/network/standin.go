@@ -75,15 +75,17 @@ func (in *standIn) isClosed() bool {
 	return state[0].Revents != 0
 }
 
-// aimStandIn is called once the gate's copy is connected to the peer.
+// aimStandIn is called once the gate's copy is connected to the peer. A stand-in that has failed is replaced in turn.
 func (g *gate) aimStandIn(c *call, s *socket, peer address) error {
-	if s.standIn != nil {
+	if s.standIn != nil && s.standIn.failure.Load() == 0 {
 		s.standIn.peer.Store(&peer)
 		return nil
 	}
 	in, err := g.replace(c, s)
 	if err != nil {
 		return err
+	} else if s.standIn != nil {
+		s.standIn.theirs.close()
 	}
 	in.peer.Store(&peer)
 	delete(g.copies, s.inode)
