@@ -27,12 +27,16 @@ type call struct {
 	flags    uint32 // of its answer
 }
 
+// ioctl goes on after a signal, which can end its wait for the listener's lock. A lost answer would hang the plugin.
 func ioctl[T any](listener int, request uintptr, argument *T) (int, error) {
-	result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), request, uintptr(unsafe.Pointer(argument)))
-	if errno != 0 {
-		return 0, errno
+	for {
+		result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), request, uintptr(unsafe.Pointer(argument)))
+		if errno == 0 {
+			return int(result), nil
+		} else if errno != unix.EINTR {
+			return 0, errno
+		}
 	}
-	return int(result), nil
 }
 
 // isWaiting reports whether the caller still waits, so that its thread id has not been reused.

@@ -151,7 +151,7 @@ func (g *gate) run(listener int) error {
 		if err == nil {
 			g.makeRoom()
 			g.finish(c, g.serve(c))
-		} else if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) { // ENOENT: the caller has left
+		} else if !errors.Is(err, unix.ENOENT) { // ENOENT: the caller has left
 			return os.NewSyscallError("ioctl", err)
 		}
 	}
