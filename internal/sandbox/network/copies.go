@@ -94,10 +94,11 @@ func canBorrow() bool {
 }
 
 // Some clients call connect again to learn the result, which the kernel gives once. By then the gate has no copy, and
-// could not tell when to forget a note of its own. So it leaves its note in the socket's permission bits.
+// could not tell when to forget a note of its own. So it leaves its note in the socket's mode. Programs set that too,
+// but never with the sticky bit.
 const (
-	connectedUntold = 0o701 // the next connect succeeds
-	connected       = 0o700 // the next connect fails with EISCONN
+	connectedUntold = unix.S_ISVTX | 0o701 // the next connect succeeds
+	connected       = unix.S_ISVTX | 0o700 // the next connect fails with EISCONN
 )
 
 // release drops a copy, and leaves one of those notes.
