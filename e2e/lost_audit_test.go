@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 func killWatcher(t *testing.T, watcher int) {
@@ -19,11 +22,14 @@ func killWatcher(t *testing.T, watcher int) {
 	harness.Eventually(t, "the watcher lives", func() bool { return !harness.Alive(watcher) })
 }
 
-// killWatcherOf returns once another process traces the command, or the command has ended.
+// killWatcherOf returns once another process traces all the command's threads, or the command has ended.
 func killWatcherOf(t *testing.T, command *harness.Process) {
 	pid := command.Process.Pid
 	killWatcher(t, harness.Watcher(pid))
-	harness.Eventually(t, "nothing traces it", func() bool { return harness.Watcher(pid) != 0 || !harness.Alive(pid) })
+	isUntraced := func(thread string) bool { return strings.Contains(proc.Read(thread+"/status"), "TracerPid:\t0") }
+	harness.Eventually(t, "nothing traces it", func() bool {
+		return !slices.ContainsFunc(proc.Threads(pid), isUntraced) || !harness.Alive(pid)
+	})
 }
 
 func TestAnAuditedApplyKeepsItsStateIfTheWatcherIsKilled(t *testing.T) {
@@ -114,9 +120,8 @@ func TestAnAuditFailsIfTheWatcherIsKilledAsItWrites(t *testing.T) {
 	command := b.Start(b.Shim(flags("--audit", "drafts/policy.toml"), "echo")...)
 	command.Line()
 	watcher := harness.Watcher(command.Process.Pid)
-	harness.Eventually(t, "the watcher does not wait", func() bool {
-		return regexp.MustCompile(fmt.Sprintf(`-> FLOCK +ADVISORY +WRITE +%d `, watcher)).MatchString(readFile(t, "/proc/locks"))
-	})
+	waits := regexp.MustCompile(fmt.Sprintf(`-> FLOCK +ADVISORY +WRITE +%d `, watcher))
+	harness.Eventually(t, "it does not wait", func() bool { return waits.MatchString(readFile(t, "/proc/locks")) })
 	killWatcher(t, watcher)
 	require.Equal(t, 125, command.Status())
 }

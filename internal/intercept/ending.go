@@ -82,7 +82,7 @@ func (tr *tracer) beforeExit(t *task) {
 	_ = r.SetArguments(t.tid, uint64(status))
 }
 
-// readExit reports whether a thread that has stopped at a system call is about to end its process, and with what status.
+// readExit reports whether a thread at a system call's stop is about to end its process, and with what status.
 func readExit(tid int) (r proc.Registers, status int, isExit bool) {
 	r, err := proc.ReadRegisters(tid)
 	return r, int(uint8(r.Argument(0))), err == nil && r.Number() == unix.SYS_EXIT_GROUP

@@ -13,7 +13,7 @@ import (
 )
 
 // This file makes an audited command fail if its draft is lost. To guard an exit slows a process down. Terraform and
-// Terragrunt wait for their providers to end, so their exit is guarded only from the end of one until the start of the next.
+// Terragrunt wait for their providers to end, so their exit is guarded only from the end of one until the next starts.
 
 // MayExitAnyTime is true for any other program. It is also true if only the outer watcher hears of the plugins.
 func (p *program) MayExitAnyTime() bool {

@@ -24,8 +24,8 @@ import (
 const Command = "internal-watcher"
 
 // Start runs a go-between, as: shim Command ROOT-PID ROLE. Its stdin and stdout are a socket to the process ROOT-PID.
-// It starts the watcher with the same socket, sends the pids, and exits. The watcher reads a settings.Message. Only then
-// may it start to trace. It answers with an intercept.Refusal.
+// It starts the watcher with the same socket, sends the pids, and exits. The watcher reads a settings.Message. Only
+// then may it start to trace. It answers with an intercept.Refusal.
 const (
 	startsWatcher = "start"
 	startsBoth    = "start-both" // the standby too

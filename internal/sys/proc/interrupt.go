@@ -15,7 +15,7 @@ import (
 // SignalTag marks shim's own signals, in their si_errno.
 const SignalTag = 0x73746f70
 
-// FailSignal, with the SignalTag, asks the watcher to make the process's exit status a failure. A Go program ignores it.
+// FailSignal, with SignalTag, asks the watcher to make the process's exit status a failure. A Go program ignores it.
 const FailSignal = unix.Signal(63)
 
 // InterruptOnce sends a SIGINT that the watcher drops if the host has had one.
