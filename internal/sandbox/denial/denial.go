@@ -64,7 +64,7 @@ func (d Denial) Who() string {
 	return d.Plugin + " in the unit " + d.Unit
 }
 
-// How many different entries a List keeps for each plugin.
+// How many different entries a Tally keeps for each plugin.
 const (
 	MaxListed  = 100
 	MaxAudited = 20000

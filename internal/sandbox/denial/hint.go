@@ -79,16 +79,15 @@ func (p *Supervised) describeFile(l Layer, u Use, d *Denial, place Place) {
 	key, covered := place.Cover(p.narrowest(u))
 	const late = " appeared or was replaced after the plugin started, and this works only in what was there before"
 	switch replaced := p.replaced(l, u); {
-	case replaced == "" && u.Executes && lasting(u.Needs) != u.Needs:
+	case replaced != "" && replaced != u.What && l.couldCreate(p.Dir, replaced):
+		d.Note, key, covered = replaced+late, CreateKey, replaced
+	case replaced != "":
+		d.Note, key, covered = replaced+late, string(u.Kind), place.Nameable(lasting(path.Dir(replaced)))
+	case u.Executes && lasting(u.Needs) != u.Needs:
 		d.Note = u.Needs + late
 		key, covered = place.Cover(ReadKey, lasting(u.Needs))
-	case replaced == "" && u.Asked != u.What:
+	case u.Asked != u.What:
 		d.Note = "it was reached through a link, as " + u.Asked
-	case replaced == "":
-	case replaced != u.What && l.couldCreate(p.Dir, replaced):
-		d.Note, key, covered = replaced+late, CreateKey, replaced
-	default:
-		d.Note, key, covered = replaced+late, string(u.Kind), place.Nameable(lasting(path.Dir(replaced)))
 	}
 	if u.ByName && covered == u.What {
 		d.Note = joinNotes(d.Note, "if that name differs in each run, have it write in a directory that is in create")

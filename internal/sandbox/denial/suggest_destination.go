@@ -31,7 +31,7 @@ func destinationEntry(seen string) string {
 	return seen
 }
 
-// DestinationEntries is Destination for all that a plugin reached. Several names below one parent also become a
+// DestinationEntries is destinationEntry for all that a plugin reached. Several names below one parent also become a
 // wildcard, on each port on which more than one was seen.
 func DestinationEntries(seen []string) []string {
 	var entries []string

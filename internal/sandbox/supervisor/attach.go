@@ -33,8 +33,7 @@ func (a Attachment) Attach() error {
 	defer func() { _ = conn.Close() }()
 	_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(a.Pid), 0, 0, 0) // Yama lets only ancestors trace
 	_, _ = fmt.Fprintln(conn, os.Getpid())
-	line, _ := bufio.NewReader(conn).ReadBytes('\n')
-	switch reply, err := wire.Decode[answer](line); {
+	switch reply, err := wire.Read[answer](bufio.NewReader(conn)); {
 	case err != nil:
 		return errors.New("its supervisor ended early")
 	case reply.Refusal != nil:

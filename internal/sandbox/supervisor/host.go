@@ -4,9 +4,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/sys/finding"
@@ -70,42 +67,4 @@ func terragruntsAbove(pid int) (pids []int) {
 		}
 	}
 	return pids
-}
-
-// hostProcess is the supervisor's hold on a Host.
-type hostProcess struct {
-	Host
-	pidfd int
-}
-
-// failAtExit asks the watchers to make sure that the host fails, and each Terragrunt that runs it.
-func (h hostProcess) failAtExit() {
-	for _, pid := range append(terragruntsAbove(h.Pid), h.Pid) {
-		proc.AskToFail(pid)
-	}
-}
-
-// isRunning is for a daemon that may have outlived the host, whose pid may be another process's by now.
-func (h hostProcess) isRunning() bool {
-	exited, err := hasEvent(h.pidfd, unix.POLLIN)
-	return h.pidfd >= 0 && !exited && err == nil
-}
-
-func (h hostProcess) interruptTwice() {
-	_ = unix.Kill(h.Pid, unix.SIGINT)
-	time.Sleep(interruptGap)
-	_ = unix.Kill(h.Pid, unix.SIGINT)
-}
-
-// awaitCancellation returns when the host has had time to cancel its providers' work.
-func (h hostProcess) awaitCancellation() {
-	deadline := time.Now().Add(maxHold)
-	time.Sleep(minHold)
-	isRunnable := func(pid int) bool { return proc.HasThreadIn(pid, "RD") }
-	for quiet := 0; quiet < 3 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		quiet++
-		if proc.HasThreadIn(h.Pid, "RDtT") || slices.ContainsFunc(proc.Tracees(), isRunnable) {
-			quiet = 0
-		}
-	}
 }

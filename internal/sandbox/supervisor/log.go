@@ -19,7 +19,7 @@ type denialLog struct {
 	*denial.Supervised
 	events  io.Writer
 	sendTo  func(watcher string, news News) error
-	stopper *stopper
+	stopper stopper
 	unit    func() string // the plugin's Terragrunt unit, or ""
 
 	mu              sync.Mutex
@@ -39,7 +39,7 @@ func newDenialLog(w *denial.Supervised, events io.Writer, sendTo func(watcher st
 		}
 		return w.Layers[0].Anchors.UnitOf(w.Dir).Dir
 	})
-	b.stopper = &stopper{kill: b.kill, stage: func() stage { return notStarted }}
+	b.stopper.kill = b.kill
 	if w.Auditor != "" {
 		b.audited.Add(denial.Denial{Plugin: w.Path, Count: 1}) // it needs a rule, even if it uses nothing
 		_ = sendTo(w.Auditor, News{Running: 1})
@@ -55,7 +55,7 @@ func (b *denialLog) record(tid int, call ...denial.Use) (release <-chan struct{}
 		return nil
 	}
 	how := b.stopper.begin(isLate)
-	message := explain(*stop, how, b.stopper.host.Host)
+	message := explain(*stop, how, b.stopper.host)
 	b.mu.Lock()
 	b.flush(message)
 	b.mu.Unlock()

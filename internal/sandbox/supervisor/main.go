@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -33,10 +32,10 @@ func Main(send func(watcher string, news News) error) error {
 	w := setup.Plugin
 	log := newDenialLog(w, events, send)
 	defer log.pluginEnded()
-	log.stopper.host.Host, log.stopper.pipes = setup.Host, setup.Pipes
-	log.stopper.host.pidfd, _ = unix.PidfdOpen(setup.Host.Pid, 0)
+	log.stopper.host, log.stopper.pipes = setup.Host, setup.Pipes
+	log.stopper.pidfd, _ = unix.PidfdOpen(setup.Host.Pid, 0)
 	log.record(0, w.AtStart...) // a stop for one of these refuses the launch
-	log.stopper.stage = stageOnceStarted
+	log.stopper.hasStarted = true
 
 	tracer := &fileTracer{plugin: w, record: log.record, rootEnded: log.pluginEnded}
 	helper := os.NewFile(helperFD, "helper")
@@ -87,17 +86,6 @@ func seize(tracer *fileTracer, pid int, log *denialLog) answer {
 	log.send(News{Warning: why})
 	return answer{}
 }
-
-// stageOnceStarted asks whether the wrapper has called Serving.
-func stageOnceStarted() stage {
-	if closed, _ := hasEvent(eventsFD, unix.POLLRDHUP); closed {
-		return serving
-	}
-	return starting
-}
-
-// markStopped makes Supervisor.HasStopped true.
-func markStopped() { _, _ = unix.Write(stoppedFD, binary.NativeEndian.AppendUint64(nil, 1)) }
 
 // hasEvent polls a descriptor without waiting.
 func hasEvent(fd int, event int16) (has bool, err error) {

@@ -170,7 +170,7 @@ func change(a *attempt, entries []entry) error {
 		defer sock.Close(file)
 		return unix.Linkat(unix.AT_FDCWD, pinned(file), to.dir, to.name, unix.AT_SYMLINK_FOLLOW)
 	case makesSymlink:
-		if target := a.memory.Text(a.args[0]); !to.isTop && a.memory.Err == nil {
+		if target, err := a.path(0); !to.isTop && err == nil {
 			return unix.Symlinkat(target, to.dir, to.name)
 		}
 	case makesNode:

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"sync"
@@ -18,6 +19,18 @@ import (
 // track of anything that the plugin has made. Killing a provider would lose every resource that it is creating, since
 // the host learns of one only from the provider's reply. So in an apply the provider lives on, and the wrapper
 // keeps its other replies from the host.
+
+const (
+	// An interrupted host tells its providers to cancel their work. That takes milliseconds, but nothing shows when it
+	// is done. So a denied call is held for minHold, and then for as long as either is busy, up to maxHold.
+	minHold, maxHold = time.Second, 10 * time.Second
+	// planHold is how long a plan's denied call is held after the second interrupt. By then the host must have seen that
+	// it is cancelled, which can take two requests to its backend. But a host that is still validating heeds no
+	// interrupt, and waits for the call. It exits five seconds after the second one, and has to unlock the state before.
+	planHold = 2 * time.Second
+	// interruptGap keeps two interrupts from arriving as one.
+	interruptGap = 200 * time.Millisecond
+)
 
 // stage is how far a plugin has come.
 type stage int
@@ -84,10 +97,11 @@ func explain(d denial.Denial, how method, host Host) *finding.Finding {
 
 // stopper stops one plugin. Its zero host is one that shim does not know.
 type stopper struct {
-	host  hostProcess
-	pipes []uint64
-	stage func() stage
-	kill  func(why *finding.Finding)
+	host       Host
+	pidfd      int // the host's
+	pipes      []uint64
+	hasStarted bool // the plugin
+	kill       func(why *finding.Finding)
 
 	signalled, cancelled sync.Once
 }
@@ -96,12 +110,19 @@ type stopper struct {
 // that the denial may be that of a daemon which has outlived the host.
 func (s *stopper) begin(isLate bool) method {
 	if s.host.RepliesFiltered {
-		markStopped()
+		_, _ = unix.Write(stoppedFD, binary.NativeEndian.AppendUint64(nil, 1)) // see Supervisor.HasStopped
 	}
-	if isLate && !s.host.isRunning() {
+	hostExited, err := hasEvent(s.pidfd, unix.POLLIN)  // its pid may be another process's by now
+	isServing, _ := hasEvent(eventsFD, unix.POLLRDHUP) // see Supervisor.Serving
+	switch {
+	case isLate && (hostExited || s.pidfd < 0 || err != nil):
 		return killNow
+	case !s.hasStarted:
+		return choose(s.host.Work, notStarted)
+	case !isServing:
+		return choose(s.host.Work, starting)
 	}
-	return choose(s.host.Work, s.stage())
+	return choose(s.host.Work, serving)
 }
 
 // carryOut returns a channel that is closed when the denied call of the thread tid may fail.
@@ -116,20 +137,39 @@ func (s *stopper) carryOut(how method, tid int, d denial.Denial, why *finding.Fi
 			time.Sleep(planHold)
 			s.kill(why)
 		}
-		s.cancelled.Do(s.host.awaitCancellation)
+		s.cancelled.Do(s.awaitCancellation)
 		s.endCaller(tid, d)
 	})
 }
 
+// signalHost asks the watchers to make sure that the host fails, and each Terragrunt that runs it. It then interrupts
+// the host as often as the method says.
 func (s *stopper) signalHost(how method) {
 	if how == killNow {
 		return
 	}
-	s.host.failAtExit()
+	for _, pid := range append(terragruntsAbove(s.host.Pid), s.host.Pid) {
+		proc.AskToFail(pid)
+	}
 	if how == cancelPlan {
-		s.host.interruptTwice()
+		_ = unix.Kill(s.host.Pid, unix.SIGINT)
+		time.Sleep(interruptGap)
+		_ = unix.Kill(s.host.Pid, unix.SIGINT)
 	} else if how != failAndKill {
 		proc.InterruptOnce(s.host.Pid)
+	}
+}
+
+// awaitCancellation returns when the host has had time to cancel its providers' work.
+func (s *stopper) awaitCancellation() {
+	deadline := time.Now().Add(maxHold)
+	time.Sleep(minHold)
+	isRunnable := func(pid int) bool { return proc.HasThreadIn(pid, "RD") }
+	for quiet := 0; quiet < 3 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		quiet++
+		if proc.HasThreadIn(s.host.Pid, "RDtT") || slices.ContainsFunc(proc.Tracees(), isRunnable) {
+			quiet = 0
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,9 @@ const (
 	helperFD  = 4
 	stoppedFD = 5
 )
+
+// MaxDenials is how many fit in one message to the watcher, even with the longest paths.
+const MaxDenials = 20
 
 // Setup is what a supervisor is told at its start.
 type Setup struct {
@@ -157,8 +161,8 @@ func (s *Supervisor) HasStopped() bool {
 
 // Wait is called when the plugin has ended. It returns the cause, if that lies with the supervisor.
 func (s *Supervisor) Wait() error {
-	proc.Within(lastNewsTimeout, s.settled)
-	proc.Within(exitTimeout, s.gone)
+	proc.Within(time.Second, s.settled)
+	proc.Within(50*time.Millisecond, s.gone) // so as to leave no zombie. It stays longer if the plugin has left a daemon
 	if failure := s.failure.Load(); failure != nil {
 		return failure
 	}

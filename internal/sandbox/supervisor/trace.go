@@ -32,7 +32,6 @@ type fileTracer struct {
 	rootEnded func()
 
 	root, keeper int // the plugin's first process, and its parent
-	memory       proc.Memory
 	threads      map[int]*thread
 	held         map[int]<-chan struct{} // the threads that stay stopped until their channel is closed
 	sawOwnRules  bool                    // in any thread
@@ -110,7 +109,7 @@ func (t *fileTracer) wait(status *unix.WaitStatus) (tid int, err error) {
 		if tid, err := unix.Wait4(-1, status, unix.WALL|unix.WNOHANG, nil); tid != 0 {
 			return tid, err
 		}
-		time.Sleep(releasePoll)
+		time.Sleep(time.Millisecond)
 	}
 	return unix.Wait4(-1, status, unix.WALL, nil)
 }
@@ -156,7 +155,7 @@ func (t *fileTracer) entered(th *thread) (resume int, err error) {
 		return unix.PTRACE_SYSCALL, nil
 	}
 	a := &th.attempt
-	*a, th.tries = attempt{memory: &t.memory, tries: th.tries}, 0
+	*a, th.tries = attempt{tid: th.id, tries: th.tries}, 0
 	info, err := readSyscallInfo(th.id)
 	if err != nil || int(info.row) >= len(calls)+len(privilegedCalls) { // likewise
 		return unix.PTRACE_CONT, err
@@ -165,14 +164,14 @@ func (t *fileTracer) entered(th *thread) (resume int, err error) {
 	a.call = callAt(a.row)
 	switch p := a.privilege(); {
 	case p != nil:
-		a.needsPrivilege = t.isAudit() && p.isNeeded(th)
+		a.needsPrivilege = t.isAudit() && p.isNeeded(a)
 	case a.action == signals, a.action == signalsByFD:
 		return t.enteredSignal(th), nil
 	case a.action == binds:
 		t.signals.Binds(th.id, a.args[1])
 	}
 	if t.isAudit() {
-		a.err = a.describe(th.id) // afterwards, a file is made or gone
+		a.err = a.describe() // afterwards, a file is made or gone
 	}
 	return unix.PTRACE_SYSCALL, nil
 }
@@ -185,7 +184,7 @@ func (t *fileTracer) left(th *thread) error {
 	case err != nil:
 		return err
 	case a.privilege() != nil:
-		t.leftPrivileged(th, a.privilege(), errno)
+		t.leftPrivileged(a, errno)
 	case a.action == signals, a.action == signalsByFD:
 		t.leftSignal(th, errno)
 	case errno == 0 && a.action == confinesSelf:
@@ -221,7 +220,7 @@ func (t *fileTracer) succeeded(th *thread) {
 	}
 	a := &th.attempt
 	if errors.Is(a.err, errGone) && a.opensFile() { // it has appeared while the thread entered its call
-		a.err = a.describe(th.id)
+		a.err = a.describe()
 	}
 	if a.err != nil {
 		t.reportFailure(th.id, a.err, false)

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -23,11 +22,11 @@ import (
 // attempt is a call that a thread has entered.
 type attempt struct {
 	call
+	tid      int
 	row      int // for callAt
 	number   int64
 	isNative bool
 	args     [6]uint64
-	memory   *proc.Memory
 	tries    int // how often the tracer has had it made before
 
 	how unix.OpenHow // of an open. It is read once, as the thread's memory may change
@@ -45,36 +44,13 @@ type use struct {
 	mode uint32
 }
 
-// failsBare reports whether the call would have been refused without a policy too.
-func (a *attempt) failsBare(errno unix.Errno) (bool, error) {
-	if errno == unix.EXDEV && !a.onOneMount() {
-		return true, nil
-	}
-	for _, u := range a.uses {
-		if u.of == "" {
-			return true, nil
-		}
-		var st unix.Stat_t
-		switch err := cmp.Or(unix.Stat(u.of, &st), unix.Access(u.of, u.mode)); {
-		case isOneOf(err, unix.EACCES, unix.EPERM, unix.EROFS, unix.ETXTBSY):
-			return true, nil
-		case isOneOf(err, unix.ENOENT, unix.ESRCH): // it was there a moment ago, and has its name
-		case err != nil:
-			return false, err
-		case u.mode == unix.X_OK && st.Mode&unix.S_IFMT != unix.S_IFREG:
-			return true, nil
-		}
-	}
-	return false, nil
-}
-
 // describe fills in the uses. Its error counts only if the kernel has got as far as the files.
-func (a *attempt) describe(tid int) error {
-	if err := a.readHow(tid); err != nil {
+func (a *attempt) describe() error {
+	if err := a.readHow(); err != nil {
 		return err
 	}
 	for _, i := range a.paths {
-		path, err := a.path(tid, i)
+		path, err := a.path(i)
 		if err != nil {
 			return err
 		}
@@ -82,7 +58,7 @@ func (a *attempt) describe(tid int) error {
 		if path == "" && a.action != executes && !isLinkSource { // those may be given a descriptor alone
 			continue
 		}
-		f, err := locate(tid, a.dir(i), path)
+		f, err := locate(a.tid, a.dir(i), path)
 		if err != nil {
 			return err
 		}
@@ -90,7 +66,15 @@ func (a *attempt) describe(tid int) error {
 		if isLinkSource && follows && paths.SameFile(f.view, f.real) {
 			f.view = f.real // what counts is the file's own directory
 		}
-		if err := a.describeFile(tid, f); err != nil {
+		switch {
+		case a.opensFile(), a.action == truncates, a.action == connects:
+			err = a.opened(f)
+		case a.action == executes:
+			err = a.executed(f)
+		default:
+			err = a.entry(f)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -103,12 +87,12 @@ func (a *attempt) describe(tid int) error {
 	return nil
 }
 
-func (a *attempt) readHow(tid int) error {
+func (a *attempt) readHow() error {
 	switch a.action {
 	case opens:
 		a.how = unix.OpenHow{Flags: uint64(uint32(a.next(0))), Mode: a.next(1) & 0o7777}
 	case opensHow:
-		m, at := a.memory.Reset(tid), a.next(0)
+		m, at := proc.MemoryOf(a.tid), a.next(0)
 		a.how = unix.OpenHow{Flags: m.Word(at), Mode: m.Word(at + 8), Resolve: m.Word(at + 16)}
 		return m.Err
 	case creates:
@@ -119,16 +103,6 @@ func (a *attempt) readHow(tid int) error {
 		a.how.Flags = uint64(uint32(a.args[2]))
 	}
 	return nil
-}
-
-func (a *attempt) describeFile(tid int, f file) error {
-	switch {
-	case a.opensFile(), a.action == truncates, a.action == connects:
-		return a.opened(f, a.how.Flags)
-	case a.action == executes:
-		return a.executed(tid, f)
-	}
-	return a.entry(f)
 }
 
 func (a *attempt) opensFile() bool {
@@ -146,23 +120,33 @@ func (a *attempt) dir(argument int) int32 {
 	return unix.AT_FDCWD
 }
 
-// errHidden is said of a process that has closed its memory to tracers, as ssh-agent does.
-var errHidden = errors.New("it hides its memory")
+// path returns the path in an argument, or "" for the address of a socket that is no file.
+func (a *attempt) path(argument int) (string, error) {
+	if a.action == binds || a.action == connects {
+		name, err := a.socketName()
+		return unix.ByteSliceToString(name), err
+	}
+	memory := proc.MemoryOf(a.tid)
+	text := memory.Text(a.args[argument])
+	return text, failureOf(memory)
+}
 
-func (a *attempt) path(tid, argument int) (path string, err error) {
-	memory := a.memory.Reset(tid)
-	if a.action != binds && a.action != connects {
-		path = memory.Text(a.args[argument])
-	} else {
-		address := make([]byte, max(2, min(a.args[argument+1], unix.SizeofSockaddrUnix)))
-		if binary.NativeEndian.Uint16(memory.Fill(address, a.args[argument])) == unix.AF_UNIX {
-			path = unix.ByteSliceToString(address[2:])
-		}
+// socketName returns the name in the call's address, if that is a unix socket's. An abstract one starts with a zero.
+func (a *attempt) socketName() ([]byte, error) {
+	memory := proc.MemoryOf(a.tid)
+	address := memory.Fill(make([]byte, max(2, min(a.args[2], unix.SizeofSockaddrUnix))), a.args[1])
+	if binary.NativeEndian.Uint16(address) != unix.AF_UNIX {
+		return nil, failureOf(memory)
 	}
+	return address[2:], failureOf(memory)
+}
+
+// failureOf names the failure with a process that has closed its memory to tracers, as ssh-agent does.
+func failureOf(memory *proc.Memory) error {
 	if errors.Is(memory.Err, unix.EPERM) {
-		return "", errHidden
+		return errors.New("it hides its memory")
 	}
-	return path, memory.Err
+	return memory.Err
 }
 
 func (a *attempt) add(f file, kind denial.Kind, mode uint32) *use {
@@ -174,8 +158,8 @@ func (a *attempt) add(f file, kind denial.Kind, mode uint32) *use {
 	return &a.uses[len(a.uses)-1]
 }
 
-func (a *attempt) opened(f file, flags uint64) error {
-	switch {
+func (a *attempt) opened(f file) error {
+	switch flags := a.how.Flags; {
 	case flags&unix.O_PATH != 0:
 	case f.presence == missing && flags&unix.O_CREAT != 0:
 		return a.entry(f)
@@ -194,10 +178,11 @@ func readsOnly(flags uint64) bool {
 }
 
 // executed adds a program, and the interpreter or loader that the kernel opens for it.
-func (a *attempt) executed(tid int, f file) (err error) {
+func (a *attempt) executed(f file) (err error) {
 	if f.presence == missing {
 		return f.notFound()
 	}
+	const maxExecuted = 3 // a script, its interpreter, and that program's loader
 	for f.presence != missing && len(a.uses) < maxExecuted {
 		a.add(f, denial.Read, unix.X_OK).Executes = true
 		program := executable.Inspect(f.view)
@@ -206,7 +191,7 @@ func (a *attempt) executed(tid int, f file) (err error) {
 		} else if program.Loader == "" {
 			break
 		}
-		if f, err = locate(tid, unix.AT_FDCWD, program.Loader); err != nil {
+		if f, err = locate(a.tid, unix.AT_FDCWD, program.Loader); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
@@ -39,7 +40,7 @@ func (t *fileTracer) confinedItself(th *thread) {
 
 // awaitCreator holds a new thread, which could otherwise make calls before its creator has told of it.
 func (t *fileTracer) awaitCreator(th *thread) {
-	wait, release := context.WithTimeout(context.Background(), creatorWait)
+	wait, release := context.WithTimeout(context.Background(), 5*time.Second) // the creator may have been killed
 	t.held[th.id], th.release = wait.Done(), release
 }
 

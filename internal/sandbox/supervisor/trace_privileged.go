@@ -21,7 +21,7 @@ type privilege struct {
 	numbers    numbers
 	name       string // of the call, or of the simplest of its family
 	capability uint
-	isNeeded   func(*thread) bool // tells an audit, before the call, whether it needs the capability
+	isNeeded   func(*attempt) bool // tells an audit, before the call, whether it needs the capability
 }
 
 // privilegedCalls extends calls.
@@ -66,60 +66,61 @@ func (a *attempt) privilege() *privilege {
 }
 
 // leftPrivileged is called at the end of such a call.
-func (t *fileTracer) leftPrivileged(th *thread, p *privilege, errno unix.Errno) {
+func (t *fileTracer) leftPrivileged(a *attempt, errno unix.Errno) {
+	p := a.privilege()
 	isRefusal := errno == unix.EPERM || errno == unix.EACCES && (p.name == "setpriority" || p.name == "mknod")
 	worksBare := func() bool {
-		return proc.PermittedCapabilities()&(1<<p.capability) != 0 && (p.name != "setrlimit" || !asksForTooManyFiles(th))
+		return proc.PermittedCapabilities()&(1<<p.capability) != 0 && (p.name != "setrlimit" || !asksForTooManyFiles(a))
 	}
-	if isRefusal && worksBare() || errno == 0 && th.attempt.needsPrivilege {
-		t.report(th.id, denial.Use{Kind: denial.Call, What: p.name, Key: "ignore", Refused: isRefusal})
+	if isRefusal && worksBare() || errno == 0 && a.needsPrivilege {
+		t.report(a.tid, denial.Use{Kind: denial.Call, What: p.name, Key: "ignore", Refused: isRefusal})
 	}
 }
 
-func always(*thread) bool { return true }
+func always(*attempt) bool { return true }
 
-func isUrgent(th *thread) bool { return int32(th.attempt.args[2]) < 0 }
+func isUrgent(a *attempt) bool { return int32(a.args[2]) < 0 }
 
 // namesOtherID is for a call whose first arguments are ids. -1 leaves an id as it is.
-func namesOtherID(own func() int, arguments int) func(*thread) bool {
+func namesOtherID(own func() int, arguments int) func(*attempt) bool {
 	isOther := func(id uint64) bool { return int32(id) != -1 && int32(id) != int32(own()) }
-	return func(th *thread) bool {
-		return os.Geteuid() == 0 && slices.ContainsFunc(th.attempt.args[:arguments], isOther)
+	return func(a *attempt) bool {
+		return os.Geteuid() == 0 && slices.ContainsFunc(a.args[:arguments], isOther)
 	}
 }
 
-func leavesRootsNamespaces(th *thread) bool {
+func leavesRootsNamespaces(a *attempt) bool {
 	const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC
-	return th.attempt.args[0]&namespaces != 0 && th.attempt.args[0]&unix.CLONE_NEWUSER == 0
+	return a.args[0]&namespaces != 0 && a.args[0]&unix.CLONE_NEWUSER == 0
 }
 
 // namesRootsAttribute leaves out SELinux's label, which needs no capability.
-func namesRootsAttribute(th *thread) bool {
-	name := proc.MemoryOf(th.id).Text(th.attempt.args[1])
+func namesRootsAttribute(a *attempt) bool {
+	name := proc.MemoryOf(a.tid).Text(a.args[1])
 	return strings.HasPrefix(name, "trusted.") || strings.HasPrefix(name, "security.") && name != "security.selinux"
 }
 
 // askedLimit reads a call of setrlimit or prlimit64. hard is 0 if the call only reads, or is a 32-bit program's.
-func askedLimit(th *thread) (pid, resource int, hard uint64) {
-	pid, args := th.id, th.attempt.args[:]
-	if th.attempt.number == unix.SYS_PRLIMIT64 {
-		pid, args = cmp.Or(int(int32(args[0])), th.id), args[1:]
+func askedLimit(a *attempt) (pid, resource int, hard uint64) {
+	pid, args := a.tid, a.args[:]
+	if a.number == unix.SYS_PRLIMIT64 {
+		pid, args = cmp.Or(int(int32(args[0])), a.tid), args[1:]
 	}
-	if th.attempt.isNative && args[1] != 0 {
-		hard = proc.MemoryOf(th.id).Word(args[1] + proc.WordSize)
+	if a.isNative && args[1] != 0 {
+		hard = proc.MemoryOf(a.tid).Word(args[1] + proc.WordSize)
 	}
 	return pid, int(int32(args[0])), hard
 }
 
-func raisesHardLimit(th *thread) bool {
+func raisesHardLimit(a *attempt) bool {
 	var now unix.Rlimit
-	pid, resource, hard := askedLimit(th)
+	pid, resource, hard := askedLimit(a)
 	return hard > 0 && unix.Prlimit(pid, resource, nil, &now) == nil && hard > now.Max
 }
 
 // asksForTooManyFiles reports whether the call is that of `ulimit -n unlimited`, which even root is refused.
-func asksForTooManyFiles(th *thread) bool {
-	_, resource, hard := askedLimit(th)
+func asksForTooManyFiles(a *attempt) bool {
+	_, resource, hard := askedLimit(a)
 	most, err := strconv.ParseUint(proc.Read("/proc/sys/fs/nr_open"), 10, 64)
 	return err == nil && resource == unix.RLIMIT_NOFILE && hard > most
 }

@@ -18,9 +18,9 @@ func TestOnlyAHigherHardLimitNeedsPrivilege(t *testing.T) {
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &now))
 	at := uint64(uintptr(unsafe.Pointer(&askedFor)))
 	raises := func(number int64, args ...uint64) bool {
-		th := &thread{id: os.Getpid(), attempt: attempt{number: number, isNative: true}}
-		copy(th.attempt.args[:], args)
-		return raisesHardLimit(th)
+		a := &attempt{tid: os.Getpid(), number: number, isNative: true}
+		copy(a.args[:], args)
+		return raisesHardLimit(a)
 	}
 	for hard, want := range map[uint64]bool{now.Max - 1: false, now.Max: false, now.Max + 1: true} {
 		askedFor.Max = hard

@@ -1,7 +1,7 @@
 package supervisor
 
 import (
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -18,7 +18,7 @@ import (
 func (t *fileTracer) refused(th *thread, errno unix.Errno) error {
 	a := &th.attempt
 	if !t.isAudit() {
-		a.err = a.describe(th.id)
+		a.err = a.describe()
 	}
 	if a.err != nil {
 		return t.retry(th, a.err)
@@ -73,6 +73,9 @@ func (u use) hasMoved() bool {
 	return err == nil && now != u.What && now != filepath.Dir(u.What)
 }
 
+// maxTries is how often a call is made again, if its file is replaced while the tracer looks at it.
+const maxTries = 8
+
 // retry has the thread make its call again if that may cure err. Otherwise it returns err.
 func (t *fileTracer) retry(th *thread, err error) error {
 	a := &th.attempt
@@ -85,6 +88,29 @@ func (t *fileTracer) retry(th *thread, err error) error {
 	}
 	th.tries = a.tries + 1
 	return r.Again(th.id, uint64(a.number), a.args[:]...)
+}
+
+// failsBare reports whether the call would have been refused without a policy too.
+func (a *attempt) failsBare(errno unix.Errno) (bool, error) {
+	if errno == unix.EXDEV && !a.onOneMount() {
+		return true, nil
+	}
+	for _, u := range a.uses {
+		if u.of == "" {
+			return true, nil
+		}
+		var st unix.Stat_t
+		switch err := cmp.Or(unix.Stat(u.of, &st), unix.Access(u.of, u.mode)); {
+		case isOneOf(err, unix.EACCES, unix.EPERM, unix.EROFS, unix.ETXTBSY):
+			return true, nil
+		case isOneOf(err, unix.ENOENT, unix.ESRCH): // it was there a moment ago, and has its name
+		case err != nil:
+			return false, err
+		case u.mode == unix.X_OK && st.Mode&unix.S_IFMT != unix.S_IFREG:
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // onOneMount reports whether all of a call's directories are on one mount, so that EXDEV comes from Landlock.
@@ -100,11 +126,10 @@ func (a *attempt) onOneMount() bool {
 
 // refusedAbstract is for a connect that has failed with EPERM, as Landlock refuses another program's abstract socket.
 func (t *fileTracer) refusedAbstract(th *thread) error {
-	a, memory := &th.attempt, t.memory.Reset(th.id)
-	address := memory.Fill(make([]byte, max(3, min(a.args[2], unix.SizeofSockaddrUnix))), a.args[1])
-	if binary.NativeEndian.Uint16(address) == unix.AF_UNIX && address[2] == 0 {
-		name := strings.ReplaceAll(string(address[2:]), "\x00", "@")
-		t.report(th.id, denial.Use{Kind: denial.Connect, What: name, Refused: true})
+	name, err := th.attempt.socketName()
+	if len(name) > 0 && name[0] == 0 {
+		what := strings.ReplaceAll(string(name), "\x00", "@")
+		t.report(th.id, denial.Use{Kind: denial.Connect, What: what, Refused: true})
 	}
-	return memory.Err
+	return err
 }
