@@ -39,10 +39,14 @@ func (g *gate) connect(c *call, at uint64, size int32) error {
 	if err != nil {
 		return err
 	}
-	r := &request{call: c, socket: g.copies[id]}
-	if r.to, err = c.readAddress(at, size); err != nil {
+	to, err := c.readAddress(at, size)
+	if err != nil {
 		return err
 	}
+	if server, _ := to.internet(); isLocal(server) {
+		g.freePort(server.Port()) // which may drop copies, so it comes first
+	}
+	r := &request{call: c, socket: g.copies[id], to: to}
 	switch {
 	case r.socket != nil:
 	case r.to.isKernel(): // where a netlink socket sends anyway

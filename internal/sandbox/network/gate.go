@@ -199,7 +199,7 @@ func (g *gate) serve(c *call) error {
 	case unix.SYS_SETSOCKOPT:
 		return g.outsideConnect(c, "setsockopt(routing)")
 	case unix.SYS_BIND:
-		g.freePort(int(c.tid), c.args[1])
+		g.freePort(portAt(int(c.tid), c.args[1]))
 		return errProceed
 	case unix.SYS_LISTEN:
 		return g.listen(c)

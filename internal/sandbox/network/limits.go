@@ -13,8 +13,6 @@ const (
 
 	// sweepInterval is how long the gate's copy may outlast a socket that the plugin closed unconnected.
 	sweepInterval = 250 * time.Millisecond
-	// maxBoundChecks is how many copies are looked at before each new socket, for a port that has to be freed at once.
-	maxBoundChecks = 64
 	// findingLife is how long one search of /proc, which takes milliseconds, may tell who listens on a port.
 	findingLife = time.Second
 	// maxMessage bounds a datagram that the gate sends for the plugin. The kernel's default limit is lower.

@@ -51,10 +51,12 @@ func (o ownServer) holds() bool {
 	return time.Now().Before(o.until)
 }
 
+func isLocal(to netip.AddrPort) bool { return to.Addr().IsLoopback() || to.Addr().IsUnspecified() }
+
 // ownListener looks at a loopback port that the plugin has had. It returns a finding if only the plugin listens there
 // now, or reports that nobody does.
 func (g *gate) ownListener(to netip.AddrPort) (own *ownServer, isUnused bool, err error) {
-	if !g.ownPorts[to.Port()] || !to.Addr().IsLoopback() && !to.Addr().IsUnspecified() {
+	if !g.ownPorts[to.Port()] || !isLocal(to) {
 		return nil, false, nil
 	}
 	g.noteChanges()

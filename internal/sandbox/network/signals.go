@@ -37,7 +37,7 @@ func (s *Signals) Binds(tid int, address uint64) {
 	if g != nil {
 		g.turn.Lock()
 		defer g.turn.Unlock()
-		g.freePort(tid, address)
+		g.freePort(portAt(tid, address))
 	}
 }
 

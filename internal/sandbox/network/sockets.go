@@ -43,7 +43,6 @@ func (g *gate) socket(c *call) error {
 }
 
 func (g *gate) makeSocket(c *call, want socketKind, mutes bool) error {
-	g.freeProbedPorts()
 	flags := int(int32(c.args[1]))
 	made, err := g.budget.socket(want.family, flags, want.protocol)
 	if err != nil {

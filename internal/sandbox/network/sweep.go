@@ -12,7 +12,7 @@ import (
 )
 
 // This file closes the copies of the sockets that the plugin has closed. No event tells of that, so the gate looks:
-// each sweepInterval, when the budget runs low, and when a copy holds a port that the plugin takes for free.
+// each sweepInterval, when the budget runs low, and when a copy holds a port that the plugin wants.
 
 // sweep drops each copy whose socket none of the plugin's processes has.
 func (g *gate) sweep() {
@@ -50,32 +50,20 @@ func (g *gate) makeRoom() {
 	}
 }
 
-// freeProbedPorts sweeps at once for a socket that the plugin has bound and closed. Programs do that to find a free
-// port, which they then hand to a server.
-func (g *gate) freeProbedPorts() {
-	checks := 0
-	for _, s := range g.copies {
-		if s.aimed {
-			continue
-		} else if checks++; checks > maxBoundChecks {
-			return
-		} else if s.port() != 0 && !s.isInPlace() {
-			g.sweep()
-			return
-		}
-	}
-}
-
-// freePort is called before a thread binds the address at this place in its memory. The gate's copy of a closed
-// socket must not hold that port.
-func (g *gate) freePort(tid int, at uint64) {
-	port := binary.BigEndian.Uint16(proc.MemoryOf(tid).Fill(make([]byte, 2), at+2))
+// freePort is called before the plugin binds a port, or connects to one on this machine. Programs find a free port by
+// binding a socket and closing it, and the gate's copy of that socket must not hold the port.
+func (g *gate) freePort(port uint16) {
 	for _, s := range g.copies {
 		if port != 0 && s.port() == port && !s.isInPlace() {
 			g.sweep()
 			return
 		}
 	}
+}
+
+// portAt returns the port of the address at this place in a thread's memory.
+func portAt(tid int, at uint64) uint16 {
+	return binary.BigEndian.Uint16(proc.MemoryOf(tid).Fill(make([]byte, 2), at+2))
 }
 
 // holders returns a place for each socket that the plugin's processes have.
