@@ -32,10 +32,10 @@ type Life struct {
 	began    time.Time
 
 	stdout, stderr *pump // stderr is nil if the plugin has the caller's own
-	out, errOut    io.Writer
+	errOut         io.Writer
 	errMu          sync.Mutex        // orders writes to errOut
-	scanner        *handshakeScanner // belongs to stdout's pump
-	passing        bool              // likewise; set once the handshake is passed on
+	out            io.Writer         // belongs to stdout's pump
+	scanner        *handshakeScanner // likewise; nil once no handshake is to come
 
 	mu       sync.Mutex
 	endpoint *endpoint
@@ -64,9 +64,11 @@ func Start(spec *Spec) (*Life, error) {
 		announced: make(chan struct{}), abandoned: make(chan struct{}),
 		explained: make(chan struct{}), done: make(chan struct{}),
 	}
-	p.scanner = &handshakeScanner{Core: p.expected.Core, Exists: addressExists}
-	if hostIsGoPlugin := p.expected.Core != ""; hostIsGoPlugin && !p.expected.None {
-		p.out = &shortLines{To: p.out}
+	if !p.expected.None {
+		p.scanner = &handshakeScanner{Core: p.expected.Core, Exists: addressExists}
+		if hostIsGoPlugin := p.expected.Core != ""; hostIsGoPlugin {
+			p.out = &shortLines{To: p.out}
+		}
 	}
 	if err := p.start(); err != nil {
 		return nil, err

@@ -12,8 +12,10 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
@@ -25,6 +27,7 @@ import (
 // fakes stands for all three parts, and writes down what they are told.
 type fakes struct {
 	startErr, approveErr, waitErr, announceErr error // what those methods return
+	onWait                                     func()
 
 	mu     sync.Mutex
 	calls  []string
@@ -76,7 +79,14 @@ func (f *fakes) Exited(status syscall.WaitStatus, ending launch.Ending) error {
 	return nil
 }
 
-func (f *fakes) Wait() error { f.note("wait"); return f.waitErr }
+func (f *fakes) Wait() error {
+	f.note("wait")
+	if f.onWait != nil {
+		f.onWait()
+	}
+	return f.waitErr
+}
+
 func (f *fakes) Started(_ *launch.Spec, pid int) {
 	f.note(fmt.Sprint("started by the sandbox: ", pid == f.pid))
 }
@@ -188,6 +198,25 @@ func TestARefusedHandshakeNeverReachesTheHost(t *testing.T) {
 			b.RequireCleanTmp()
 		}
 	}
+}
+
+func TestAHandshakeAfterThePluginHasFailedNeverReachesTheHost(t *testing.T) {
+	gate := filepath.Join(t.TempDir(), "gate")
+	require.NoError(t, syscall.Mkfifo(gate, 0o600))
+	f := &fakes{approveErr: errors.New("refused")}
+	f.onWait = func() {
+		assert.NoError(t, os.WriteFile(gate, nil, 0))
+		assert.Eventually(t, func() bool {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			return strings.Contains(f.output, "after")
+		}, time.Minute, time.Millisecond)
+	}
+	b, plugin, err := f.launch(t, `{ cat `+gate+`; echo '1|5|unix|/not/its/own|grpc|'; sleep 0.1; echo after; } & exit 3`)
+	require.NoError(t, err)
+	_, err = plugin.Wait()
+	require.Empty(t, b.Read("stdout"))
+	require.ErrorIs(t, err, errEarly)
 }
 
 func TestASandboxThatFailsLeavesNothingBehind(t *testing.T) {

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -9,8 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 func (p *Life) takeStderr(chunk []byte) {
@@ -28,13 +27,8 @@ func (p *Life) writeStderr(chunk []byte) {
 }
 
 func (p *Life) takeStdout(chunk []byte) {
-	if proc.Closed(p.announced) || p.expected.None {
-		if p.passing {
-			p.spec.Observer.RecordOutput(chunk, false)
-		}
-		if len(chunk) > 0 && (p.passing || p.expected.None) {
-			_, _ = p.out.Write(chunk)
-		}
+	if p.scanner == nil {
+		p.passOn(chunk)
 		return
 	}
 	var result scanResult
@@ -54,10 +48,26 @@ func (p *Life) takeStdout(chunk []byte) {
 		return
 	}
 	p.scanner = nil
-	if err := p.announce(*result.Line, result.Rest); err != nil {
+	err := p.announce(*result.Line, result.Rest)
+	if err != nil {
+		p.out = io.Discard
+	}
+	if errors.Is(err, errLate) {
+		return
+	} else if err != nil {
 		p.fail(err)
 	}
 	close(p.announced)
+}
+
+// passOn takes what follows the handshake, or all the output of a plugin that prints none.
+func (p *Life) passOn(chunk []byte) {
+	if !p.expected.None {
+		p.spec.Observer.RecordOutput(chunk, false)
+	}
+	if len(chunk) > 0 {
+		_, _ = p.out.Write(chunk)
+	}
 }
 
 // addressExists tells a handshake from a log line that merely quotes one.
@@ -71,30 +81,39 @@ func addressExists(line Handshake) bool {
 
 // announce passes on the handshake, with the address that the host is to dial, and
 // the output that followed it.
-func (p *Life) announce(line Handshake, rest []byte) (err error) {
-	if err := p.spec.Observer.Announced(line); err != nil {
-		return err
-	}
-	p.mu.Lock()
-	if !line.IsSocketFile() {
-		_, err = p.approve(&line, "")
-	} else if p.endpoint == nil {
-		p.endpoint, err = p.newEndpoint(&line)
-		line.Address = p.endpoint.address
-	}
-	p.mu.Unlock()
-	if err != nil {
+func (p *Life) announce(line Handshake, rest []byte) error {
+	if err := p.admit(&line); err != nil {
 		return err
 	}
 	p.spec.Logger.Debug("announcing the plugin", "network", line.Network, "address", line.Address)
 	// This comes first, as a host may kill this process once it has the line.
 	p.spec.Reporter.Record(Usage{Start: time.Since(p.began)})
-	p.passing = true
 	p.spec.Observer.RecordOutput(rest, false)
 	if _, err := io.WriteString(p.out, line.String()+"\n"+string(rest)); err != nil {
 		return fmt.Errorf("the handshake of %s could not be passed on: %w", p.spec.Name(), err)
 	}
 	return nil
+}
+
+var errLate = errors.New("the plugin has ended already")
+
+// admit has the handshake checked, and puts the relay's address in it.
+func (p *Life) admit(line *Handshake) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.endpoint != nil {
+		return errLate
+	}
+	if err := p.spec.Observer.Announced(*line); err != nil {
+		return err
+	}
+	if !line.IsSocketFile() {
+		_, err = p.approve(line, "")
+		return err
+	}
+	p.endpoint, err = p.newEndpoint(line)
+	line.Address = p.endpoint.address
+	return err
 }
 
 func (p *Life) approve(line *Handshake, socket string) (Carry, error) {
@@ -105,7 +124,7 @@ func (p *Life) approve(line *Handshake, socket string) (Carry, error) {
 }
 
 // finalEndpoint returns the endpoint, or an empty one. After that, a late handshake
-// from a child of the plugin starts no relay.
+// from a child of the plugin is dropped.
 func (p *Life) finalEndpoint() *endpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
