@@ -194,6 +194,18 @@ func TestEachWayToEndAPluginReachesItBehindAScript(t *testing.T) {
 	}
 }
 
+func TestANumberThatIsNoSignalIsNotSent(t *testing.T) {
+	bothWays(t, func(t *testing.T, b *harness.Box, opts launcher.Options) {
+		plugin, _, _ := serve(t, shell(t.Context(), b, `exec "$0"`), opts)
+		for _, sig := range []syscall.Signal{255, 256 + syscall.SIGKILL, -1, 0, syscall.SIGTERM} {
+			plugin.Signal(sig)
+		}
+		status, err := wait(t, plugin)
+		require.NoError(t, err)
+		require.Equal(t, 128+15, status)
+	})
+}
+
 func TestAScriptThatFailsTakesItsPluginAlong(t *testing.T) {
 	bothWays(t, func(t *testing.T, b *harness.Box, opts launcher.Options) {
 		cmd := shell(t.Context(), b, `"$0" & read go; exit 3`)

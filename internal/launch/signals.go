@@ -20,6 +20,9 @@ const (
 // Signal sends sig to the plugin, whose death of it is then no crash. Once the plugin has exited, TERM, HUP, QUIT and
 // KILL end the wait for the host to read its last bytes.
 func (p *Life) Signal(sig syscall.Signal) {
+	if sig < 1 || sig > 64 { // it is no signal, and a keeper might take it for another order
+		return
+	}
 	p.signalled.Or(1 << sig)
 	if sig == unix.SIGKILL {
 		p.signalAll(sig)
