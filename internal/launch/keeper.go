@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +17,8 @@ import (
 )
 
 // This file is the wrapper's side of a keeper, and keeper_main.go is the keeper's own. On the socket between them, the
-// wrapper sends one byte with descriptors, a commission, and then orders. The keeper sends reports.
+// wrapper sends one byte with descriptors, a commission, the plugin's variables, and then orders. The keeper sends
+// reports.
 
 // Keeper is the process between a wrapper and its plugin. It adopts the plugin's orphans, and outlives the wrapper if
 // there is a reason to:
@@ -49,11 +51,13 @@ type keeperDuties struct {
 type commission struct {
 	keeperDuties
 	Path, WorkDir string
-	Args, Env     []string
-	Files         []int
-	Inherited     []int // those of Files that the keeper has by the same number
-	Cloneflags    uintptr
-	AmbientCaps   []uintptr
+	Args          []string
+	// Variables counts the entries that follow, each ended by a NUL. As JSON, thousands would double the cost of a launch.
+	Variables   int
+	Files       []int
+	Inherited   []int // those of Files that the keeper has by the same number
+	Cloneflags  uintptr
+	AmbientCaps []uintptr
 }
 
 // travelling returns the descriptors that are sent with c, for the keeper to renumber.
@@ -132,8 +136,12 @@ func (k *Keeper) Discard() {
 // startBelow has k start the plugin, or a new keeper if k is nil or used. Of attr.Sys, only Cloneflags and AmbientCaps
 // count.
 func startBelow(k *Keeper, duties keeperDuties, path string, argv []string, attr *syscall.ProcAttr) (*process, error) {
+	env := strings.Join(append(slices.Clip(attr.Env), ""), "\x00")
+	if strings.Count(env, "\x00") != len(attr.Env) {
+		return nil, unix.EINVAL // as from ForkExec
+	}
 	c := commission{
-		keeperDuties: duties, Path: path, WorkDir: attr.Dir, Args: argv, Env: attr.Env,
+		keeperDuties: duties, Path: path, WorkDir: attr.Dir, Args: argv, Variables: len(attr.Env),
 		Cloneflags: attr.Sys.Cloneflags, AmbientCaps: attr.Sys.AmbientCaps,
 	}
 	for target, fd := range attr.Files {
@@ -149,7 +157,7 @@ func startBelow(k *Keeper, duties keeperDuties, path string, argv []string, attr
 		}
 	}
 	p := &process{Exited: make(chan struct{}), keeper: k}
-	if p.Pid, err = k.carryOut(c); err != nil {
+	if p.Pid, err = k.carryOut(c, env); err != nil {
 		k.end()
 		return nil, err
 	}
@@ -158,7 +166,7 @@ func startBelow(k *Keeper, duties keeperDuties, path string, argv []string, attr
 }
 
 // carryOut returns the plugin's pid.
-func (k *Keeper) carryOut(c commission) (pid int, err error) {
+func (k *Keeper) carryOut(c commission, env string) (pid int, err error) {
 	k.isIdle = false
 	var fds []int
 	for _, fd := range c.travelling() {
@@ -172,6 +180,7 @@ func (k *Keeper) carryOut(c commission) (pid int, err error) {
 		return 0, err
 	}
 	_ = wire.Write(k.control, c)
+	_, _ = k.control.WriteString(env)
 	switch r, err := wire.Read[report](k.reports); {
 	case err != nil && proc.TaskLimit().Tight(): // Go crashes when it can't make a thread
 		return 0, unix.EAGAIN

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -58,11 +59,16 @@ func KeeperMain(args []string, tell func(watcher int, used Usage)) error {
 	k := &keeping{control: os.NewFile(uintptr(unix.Stdin), "wrapper"), childless: make(chan struct{})}
 	orders := bufio.NewReader(k.control)
 	c, err := wire.Read[commission](orders)
+	env := make([]string, c.Variables)
+	for i := 0; i < len(env) && err == nil; i++ {
+		env[i], err = orders.ReadString(0)
+		env[i] = strings.TrimSuffix(env[i], "\x00")
+	}
 	if err != nil {
 		return errors.New(KeeperCommand + " is for shim's own use")
 	}
 	var first report
-	first.Pid, err = c.start(fds)
+	first.Pid, err = c.start(fds, env)
 	errors.As(err, &first.Errno)
 	detach(unix.Stderr + 1)
 	_ = wire.Write(k.control, first)
@@ -99,7 +105,7 @@ func detach(first int) {
 }
 
 // start starts the plugin, given the descriptors that came with c.
-func (c *commission) start(fds []int) (pid int, err error) {
+func (c *commission) start(fds []int, env []string) (pid int, err error) {
 	travelling := c.travelling()
 	if len(fds) != len(travelling) {
 		return 0, unix.EMFILE
@@ -116,7 +122,7 @@ func (c *commission) start(fds []int) (pid int, err error) {
 		}
 	}
 	attr := &syscall.ProcAttr{
-		Dir: c.WorkDir, Env: c.Env,
+		Dir: c.WorkDir, Env: env,
 		Sys: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL, Cloneflags: c.Cloneflags, AmbientCaps: c.AmbientCaps},
 	}
 	for _, fd := range c.Files {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -156,6 +157,20 @@ func TestAFailedStartGivesItsErrnoAndLeavesNoChild(t *testing.T) {
 			require.ErrorIs(t, err, c.want)
 			requireNoChild(t)
 		}
+	}
+}
+
+func TestVariablesArriveAsTheyAreOrAreRefused(t *testing.T) {
+	for _, k := range []*keeperDuties{nil, testKeeper()} {
+		t.Setenv("ODD", "caf\xe9\n"+strings.Repeat("x", 100_000))
+		s := start(t, k, `printf %s "$ODD"`)
+		printed, err := io.ReadAll(s.stdout)
+		require.NoError(t, err)
+		require.Equal(t, os.Getenv("ODD"), string(printed))
+		s.abort()
+		attr := &syscall.ProcAttr{Env: []string{"A=1\x00B=2"}, Sys: &syscall.SysProcAttr{}}
+		_, err = startProcess(nil, k, "/bin/true", nil, attr)
+		require.ErrorIs(t, err, unix.EINVAL)
 	}
 }
 

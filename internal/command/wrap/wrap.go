@@ -70,32 +70,12 @@ func ownCommand(argv0 string, argv []string) *exec.Cmd {
 
 // wrap sees one plugin through its life, and returns the status to exit with.
 func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
-	path, err := executable.LookUp(cmd.Path, nil)
-	if err != nil {
-		return r.notStarted(err)
-	}
-	cmd.Path = path
-	if !host.Nested && !r.KeepOrphans { // or else the plugin may be executed in place
-		host.Keeper, _ = launch.StartKeeper() // after a failure, launch.Start tries again and says why
-		defer host.Keeper.Discard()
-	}
-	spec, box, err := Decide(r.Config, cmd, host)
-	r.begin(spec, box)
-	if err != nil {
-		return r.notStarted(err)
-	}
-	var signals <-chan os.Signal
-	if !spec.InPlace() {
-		signals = catchSignals()
-	}
-	plugin, err := launch.Start(spec)
+	plugin, err := r.start(cmd, host)
 	if err != nil {
 		return r.notStarted(err)
 	}
 	// Each processor may add a thread, which counts against ulimit -u.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-	go endWithHost(plugin)
-	go forward(signals, plugin, host.Pid)
 	if r.goHost != nil {
 		r.goHost.follow(plugin)
 	}
@@ -105,4 +85,30 @@ func wrap(r *reporter, cmd *exec.Cmd, host launch.Host) int {
 		r.tellFailure(err)
 	}
 	return status
+}
+
+// start starts the plugin, and ties its life to this process's signals and to the host.
+func (r *reporter) start(cmd *exec.Cmd, host launch.Host) (_ *launch.Life, err error) {
+	if cmd.Path, err = executable.LookUp(cmd.Path, nil); err != nil {
+		return nil, err
+	}
+	if !host.Nested && !r.KeepOrphans { // or else the plugin may be executed in place
+		host.Keeper, _ = launch.StartKeeper() // after a failure, launch.Start tries again and says why
+		defer host.Keeper.Discard()
+	}
+	spec, box, err := Decide(r.Config, cmd, host)
+	r.begin(spec, box)
+	if err != nil {
+		return nil, err
+	}
+	var signals <-chan os.Signal
+	if !spec.InPlace() {
+		signals = catchSignals()
+	}
+	plugin, err := launch.Start(spec)
+	if err == nil {
+		go endWithHost(plugin)
+		go forward(signals, plugin, host.Pid)
+	}
+	return plugin, err
 }
