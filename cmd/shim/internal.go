@@ -27,27 +27,25 @@ func init() {
 	}
 }
 
-// forPrograms returns the main function for a command line that a program wrote and no person types, or nil.
-// That function must be called on the first thread, unless the command is wrap.
-func forPrograms(args []string) func() (status int, err error) {
-	if len(args) == 0 {
-		return nil
-	}
+// command runs a command line that a program wrote and no person types, and passes any other on to userCommand.
+// It must be called on the first thread, unless the command is wrap.
+func command(args []string) (status int, err error) {
 	switch name, rest := args[0], args[1:]; {
 	case name == "wrap" && len(rest) > 2 && rest[0] == settings.MessageFlag && rest[1] == "--":
-		return func() (int, error) { return wrap.Redirected(rest[2:]), nil }
+		return wrap.Redirected(rest[2:]), nil
 	case name == "wrap" && len(rest) > 1 && rest[0] == settings.MessageFlag:
-		return func() (int, error) { return wrap.ForGoHost(rest[1:], true), nil }
+		return wrap.ForGoHost(rest[1:], true), nil
 	case name == "wrap" && len(rest) > 0 && strings.HasPrefix(rest[0], launch.ChannelFlag):
-		return func() (int, error) { return wrap.ForGoHost(rest, false), nil }
+		return wrap.ForGoHost(rest, false), nil
 	case name == sandbox.HelperCommand:
-		return func() (int, error) { return 0, sandbox.HelperMain(rest, func() { intercept.TakeOver() }) }
+		return 0, sandbox.HelperMain(rest, func() { intercept.TakeOver() })
 	case name == watch.Command:
-		return func() (int, error) { return 0, watch.Main(rest) }
+		return 0, watch.Main(rest)
 	case name == supervisor.Command:
-		return func() (int, error) { return 0, supervisor.Main(watch.SendNews) }
+		return 0, supervisor.Main(watch.SendNews)
 	case name == doctor.ProbeCommand:
-		return func() (int, error) { doctor.Probe(); return 0, nil }
+		doctor.Probe()
+		return 0, nil
 	}
-	return nil
+	return userCommand(commandName(args[0]), args)
 }

@@ -45,16 +45,12 @@ func dispatch(args []string) (status int, err error) {
 	if run.IsLink() {
 		return 0, run.Link(args)
 	}
-	if main := forPrograms(args); main != nil {
-		return main()
-	}
 	if len(args) == 0 {
 		return 0, misuse("no command given", "try 'shim run -- terraform plan', or see 'shim help'")
 	}
-	name := commandName(args[0])
-	status, err = userCommand(name, args)
+	status, err = command(args)
 	if errors.Is(err, flag.ErrHelp) {
-		return 0, printHelp(name)
+		return 0, printHelp(commandName(args[0]))
 	}
 	return status, err
 }

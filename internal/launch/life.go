@@ -26,7 +26,7 @@ type Life struct {
 	spec     *Spec
 	expected Expected
 
-	tmp      *tempDirs
+	tmp      tempDirs
 	listener *os.File // at the abstract address that is its name; or nil. It is closed when the Life is collected
 	process  *process
 	began    time.Time
@@ -41,10 +41,10 @@ type Life struct {
 	endpoint *endpoint
 	failure  error // why it never came to serve
 
-	signalled  atomic.Uint64 // the signals that were sent on purpose, one bit each
-	stopping   atomic.Bool
-	abandoning sync.Once
-	status     int
+	signalled atomic.Uint64 // the signals that were sent on purpose, one bit each
+	stopping  atomic.Bool
+	abandon   func() // closes abandoned
+	status    int
 
 	// Each is closed once:
 	announced chan struct{} // the handshake has been passed on or refused
@@ -64,6 +64,7 @@ func Start(spec *Spec) (*Life, error) {
 		announced: make(chan struct{}), abandoned: make(chan struct{}),
 		explained: make(chan struct{}), done: make(chan struct{}),
 	}
+	p.abandon = sync.OnceFunc(func() { close(p.abandoned) })
 	if !p.expected.None {
 		p.scanner = &handshakeScanner{Core: p.expected.Core, Exists: addressExists}
 		if hostIsGoPlugin := p.expected.Core != ""; hostIsGoPlugin {
@@ -98,7 +99,7 @@ func (p *Life) start() error {
 		p.listenAbstract()
 	}
 	if err := p.spawn(); err != nil {
-		p.tmp.release()
+		p.releaseTmp()
 		_ = p.listener.Close()
 		return err
 	}
@@ -157,7 +158,7 @@ func (p *Life) release(endpoint *endpoint) {
 	// A host does not dial again after it has asked its plugin to exit.
 	mayDialAgain := proc.Closed(p.announced) && p.status != 0 && !p.stopping.Load()
 	p.process.keeper.release(mayDialAgain && p.keeperHoldsName())
-	p.tmp.release()
+	p.releaseTmp()
 	used := p.process.Usage()
 	used.RelayedBytes = stats.Spliced + stats.Copied
 	p.spec.Reporter.Record(used)

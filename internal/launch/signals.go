@@ -36,8 +36,6 @@ func (p *Life) Signal(sig syscall.Signal) {
 	}
 }
 
-func (p *Life) abandon() { p.abandoning.Do(func() { close(p.abandoned) }) }
-
 // signalAll also reaches a plugin that a script started without exec.
 func (p *Life) signalAll(sig syscall.Signal) {
 	if !proc.Closed(p.done) {

@@ -33,23 +33,20 @@ func (p *Life) spawn() (err error) {
 	stdin, ok := cmd.Stdin.(*os.File)
 	// Through the host's stdin, a confined plugin could read what is piped in, or type into the terminal.
 	if !ok || p.spec.Confined {
-		stdin, err = os.Open(os.DevNull)
-		if err != nil {
+		if stdin, err = os.Open(os.DevNull); err != nil {
 			return err
 		}
 		theirs = append(theirs, stdin)
 	}
 	var stdout *os.File
-	p.stdout, stdout, err = newPump(p.takeStdout)
-	if err != nil {
+	if p.stdout, stdout, err = newPump(p.takeStdout); err != nil {
 		return err
 	}
 	theirs = append(theirs, stdout)
 	// Pipe stderr, so that errors can quote it. On a terminal the user sees it anyway.
 	stderr, _ := cmd.Stderr.(*os.File)
 	if stderr == nil || !isatty.IsTerminal(stderr.Fd()) || p.spec.Confined {
-		p.stderr, stderr, err = newPump(p.takeStderr)
-		if err != nil {
+		if p.stderr, stderr, err = newPump(p.takeStderr); err != nil {
 			return err
 		}
 		theirs = append(theirs, stderr)
@@ -157,9 +154,7 @@ func execInPlace(spec *Spec) error {
 		}
 		defer name.Close()
 		name.Inherit()
-		if moved := name.Moved(); moved != nil {
-			spec.Reporter.Warn(moved)
-		}
+		spec.warnIfMoved(name)
 		env = environ.With(env, "TMPDIR="+name.Value())
 		if err := shortdir.Check(spec.SocketDir(), shortdir.MaxLen); err != nil {
 			env = environ.With(env, hosts.SocketDir+"="+name.Path)

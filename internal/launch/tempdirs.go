@@ -18,9 +18,6 @@ type tempDirs struct {
 	sockets string            // "" if nothing was arranged
 	env     []string          // entries to set for the plugin
 
-	// isAlone says that no keeper or watcher holds the private directory too.
-	isAlone bool
-
 	// unusable says why no directory was found. The plugin starts all the same,
 	// as it may not need one; this is the cause if it fails.
 	unusable error
@@ -30,31 +27,30 @@ type tempDirs struct {
 	released bool
 }
 
+// prepareTempDirs gives the plugin a TMPDIR and a directory for its sockets. Both are its private directory, unless it
+// shares the host's TMPDIR or the host has chosen a place for sockets.
 func (p *Life) prepareTempDirs() error {
-	t, req, log := &tempDirs{isAlone: p.spec.Host.Pid == 0}, p.spec.TmpRequest(), p.spec.Logger
-	p.tmp = t
-	kind, socketDir := p.spec.Tmp(), p.spec.SocketDir()
+	t, req, log := &p.tmp, p.spec.TmpRequest(), p.spec.Logger
+	kind := p.spec.Tmp()
 	if kind == Tmpfs {
 		return nil // made inside the namespace
 	}
-	if socketDir != "" {
-		if err := shortdir.Check(socketDir, shortdir.MaxLen); err != nil {
+	if dir := p.spec.SocketDir(); dir != "" {
+		if err := shortdir.Check(dir, shortdir.MaxLen); err != nil {
 			log.Info("ignoring "+hosts.SocketDir, "reason", err)
 		} else {
-			t.sockets = socketDir
+			t.sockets = dir
 		}
 	}
-	if kind == KeepIfUsable {
-		given := cmp.Or(req.TmpDir, "/tmp")
-		if err := shortdir.Check(given, shortdir.MaxLenWithoutPacker); err == nil {
-			t.shared, req.TmpDir = shortdir.TrimSlash(given), given
-			log.Debug("leaving TMPDIR as it is", "path", given)
-		}
+	given := cmp.Or(req.TmpDir, "/tmp")
+	isKept := kind == KeepIfUsable && shortdir.Check(given, shortdir.MaxLenWithoutPacker) == nil
+	if isKept {
+		req.TmpDir = given
 	}
 
 	// Even beside a shared TMPDIR, sockets go to a private directory, which is swept.
-	sharing := kind == Shared || t.shared != ""
-	if !sharing || t.sockets == "" {
+	isShared := kind == Shared || isKept
+	if !isShared || t.sockets == "" {
 		t.private, t.unusable = shortdir.Make(req, p.spec.Plugin().Identity())
 		if t.unusable != nil && (p.spec.NeedsOwnTmp || p.spec.Dir != "") {
 			return t.unusable
@@ -66,34 +62,38 @@ func (p *Life) prepareTempDirs() error {
 		log.Debug("made a private directory", "path", t.private.Path, "choice", t.private.Base.Choice, "skipped",
 			t.private.Base.Skipped)
 	}
-	var used *shortdir.Name
+
 	switch {
-	case t.shared != "":
-		t.unusable = nil
-	case !sharing && t.private != nil:
-		used, t.env = t.private.Base, []string{"TMPDIR=" + t.private.Path}
+	case isKept:
+		t.shared, t.unusable = shortdir.TrimSlash(given), nil
+		log.Debug("leaving TMPDIR as it is", "path", given)
+	case !isShared && t.private != nil:
+		t.env = []string{"TMPDIR=" + t.private.Path}
+		p.spec.warnIfMoved(t.private.Base)
 	default: // without a private directory, as on a full disk, TMPDIR itself may do
 		req.Dir, req.Spare = "", req.Dir
-		t.name, t.unusable = shortdir.Find(req)
-		if t.unusable == nil {
-			used, t.shared, t.env = t.name, t.name.Path, []string{"TMPDIR=" + t.name.Value()}
+		if t.name, t.unusable = shortdir.Find(req); t.unusable == nil {
+			t.shared, t.env = t.name.Path, []string{"TMPDIR=" + t.name.Value()}
 			log.Debug("sharing the host's directory", "path", t.shared, "choice", t.name.Choice, "skipped", t.name.Skipped)
+			p.spec.warnIfMoved(t.name)
 		}
 	}
-	if used != nil && used.Moved() != nil {
-		p.spec.Reporter.Warn(used.Moved())
-	}
-	t.sockets = cmp.Or(t.sockets, t.shared)
-	if t.sockets != "" {
+	if t.sockets = cmp.Or(t.sockets, t.shared); t.sockets != "" {
 		t.env = append(t.env, hosts.SocketDir+"="+t.sockets)
 	}
 	return nil
 }
 
+func (s *Spec) warnIfMoved(name *shortdir.Name) {
+	if moved := name.Moved(); moved != nil {
+		s.Reporter.Warn(moved)
+	}
+}
+
 // restoreTmp gives a plugin its directory back before it works on a request, in
 // case a provisioner or a cleaner has emptied TMPDIR.
 func (p *Life) restoreTmp() {
-	t := p.tmp
+	t := &p.tmp
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.private == nil || t.released {
@@ -104,12 +104,14 @@ func (p *Life) restoreTmp() {
 	}
 }
 
-func (t *tempDirs) release() {
+func (p *Life) releaseTmp() {
+	t := &p.tmp
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.released = true
 	if t.private != nil {
-		if t.isAlone { // a child that a Go host is starting has a copy of the lock, which would keep the directory
+		// No keeper or watcher holds it for a Go host. But a child that the host is starting has a copy of the lock.
+		if p.spec.Host.Pid == 0 {
 			_ = unix.Flock(t.private.Lock.FD, unix.LOCK_UN)
 		}
 		t.private.Release()
