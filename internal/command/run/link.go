@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugin-shim/plugin-shim/internal/command/watch"
 	"github.com/plugin-shim/plugin-shim/internal/launch/hosts"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
@@ -74,7 +73,7 @@ func findNext(args []string, skip func(path string) bool) (path string, env []st
 	return path, env, nil
 }
 
-func isHost(path string) bool { return hosts.Classify(watch.Describe(path), nil).IsHost() }
+func isHost(path string) bool { return hosts.Classify(hosts.ReadProgram(path, path), nil).IsHost() }
 
 // IsAnyShim reports whether path leads to shim, of whichever build. One PATH may have the links of two installs.
 func IsAnyShim(path string) bool {

@@ -76,7 +76,7 @@ func become(flags []options.Setting, path string, argv, env []string) error {
 		}
 	}
 
-	host := watch.Describe(path)
+	host := hosts.ReadProgram(path, path)
 	name, err := hostTmpDir(&c, host)
 	if err != nil {
 		return err

@@ -27,9 +27,6 @@ type program struct {
 	units     *units // of the Terragrunt that this is, or descends from; or nil
 }
 
-// Describe reads what hosts.Classify needs to know of a program.
-func Describe(path string) hosts.Program { return hosts.ReadProgram(path, path) }
-
 // look gathers the facts about the program that e executes.
 func (p *program) look(e intercept.Exec) (t target, next *program) {
 	file := e.View(e.Path)
