@@ -43,7 +43,8 @@ func pipe(t *testing.T) (read, write *os.File) {
 }
 
 // startProcess starts a child of this process if k is nil.
-func startProcess(ready *Keeper, k *keeperDuties, path string, argv []string, attr *syscall.ProcAttr) (*process, error) {
+func startProcess(ready *Keeper, k *keeperDuties, path string, argv []string,
+	attr *syscall.ProcAttr) (*process, error) {
 	if k == nil {
 		return startChild(path, argv, attr)
 	}
