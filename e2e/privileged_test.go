@@ -21,7 +21,7 @@ func TestWhatRootLosesIsLeftOutOfADraftAndStopsARun(t *testing.T) {
 		"setgroups":   "setpriv --clear-groups true",
 		"chroot":      "/usr/sbin/chroot / true",
 		"unshare":     "unshare -u true",
-		"setpriority": "nice -n -1 true",
+		"setpriority": "nice -n 5 nice -n -1 true",
 		"mknod":       `mknod "$TMPDIR/null" c 1 3; rm -f "$TMPDIR/null"`,
 		"keyctl":      "try keyring",
 	} {

@@ -49,7 +49,7 @@ var privilegedCalls = []privilege{
 	{numbers{199, 237, 16, 237}, "setxattr", unix.CAP_SYS_ADMIN, namesRootsAttribute}, // fremovexattr
 	{numbers{160, 75, 164, 75}, "setrlimit", unix.CAP_SYS_RESOURCE, raisesHardLimit},
 	{numbers{302, 340, 261, 369}, "setrlimit", unix.CAP_SYS_RESOURCE, raisesHardLimit}, // prlimit64
-	{numbers{141, 97, 140, 97}, "setpriority", unix.CAP_SYS_NICE, isUrgent},
+	{numbers{141, 97, 140, 97}, "setpriority", unix.CAP_SYS_NICE, lowersNice},
 }
 
 // makeDevice is what mknod, which is in calls, needs for a device.
@@ -79,7 +79,11 @@ func (t *fileTracer) leftPrivileged(a *attempt, errno unix.Errno) {
 
 func always(*attempt) bool { return true }
 
-func isUrgent(a *attempt) bool { return int32(a.args[2]) < 0 }
+// lowersNice compares with the caller's own nice value, as programs seldom set another's.
+func lowersNice(a *attempt) bool {
+	priority, err := unix.Getpriority(unix.PRIO_PROCESS, a.tid) // the kernel returns 20 minus the value
+	return err == nil && int(int32(a.args[2])) < 20-priority
+}
 
 // namesOtherID is for a call whose first arguments are ids. -1 leaves an id as it is.
 func namesOtherID(own func() int, arguments int) func(*attempt) bool {
