@@ -103,7 +103,9 @@ func TestWhatOnlyRootMayDo(t *testing.T) {
 		"an attribute that anyone may set": {
 			needs: "/usr/bin/python3", script: fmt.Sprintf(attribute, "user.a"), drafted: emptyRule, stops: never,
 		},
-		"a hard limit is lowered": {script: `ulimit -Sn 100; ulimit -Hn 200; ulimit -Sn 150; ulimit -n`, want: "150\n", drafted: emptyRule, stops: never},
+		"a hard limit is lowered": {
+			script: `ulimit -Sn 100; ulimit -Hn 200; ulimit -Sn 150; ulimit -n`, want: "150\n", drafted: emptyRule, stops: never,
+		},
 	})
 }
 
