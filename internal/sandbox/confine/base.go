@@ -47,9 +47,6 @@ var (
 	}
 )
 
-// Base returns the fixed paths that every confined program may read. Some are links, or missing.
-func Base() []string { return slices.Concat(baseReadable, baseDevices) }
-
 // Listable is the directory in which every confined program may see all names. pip needs that.
 const Listable = "/etc"
 

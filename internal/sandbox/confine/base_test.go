@@ -2,6 +2,7 @@ package confine
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 func TestTheManualListsEveryPathOfTheBase(t *testing.T) {
 	page, err := exec.Command("sh", "-c", `cat "$(dirname "$(go env GOMOD)")/docs/built-in.md"`).Output()
 	require.NoError(t, err)
-	for _, path := range Base() {
+	for _, path := range slices.Concat(baseReadable, baseDevices) {
 		assert.True(t, strings.Contains(string(page), "`"+path+"`"), "docs/built-in.md should list %s", path)
 	}
 }

@@ -3,9 +3,7 @@ package network
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/plugin-shim/plugin-shim/internal/sandbox/policy"
@@ -35,17 +33,10 @@ type learned struct {
 
 // newKnownNames starts with no name. A plugin may look up what the lists allow, its proxies and the machine itself.
 func newKnownNames(lists policy.ConnectLists, proxies []string) *knownNames {
-	hostname, _ := os.Hostname()
-	hostname = strings.ToLower(hostname)
-	parse := func(text string, earlier resolverSettings) resolverSettings {
-		s := parseResolvConf(text, hostname)
-		s.servers, s.search = union(s.servers, earlier.servers), union(s.search, earlier.search)
-		return s
-	}
 	k := &knownNames{
-		lists: lists, free: append([]string{"localhost", hostname}, proxies...),
+		lists: lists, free: append([]string{"localhost", hostname()}, proxies...),
 		hosts:     systemFile[map[netip.Addr][]string]{path: "/etc/hosts", parse: parseHosts},
-		resolver:  systemFile[resolverSettings]{path: "/etc/resolv.conf", parse: parse},
+		resolver:  systemFile[resolverSettings]{path: "/etc/resolv.conf", parse: parseResolvConf},
 		addresses: map[netip.Addr][]learned{}, aliases: map[string][]string{}, denied: map[string]bool{},
 	}
 	_, _ = k.resolver.load() // it may change between the plugin's reading and its first question

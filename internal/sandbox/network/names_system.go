@@ -86,9 +86,14 @@ type resolverSettings struct {
 	ndots   int // a name with fewer dots is tried below the search domains first
 }
 
-func parseResolvConf(text, hostname string) resolverSettings {
+func hostname() string {
+	name, _ := os.Hostname()
+	return strings.ToLower(name)
+}
+
+func parseResolvConf(text string, earlier resolverSettings) resolverSettings {
 	s := resolverSettings{ndots: 1}
-	if _, domain, ok := strings.Cut(hostname, "."); ok {
+	if _, domain, ok := strings.Cut(hostname(), "."); ok {
 		s.search = []string{domain}
 	}
 	for _, words := range lines(text) {
@@ -110,5 +115,6 @@ func parseResolvConf(text, hostname string) resolverSettings {
 	if s.servers == nil {
 		s.servers = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 	}
+	s.servers, s.search = union(s.servers, earlier.servers), union(s.search, earlier.search)
 	return s
 }

@@ -30,14 +30,14 @@ func (all Proxies) Serve(client, server *net.TCPConn, allows func(to string) boo
 	queue, answered := make(chan sent, maxPipelined), make(chan struct{})
 	go func() {
 		defer close(answered)
-		if err := passResponses(client, bufio.NewReaderSize(server, bufferSize), queue); errors.Is(err, io.EOF) {
+		if err := passResponses(client, bufio.NewReader(server), queue); errors.Is(err, io.EOF) {
 			_ = client.CloseWrite()
 		} else { // a reset stays a reset, so that no client takes half an answer for a whole one
 			_, _, _ = client.SetLinger(0), client.Close(), server.Close()
 		}
 		refuseTunnels(queue)
 	}()
-	err := all.passRequests(server, bufio.NewReaderSize(client, bufferSize), queue, allows)
+	err := all.passRequests(server, bufio.NewReader(client), queue, allows)
 	close(queue)
 	if errors.Is(err, errUnreadable) {
 		unreadable(err)

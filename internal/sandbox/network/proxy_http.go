@@ -132,20 +132,10 @@ func copyBody(w io.Writer, r *bufio.Reader, length int64) error {
 	}
 }
 
-// copyExactly uses no buffer but r's. io.Copy would splice, through pipes of 1 MiB that use up the user's quota.
-func copyExactly(w io.Writer, r *bufio.Reader, length int64) error {
-	for length > 0 {
-		if _, err := r.Peek(1); err != nil {
-			return err
-		}
-		data, _ := r.Peek(int(min(length, int64(r.Buffered()))))
-		if _, err := w.Write(data); err != nil {
-			return err
-		}
-		_, _ = r.Discard(len(data))
-		length -= int64(len(data))
-	}
-	return nil
+// copyExactly hides w's type. io.CopyN would otherwise splice, through pipes of 1 MiB that use up the user's quota.
+func copyExactly(w io.Writer, r io.Reader, length int64) error {
+	_, err := io.CopyN(struct{ io.Writer }{w}, r, max(length, 0))
+	return err
 }
 
 // proxyRequest is a head whose destination and end are certain.

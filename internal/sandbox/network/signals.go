@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -19,22 +20,18 @@ type Signals struct {
 	blocked map[int]bool
 	// interrupted has the threads whose next connect may repeat one that the gate has made already.
 	interrupted map[int]bool
-	gate        *gate
+	gate        atomic.Pointer[gate] // nil until it serves
 }
 
 func (s *Signals) start(g *gate) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.blocked, s.interrupted, s.gate = map[int]bool{}, map[int]bool{}, g
+	s.blocked, s.interrupted = map[int]bool{}, map[int]bool{}
+	s.gate.Store(g)
 }
 
 // Binds is called by the tracer before a thread binds an address. The gate can't take that call itself, or the tracer
 // would miss a socket file that is refused.
 func (s *Signals) Binds(tid int, address uint64) {
-	s.mu.Lock()
-	g := s.gate
-	s.mu.Unlock()
-	if g != nil {
+	if g := s.gate.Load(); g != nil {
 		g.turn.Lock()
 		defer g.turn.Unlock()
 		g.freePort(portAt(tid, address))
@@ -73,9 +70,8 @@ func (s *Signals) answer(c *call, errno unix.Errno) {
 
 // Restarts reports whether an interrupted call is to run again.
 func (s *Signals) Restarts(tid, number int, args [6]uint64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.blocked == nil { // there is no gate
+	g := s.gate.Load()
+	if g == nil {
 		return false
 	}
 	switch number {
@@ -90,10 +86,12 @@ func (s *Signals) Restarts(tid, number int, args [6]uint64) bool {
 	case unix.SYS_RECVFROM, unix.SYS_RECVMSG:
 		return !mayBlock(tid, number, args)
 	case unix.SYS_CONNECT:
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		wasBlocked := s.blocked[tid]
 		delete(s.blocked, tid)
 		s.interrupted[tid] = true
-		return !wasBlocked && !s.gate.Mode.FilesOnly
+		return !wasBlocked && !g.Mode.FilesOnly
 	}
 	return false
 }
