@@ -83,8 +83,8 @@ def seqpacket():
     server.bind(path)
     server.listen()
     client.connect(path)
+    client.sendto(b"one", path), client.send(b"two")  # the kernel ignores the address
     os.remove(path)
-    client.send(b"one"), client.send(b"two")
     print(server.accept()[0].recv(100))
 
 

@@ -24,8 +24,9 @@ func (g *gate) send(c *call) error {
 	if err != nil { // as a rule it has none
 		return g.sendUnread(m)
 	}
-	id, _, _ := c.place().stat()
+	id, mode, _ := c.place().stat()
 	switch s := g.copies[id]; {
+	case mode == connected, mode == connectedUntold: // it can send only to its peer, whatever the address
 	case to.family() == unix.AF_UNIX && (s == nil || s.isUnixDatagram()):
 		return g.connectUnix(&request{call: c, socket: s, to: to, sends: &m})
 	case g.Mode.Names && s != nil && s.kind == unix.SOCK_DGRAM && !s.borrowed && !s.isUnixDatagram():
