@@ -7,15 +7,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"reflect"
-	"runtime"
 	"strings"
 
 	"github.com/hashicorp/go-plugin"
 	"golang.org/x/sys/unix"
 
 	"github.com/plugin-shim/plugin-shim/internal/launch"
-	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
 	"github.com/plugin-shim/plugin-shim/internal/sys/environ"
 )
 
@@ -34,29 +31,6 @@ func (c *chosen) throughBinary(cfg *plugin.ClientConfig) error {
 	cfg.SecureConfig = nil
 	cfg.Cmd.Env = append(cfg.Cmd.Env, environ.Keep(os.Environ(), environ.IsInternal)...) // the host may pass on nothing
 	return nil
-}
-
-// shortenBrokerDir gives the host's own sockets a directory, if they don't fit in TMPDIR. go-plugin makes one only for
-// a RunnerFunc, but uses whichever it finds in a private field, and removes it in Kill. Without a directory the plugin
-// starts all the same, as it may not need the broker.
-func shortenBrokerDir(cfg *plugin.ClientConfig, sockets plugin.UnixSocketConfig, req shortdir.Request) {
-	field := reflect.ValueOf(&sockets).Elem().FieldByName("socketDir")
-	if field.Kind() != reflect.String || shortdir.Check(os.TempDir(), shortdir.MaxLenWithoutPacker) == nil {
-		return
-	}
-	name, err := shortdir.Find(req)
-	if err != nil {
-		return
-	}
-	runtime.AddCleanup(&sockets, (*shortdir.Name).Close, name) // an alias in /proc has to last as long as the config
-	dir, err := os.MkdirTemp(name.Path, "plugin-dir")
-	if err != nil {
-		return
-	}
-	if req.Group {
-		_ = os.Chmod(dir, 0o711) // each socket has the group's permissions
-	}
-	*(*string)(field.Addr().UnsafePointer()), cfg.UnixSocketConfig = dir, &sockets
 }
 
 // checkWithShim finds a mistake in a pattern or a policy before any plugin is started.

@@ -117,16 +117,6 @@ func TestKeepOrphansReattachesByPid(t *testing.T) {
 	require.NoError(t, conn.Ping())
 }
 
-func TestKeepOrphansKeepsTheBroker(t *testing.T) {
-	b := longTmp(t)
-	client := start(t, probeConfig(os.Args[0]), goplugin.KeepOrphans())
-	answer, err := ask(client)
-	require.NoError(t, err)
-	client.Kill()
-	require.FileExists(t, strings.Fields(answer)[4])
-	require.NotContains(t, strings.Join(harness.Tree(b.Tmp), " "), "plugin-dir")
-}
-
 func TestFailuresNameTheirCause(t *testing.T) {
 	b := longTmp(t)
 	_, err := start(t, probeConfig(b.Write("page", "<html>"))).Start()

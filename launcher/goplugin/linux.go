@@ -22,6 +22,10 @@ func (c *chosen) configure(cfg *plugin.ClientConfig) error {
 	if err := c.complete(); err != nil {
 		return fmt.Errorf("goplugin: %w", err)
 	}
+	if c.flags.KeepOrphans { // a RunnerFunc would leave the client's ReattachConfig without a pid
+		return c.throughBinary(cfg)
+	}
+
 	sockets := plugin.UnixSocketConfig{}
 	if cfg.UnixSocketConfig != nil {
 		sockets = *cfg.UnixSocketConfig
@@ -29,13 +33,6 @@ func (c *chosen) configure(cfg *plugin.ClientConfig) error {
 	req := shortdir.FromEnv()
 	req.TmpDir, req.Spare, req.Reserve = cmp.Or(sockets.TempDir, req.TmpDir), c.flags.Dir, len(socketDirName)
 	req.Isolated, req.Group = launch.NeedsShim(c.flags), sockets.Group != ""
-	if c.flags.KeepOrphans { // a RunnerFunc would leave the client's ReattachConfig without a pid
-		if err := c.throughBinary(cfg); err != nil {
-			return err
-		}
-		shortenBrokerDir(cfg, sockets, req)
-		return nil
-	}
 	name, err := shortdir.Find(req)
 	if err != nil && c.flags.Tmpfs {
 		return c.throughBinary(cfg) // a RunnerFunc can't do without a directory
