@@ -69,7 +69,7 @@ type RuleView struct {
 	Connect  []string `json:"connect,omitzero"` // empty if it may connect to nothing
 	Denials  string   `json:"denials,omitempty"`
 	Ignore   []string `json:"ignore,omitempty"`
-	Missing  []string `json:"missing,omitempty"` // those of Read and Write that don't exist, and so grant nothing
+	Missing  []string `json:"missing,omitempty"` // those of Read and Write that don't exist now
 	Sockets  string   `json:"sockets,omitempty"` // it may connect to every socket below this directory
 }
 
@@ -213,7 +213,7 @@ func (r RuleView) lines() []string {
 	add("connect", r.Connect...)
 	add("denials", strings.Fields(r.Denials)...)
 	add("ignore", r.Ignore...)
-	add("missing, so skipped", r.Missing...)
+	add("not there yet", r.Missing...)
 	if r.Connect != nil && len(r.Connect) == 0 {
 		add("connect", "nothing")
 	}
