@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -13,23 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
-	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 )
 
 func killWatcher(t *testing.T, watcher int) {
 	require.NotZero(t, watcher)
 	require.NoError(t, syscall.Kill(watcher, syscall.SIGKILL))
 	harness.Eventually(t, "the watcher lives", func() bool { return !harness.Alive(watcher) })
-}
-
-// killWatcherOf returns once another process traces all the command's threads, or the command has ended.
-func killWatcherOf(t *testing.T, command *harness.Process) {
-	pid := command.Process.Pid
-	killWatcher(t, harness.Watcher(pid))
-	isUntraced := func(thread string) bool { return strings.Contains(proc.Read(thread+"/status"), "TracerPid:\t0") }
-	harness.Eventually(t, "nothing traces it", func() bool {
-		return !slices.ContainsFunc(proc.Threads(pid), isUntraced) || !harness.Alive(pid)
-	})
 }
 
 func TestAnAuditedApplyKeepsItsStateIfTheWatcherIsKilled(t *testing.T) {
@@ -49,7 +36,7 @@ resource "local_file" "second" {
 			audit := flags("--audit", b.Root+"/policy.toml")
 			apply := b.Start(b.Shim(audit, "sh", "-c", script, "sh", tf, "apply", "-auto-approve")...)
 			harness.Eventually(t, "nothing is applied", func() bool { _, err := os.Stat(b.Path("waiting")); return err == nil })
-			killWatcherOf(t, apply)
+			harness.KillAuditsWatcher(t, apply.Process.Pid)
 			b.Write("go-on", "")
 			require.Equal(t, 125, apply.Status(), &apply.Errors)
 			require.Contains(t, apply.Errors.String(), "the audit has failed, as shim's watcher was killed")
@@ -66,7 +53,7 @@ func TestAnAuditWhoseWatcherIsKilledFails(t *testing.T) {
 		b := harness.NewAs(t, uid, 40)
 		audit := flags("--audit", b.Root+"/policy.toml")
 		host, _, _ := holdHost(b, audit, harness.Fake(t))
-		killWatcherOf(t, host)
+		harness.KillAuditsWatcher(t, host.Process.Pid)
 		release(host)
 		require.Equal(t, 125, host.Status())
 

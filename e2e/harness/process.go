@@ -140,6 +140,25 @@ func SchedStat(pid int) (cpu time.Duration, runs int) {
 // Watcher returns the process that traces pid, or 0.
 func Watcher(pid int) int { return ProcInt(ProcInt(pid, "TracerPid"), "Tgid") }
 
+// KillAuditsWatcher kills the watcher of an audited command, and returns once the command can't exit unseen.
+func KillAuditsWatcher(t testing.TB, pid int) {
+	watcher := Watcher(pid)
+	require.Positive(t, watcher)
+	require.NoError(t, syscall.Kill(watcher, syscall.SIGKILL))
+	Eventually(t, "the standby does not trace every thread", func() bool {
+		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+		for _, thread := range threads {
+			tid, _ := strconv.Atoi(thread.Name())
+			if tracer := Watcher(tid); tracer == 0 || tracer == watcher {
+				return false
+			}
+			// The standby may not have stopped the thread yet. This signal does, and has no other effect.
+			_ = syscall.Tgkill(pid, tid, syscall.SIGURG)
+		}
+		return true
+	})
+}
+
 // Alive reports whether a process exists and is no zombie.
 func Alive(pid int) bool {
 	state := Proc(pid, "State")
