@@ -260,6 +260,7 @@ func TestSocketFilesAreJudgedByTheirRealPaths(t *testing.T) {
 }
 
 func TestAnAbstractNameIsLookedUpInTheSocketsOwnNetwork(t *testing.T) {
+	harness.NeedRoot(t) // for the plugin to make a network
 	if harness.InOwnNetwork(t) {
 		return
 	}
