@@ -12,6 +12,7 @@ import (
 
 	"github.com/plugin-shim/plugin-shim/e2e/harness"
 	"github.com/plugin-shim/plugin-shim/internal/launch/shortdir"
+	"github.com/plugin-shim/plugin-shim/internal/sys/proc"
 	"github.com/plugin-shim/plugin-shim/internal/sys/sock"
 )
 
@@ -67,8 +68,8 @@ func TestAKilledWrappersKeeperKillsThePluginAndWhatWritesToItsPipes(t *testing.T
 	s := begin(t, false, "exec 3<&0; cat <&3 & echo 1; exec cat >/dev/null")
 	s.number(t)
 	require.NoError(t, s.keeper.control.Close())
-	_, err := io.ReadAll(s.stdout)
-	require.NoError(t, err)
+	ended := proc.Background(func() { _, _ = io.ReadAll(s.stdout) })
+	require.True(t, proc.Within(time.Minute, ended), "a process still has the plugin's stdout")
 	awaitKeeper(t, s.process)
 	require.NoDirExists(t, s.dir)
 }

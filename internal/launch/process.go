@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -105,7 +106,14 @@ const anyAncestor = 0
 // pipes, except one. They are what the host would take for the plugin. The
 // programs and daemons that a provider runs have pipes of their own.
 func signalWriters(ancestor, except int, pipes []uint64, sig syscall.Signal) {
-	candidates := proc.Descendants(ancestor)
+	// The plugin may be dying. One search can then miss its children as they move to the keeper, and
+	// another as the keeper collects it, which shifts the kernel's list.
+	var candidates []int
+	for range 3 {
+		candidates = append(candidates, proc.Descendants(ancestor)...)
+	}
+	slices.Sort(candidates)
+	candidates = slices.Compact(candidates)
 	if ancestor == anyAncestor && proc.Works() {
 		for _, dir := range proc.Processes(func(string) bool { return true }) {
 			pid, _ := strconv.Atoi(filepath.Base(dir))
